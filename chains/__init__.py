@@ -1,0 +1,1 @@
+"""The Gadgetron chains. Each names its pipeline and settings in the configuration of its external node."""

@@ -1,0 +1,77 @@
+"""The folder of results: images.h5, summary.json and report.html."""
+
+import json
+import tempfile
+import time
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from stillheart.cli import report
+from stillheart.cli.slices import by_slice
+from stillheart.gadgets.errors import describe
+from stillheart.gadgets.files import write_images
+from stillheart.gadgets.header import Header
+from stillheart.gadgets.records import Image
+from stillheart.gadgets.results import Outcome, Verdict
+
+IMAGES, SUMMARY, REPORT = "images.h5", "summary.json", "report.html"
+
+
+def refuse_overwrite(folder: Path, source: Path | None, force: bool) -> None:
+    """Fail before any work is done if results in `folder` would replace the input, or a result unasked."""
+    for path in (folder / name for name in (IMAGES, SUMMARY, REPORT)):
+        if path.exists() and source and source.exists() and path.samefile(source):
+            raise FileExistsError(f"{path} is the input; choose another output folder")
+        if path.exists() and not force:
+            raise FileExistsError(f"{path} exists; --force replaces it")
+
+
+def collect(results: Iterable[Image], header: Header, settings: Mapping[str, Any], folder: Path) -> None:
+    """Gather a scan's results and write them. If the scan fails, what came before the error is still kept."""
+    images: list[Image] = []
+    started, failure = time.perf_counter(), None
+    try:
+        images.extend(results)
+    except Exception as error:
+        failure = error
+    timings = {"scan_s": round(time.perf_counter() - started, 4)}
+    if images:
+        summary = _summary(images, settings, timings, failure)
+        _write(folder, header, images, summary)
+        print(f"{summary['verdict']}: {folder / REPORT}")
+    if failure:
+        raise failure
+
+
+def _summary(
+    images: list[Image], settings: Mapping[str, Any], timings: Mapping[str, Any], failure: Exception | None
+) -> dict[str, Any]:
+    overall = Verdict(Outcome.FAILED, describe(failure)) if failure else Verdict()
+    slices = []
+    for results in by_slice(images):
+        verdict = results.verdict()
+        overall |= verdict
+        counts = {name: len(members) for name, members in results.series.items()}
+        slices.append({"slice": results.number, "verdict": verdict.outcome.value, "reason": verdict.reason, "images": counts})
+    return {
+        "version": version("stillheart"),
+        "settings": dict(settings),
+        "verdict": overall.outcome.value,
+        "reason": overall.reason,
+        "slices": slices,
+        "timings": dict(timings),
+    }
+
+
+def _write(folder: Path, header: Header, images: list[Image], summary: dict[str, Any]) -> None:
+    """The files appear under their names only when all of them are whole."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        partial = Path(name)
+        write_images(partial / IMAGES, header, images)
+        (partial / REPORT).write_text(report.render(images, summary), encoding="utf-8")
+        (partial / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+        for file in (IMAGES, REPORT, SUMMARY):
+            (partial / file).replace(folder / file)

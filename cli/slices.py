@@ -1,0 +1,45 @@
+"""Result images, sorted back into slices and series."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stillheart.gadgets.records import Image
+from stillheart.gadgets.results import REVISION_KEY, SERIES_KEY, Verdict
+from stillheart.models.arrays import Floats, magnitude
+
+
+@dataclass
+class SliceResults:
+    """The series of one slice, by name. Of a series that was revised, only the last revision is kept."""
+
+    number: int
+    series: dict[str, list[Image]] = field(default_factory=dict)
+
+    def frames(self, name: str) -> Floats:
+        """The magnitudes of a series in physical units, as (frame, row, column)."""
+        return np.array([magnitude(image.physical()) for image in self.series[name]])
+
+    def verdict(self) -> Verdict:
+        """The worst verdict on the refined images or, if there are none, on the others."""
+        verdict = Verdict()
+        for image in self.series.get("MOCO") or [image for members in self.series.values() for image in members]:
+            verdict |= Verdict.read(image.meta)
+        return verdict
+
+
+def by_slice(images: Iterable[Image]) -> list[SliceResults]:
+    """The results of each slice, in slice order."""
+    slices: dict[int, SliceResults] = {}
+    for image in images:
+        series = slices.setdefault(image.head.slice, SliceResults(image.head.slice)).series
+        index = image.head.image_series_index
+        name = str(image.meta.get(SERIES_KEY) or f"series {index}")
+        if name in series and series[name][0].head.image_series_index != index:
+            if image.meta.get(REVISION_KEY) != series[name][0].meta.get(REVISION_KEY):
+                series[name] = []
+            else:
+                name = f"{name} {index}"
+        series.setdefault(name, []).append(image)
+    return [slices[number] for number in sorted(slices)]

@@ -1,0 +1,12 @@
+"""The error that ends a scan, and its wording for users."""
+
+
+class ScanError(ValueError):
+    """The input cannot be processed. The message names the cause."""
+
+
+def describe(error: BaseException) -> str:
+    """One line for the user: the message of an expected error, or the kind and message of any other."""
+    expected = isinstance(error, (ValueError, OSError))
+    text = str(error) if expected else f"{type(error).__name__}: {error}"
+    return " ".join(text.split())

@@ -1,0 +1,23 @@
+"""The gadget that Gadgetron starts for an `<execute>` node: `python -m gadgetron PORT MODULE run`."""
+
+import logging
+from typing import Any
+
+from stillheart.gadgets import wire
+from stillheart.gadgets.connection import Connection
+from stillheart.gadgets.header import Header
+from stillheart.gadgets.session import serve_scan
+
+
+def run(library_connection: Any) -> None:
+    """Serve one scan on the socket that the `gadgetron` package opened.
+
+    The package has read the configuration and the header. From there on we use the socket ourselves, because
+    its reader spins on a dead peer, takes an unknown id for the end, and reports a crash as success.
+    """
+    logging.getLogger("numba").setLevel(logging.WARNING)  # the package logs everything at DEBUG
+    sock = library_connection.socket.socket
+    library_connection.socket = sock  # so that the package does not send a second close on its way out
+    opening = library_connection.raw_bytes
+    preamble: list[wire.Message] = [wire.ChainXml(opening.config), Header(opening.header)]
+    serve_scan(Connection(sock), wire.GadgetError, preamble)

@@ -1,0 +1,125 @@
+"""Scans in files: MRD (HDF5), and NumPy archives. An input is only ever opened for reading."""
+
+import ctypes
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import h5py
+import ismrmrd
+import numpy as np
+from ismrmrd import hdf5
+from numpy.typing import NDArray
+
+from stillheart.gadgets.arrays import scan_from_arrays
+from stillheart.gadgets.errors import ScanError
+from stillheart.gadgets.header import Header
+from stillheart.gadgets.records import PIXEL_TYPES, Image, Scan, format_meta, parse_meta
+from stillheart.gadgets.results import SERIES_KEY, Series
+
+GROUP = "dataset"
+
+
+def read_scan(path: Path, series: str | None = None) -> Scan:
+    """The scan in an MRD file or an .npz archive. `series` picks one image series of an MRD file."""
+    if not path.is_file():
+        raise ScanError(f"{path} is not a file")
+    if h5py.is_hdf5(path):
+        with h5py.File(path, "r") as file:
+            group = _scan_group(file)
+            header = Header(group["xml"][0]) if "xml" in group else Header()
+            return Scan(header, _choose(_series(group), series))
+    if zipfile.is_zipfile(path):
+        return _read_archive(path)
+    raise ScanError(f"{path} is neither an MRD file nor an .npz archive")
+
+
+def read_series(path: Path) -> dict[str, list[Image]]:
+    """Every image series of an MRD file, by name."""
+    with h5py.File(path, "r") as file:
+        return _series(_scan_group(file))
+
+
+def write_images(path: Path, header: Header, images: Iterable[Image]) -> None:
+    """Write an MRD file with one `image_N` group for each series index."""
+    series = defaultdict(list)
+    for image in images:
+        series[image.head.image_series_index].append(image)
+    with h5py.File(path, "w") as file:
+        group = file.create_group(GROUP)
+        group.create_dataset("xml", data=[header.document], dtype=h5py.string_dtype("ascii"))
+        for index, members in series.items():
+            attributes = [format_meta(image.meta).encode() for image in members]
+            heads = np.frombuffer(bytearray().join(image.head for image in members), hdf5.image_header_dtype)
+            heads["attribute_string_len"] = [len(text) for text in attributes]
+            pixels = np.array([image.data for image in members])
+            for name, values in (
+                ("header", heads),
+                ("attributes", np.array(attributes, h5py.string_dtype("ascii"))),
+                ("data", pixels.view(hdf5.get_hdf5type(members[0].head.data_type))),
+            ):
+                group.create_dataset(f"image_{index}/{name}", data=values)
+
+
+def _read_archive(path: Path) -> Scan:
+    with np.load(path) as archive:
+        for name in ("images", "pixel_mm"):
+            if name not in archive:
+                raise ScanError(f"{path} has no array called {name}")
+        return scan_from_arrays(
+            archive["images"], archive["pixel_mm"], ti_ms=archive.get("ti_ms"), time_s=archive.get("time_s")
+        )
+
+
+def _scan_group(file: h5py.File) -> h5py.Group:
+    names = [name for name, member in file.items() if isinstance(member, h5py.Group)]
+    if GROUP not in names and len(names) != 1:
+        raise ScanError(f"{file.filename} must have a group called {GROUP} or a single group; it has {names}")
+    return file[GROUP if GROUP in names else names[0]]
+
+
+def _series(group: h5py.Group) -> dict[str, list[Image]]:
+    members = {group.name.strip("/"): group, **group}
+    return {
+        name: _images(member)
+        for name, member in members.items()
+        if isinstance(member, h5py.Group) and {"header", "attributes", "data"} <= set(member)
+    }
+
+
+def _images(group: h5py.Group) -> list[Image]:
+    heads = structures(group["header"][:], hdf5.image_header_dtype, ismrmrd.ImageHeader)
+    pixels = group["data"][:]
+    if pixels.dtype.names:
+        pixels = pixels["real"] + 1j * pixels["imag"]
+    return [
+        Image.of(data.astype(PIXEL_TYPES.get(head.data_type, data.dtype), copy=False), head, parse_meta(attributes))
+        for head, data, attributes in zip(heads, pixels, group["attributes"][:])
+    ]
+
+
+def structures(records: NDArray[Any], layout: np.dtype[Any], kind: Any) -> list[Any]:
+    """HDF5 header records, however their writer padded them, as `ismrmrd` structures."""
+    packed = records.astype(layout).tobytes()
+    return [kind.from_buffer_copy(packed, start) for start in range(0, len(packed), ctypes.sizeof(kind))]
+
+
+def _choose(found: dict[str, list[Image]], name: str | None) -> list[Image]:
+    """The images to process: the named series, the originals of an earlier result, or all that do not clash."""
+    if name is not None:
+        if name not in found:
+            raise ScanError(f"There is no image series {name!r}; the file has {', '.join(found) or 'none'}")
+        return found[name]
+    found = {name: images for name, images in found.items() if images}
+    originals = {name: images for name, images in found.items() if images[0].meta.get(SERIES_KEY) == Series.ORIG.name}
+    found = originals or found
+    claims = [
+        claim
+        for images in found.values()
+        for claim in {(image.head.slice, image.head.image_type == ismrmrd.IMTYPE_PHASE) for image in images}
+    ]
+    if len(set(claims)) < len(claims) and not originals:
+        raise ScanError(f"Several image series show the same slice ({', '.join(found)}); pick one with --series")
+    return [image for images in found.values() for image in images]

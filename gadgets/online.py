@@ -1,0 +1,105 @@
+"""The online stage: each frame goes back as it came, and corrected, before the next one is read."""
+
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import ismrmrd
+import numpy as np
+
+from stillheart.gadgets.errors import ScanError, describe
+from stillheart.gadgets.header import Header
+from stillheart.gadgets.records import Image
+from stillheart.gadgets.results import Outcome, Result, Series, Verdict
+from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.timing import elapsed_ms
+from stillheart.models import OnlineRegistration
+from stillheart.models.arrays import Floats, PixelSize, magnitude
+
+log = logging.getLogger(__name__)
+
+SliceKey = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A frame that has passed the online stage. `control_mm` is its deformation, if one was found."""
+
+    key: SliceKey
+    image: Image
+    pixel_mm: PixelSize
+    control_mm: Floats | None
+
+
+@dataclass(frozen=True)
+class _Slice:
+    first: Image
+    registration: OnlineRegistration
+
+
+def counters(header: Header, settings: Settings) -> tuple[str, str]:
+    """The counter that frames run along, and the one that tells apart repeated series of a slice."""
+    along, across = ("set", "repetition") if settings.pipeline == "molli" else ("repetition", "set")
+    return (across, along) if header.count(along) == 1 < header.count(across) else (along, across)
+
+
+class OnlineStage:
+    """Images in; ORIG and MOCO_ONLINE results out, each followed by its `Frame`. Slices may be interleaved."""
+
+    def __init__(self, header: Header, settings: Settings) -> None:
+        self._header, self._settings = header, settings
+        across = counters(header, settings)[1]
+        self._across = across if header.count(across) > 1 else None
+        self._slices: dict[SliceKey, _Slice] = {}
+
+    def push(self, item: object) -> Iterator[object]:
+        """Correct one frame. A failure costs that frame its correction, and nothing more."""
+        if not isinstance(item, Image):
+            yield item
+            return
+        yield Result(Series.ORIG, item.data, item)
+        if item.head.image_type == ismrmrd.IMTYPE_PHASE:
+            return
+
+        key = (item.head.slice, getattr(item.head, self._across) if self._across else 0)
+        pixels = item.physical()
+        current = self._slice(key, item)
+        time_s = elapsed_ms(item.head.acquisition_time_stamp, current.first.head.acquisition_time_stamp) / 1000
+        control_mm, verdict = None, Verdict()
+        try:
+            corrected = current.registration.push(pixels, time_s=time_s)
+        except Exception as error:
+            log.warning("Slice %d: online correction failed", key[0], exc_info=not isinstance(error, ValueError))
+            verdict = Verdict(Outcome.FAILED, f"not corrected: {describe(error)}")
+        else:
+            if corrected.worse:
+                verdict = Verdict(Outcome.WORSE, "not corrected: registration made this frame worse")
+            else:
+                pixels, control_mm = corrected.image, corrected.control_mm
+        yield Result(Series.MOCO_ONLINE, magnitude(pixels), item, verdict)
+        yield Frame(key, item, current.registration.pixel_mm, control_mm)
+
+    def close(self) -> tuple[()]:
+        """Nothing is held back, but a scan without frames is a mistake."""
+        if not self._slices:
+            raise ScanError("The scan holds no images to correct")
+        return ()
+
+    def _slice(self, key: SliceKey, image: Image) -> _Slice:
+        if key not in self._slices:
+            self._slices[key] = _Slice(image, OnlineRegistration(self._pixel_mm(image), plsr=self._settings.plsr))
+        before, now = self._slices[key].first.data.shape[2:], image.data.shape[2:]
+        if now != before:
+            raise ScanError(f"The matrix of slice {key[0]} changed from {before[0]} x {before[1]} to {now[0]} x {now[1]}")
+        return self._slices[key]
+
+    def _pixel_mm(self, image: Image) -> PixelSize:
+        """From the image's own field of view or, where that is blank, the header's."""
+        width, height = (
+            own or self._header.number(f"encoding[1]/reconSpace/fieldOfView_mm/{axis}", 0)
+            for own, axis in zip(image.head.field_of_view, "xy")
+        )
+        if not (0 < width < math.inf and 0 < height < math.inf and np.size(image.data)):
+            raise ScanError(f"Slice {image.head.slice} has no field of view or no matrix, so its pixel size is unknown")
+        return height / image.data.shape[2], width / image.data.shape[3]

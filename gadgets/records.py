@@ -1,0 +1,103 @@
+"""The records that travel through a stream. Their fixed headers are the `ismrmrd` package's structures."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import ismrmrd
+import numpy as np
+from numpy.typing import NDArray
+
+from stillheart.gadgets.errors import ScanError
+from stillheart.gadgets.header import Header
+
+Meta = dict[str, Any]
+
+# The MRD pixel types. The table in `ismrmrd` gives code 4 as a 64-bit integer, which corrupts a stream.
+PIXEL_TYPES: dict[int, np.dtype[Any]] = {
+    code: np.dtype(name) for code, name in enumerate(["u2", "i2", "u4", "i4", "f4", "f8", "c8", "c16"], start=1)
+}
+_PIXEL_CODES = {dtype: code for code, dtype in PIXEL_TYPES.items()}
+
+
+@dataclass(frozen=True)
+class Image:
+    """An MRD image. `data` is (channel, z, row, column)."""
+
+    head: ismrmrd.ImageHeader
+    data: NDArray[Any]
+    meta: Meta = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, pixels: NDArray[Any], like: ismrmrd.ImageHeader, meta: Meta, **fields: Any) -> "Image":
+        """An image of `pixels` whose header is a copy of `like`, but for its sizes, type and `fields`."""
+        data = np.ascontiguousarray(pixels).reshape((1,) * (4 - pixels.ndim) + pixels.shape)
+        head = ismrmrd.ImageHeader.from_buffer_copy(like)
+        head.version, head.data_type = 1, _PIXEL_CODES[data.dtype]
+        head.channels, head.matrix_size = data.shape[0], data.shape[:0:-1]
+        for name, value in fields.items():
+            setattr(head, name, value)
+        return cls(head, data, meta)
+
+    def number(self, key: str) -> float | None:
+        """The meta attribute `key` as a number, or None where it is absent."""
+        value = self.meta.get(key)
+        if value is None:
+            return None
+        try:
+            return float(value[0] if isinstance(value, list) else value)
+        except (IndexError, TypeError, ValueError):
+            raise ScanError(f"The image attribute {key} is {value!r}, not a number") from None
+
+    def physical(self) -> NDArray[Any]:
+        """The pixels of a single 2D image in physical units, as (row, column)."""
+        channels, partitions = self.data.shape[:2]
+        if (channels, partitions) != (1, 1):
+            raise ScanError(
+                f"An image of slice {self.head.slice} has {channels} channels and {partitions} partitions; "
+                "send coil-combined 2D images"
+            )
+        slope, intercept = self.number("RescaleSlope") or 1.0, self.number("RescaleIntercept") or 0.0
+        pixels: NDArray[Any] = self.data[0, 0]
+        return pixels if (slope, intercept) == (1.0, 0.0) else pixels * slope + intercept
+
+
+@dataclass(frozen=True)
+class Readout:
+    """An MRD acquisition. `data` is (coil, sample), and `trajectory` is (sample, dimension), flattened."""
+
+    head: ismrmrd.AcquisitionHeader
+    data: NDArray[np.complex64]
+    trajectory: NDArray[np.float32] = field(default_factory=lambda: np.zeros(0, np.float32))
+
+
+@dataclass(frozen=True)
+class Waveform:
+    """An MRD waveform, such as an ECG. `data` is (channel, sample)."""
+
+    head: ismrmrd.WaveformHeader
+    data: NDArray[np.uint32]
+
+
+Data = Image | Readout | Waveform
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A header, and the data that follows it in the order of acquisition."""
+
+    header: Header
+    items: Iterable[Data]
+
+
+def parse_meta(document: bytes) -> Meta:
+    """The attributes in an MRD meta document, which may end in a NUL."""
+    try:
+        return dict(ismrmrd.Meta.deserialize(document.rstrip(b"\0")))
+    except (AssertionError, SyntaxError) as error:
+        raise ScanError(f"An image's meta attributes are not valid MRD meta XML: {error}") from None
+
+
+def format_meta(meta: Meta) -> str:
+    """The MRD meta document that holds `meta`."""
+    return str(ismrmrd.Meta(meta).serialize())

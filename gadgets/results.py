@@ -1,0 +1,157 @@
+"""Result series: their names, verdicts, numbering and meta attributes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum
+from typing import Any
+
+import ismrmrd
+import numpy as np
+from numpy.typing import NDArray
+
+from stillheart.gadgets.records import Image, Meta
+
+SERIES_KEY, COMMENT_KEY = "SeriesDescriptionAdditional", "ImageComments"
+VERDICT_KEY, REASON_KEY, REVISION_KEY = "StillheartVerdict", "StillheartReason", "StillheartRevision"
+VARIANT_STRIDE = 100
+
+
+class Series(IntEnum):
+    """The kinds of result. The value is the series index."""
+
+    ORIG = 1
+    MOCO_ONLINE = 2
+    MOCO = 3
+    T1 = 4
+    T1SD = 5
+    DISPLACEMENT = 8
+
+
+class Outcome(Enum):
+    """How correction went, from best to worst."""
+
+    OK = "ok"
+    INCOMPLETE = "incomplete"
+    WORSE = "worse"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An outcome and, unless all went well, its reason."""
+
+    outcome: Outcome = Outcome.OK
+    reason: str = ""
+
+    @classmethod
+    def read(cls, meta: Meta) -> "Verdict":
+        """The verdict that a result image carries."""
+        return cls(Outcome(meta.get(VERDICT_KEY, Outcome.OK.value)), meta.get(REASON_KEY) or "")
+
+    def __or__(self, other: "Verdict") -> "Verdict":
+        """The worse outcome, with both reasons."""
+        worse = max(self.outcome, other.outcome, key=list(Outcome).index)
+        reasons = dict.fromkeys(f"{self.reason}; {other.reason}".split("; "))
+        return Verdict(worse, "; ".join(filter(None, reasons)))
+
+
+@dataclass(frozen=True)
+class Result:
+    """Pixels on their way out, with the image that gives them their geometry and counters.
+
+    A result with a higher `revision` replaces those that were sent for the same slice before.
+    """
+
+    series: Series
+    pixels: NDArray[Any]
+    source: Image
+    verdict: Verdict = Verdict()
+    meta: Meta = field(default_factory=dict)
+    revision: int = 0
+
+
+_ROLES = {Series.ORIG: "Image", Series.MOCO_ONLINE: "MOCO"}
+_GADGETRON_SPELLINGS = {
+    "DataRole": "GADGETRON_DataRole",
+    SERIES_KEY: "GADGETRON_SeqDescription",
+    COMMENT_KEY: "GADGETRON_ImageComment",
+    "ImageProcessingHistory": "GADGETRON_ImageProcessingHistory",
+    "ImageNumber": "GADGETRON_ImageNumber",
+    "InversionTime": "GADGETRON_TI",
+    "WindowCenter": "GADGETRON_WindowCenter",
+    "WindowWidth": "GADGETRON_WindowWidth",
+}
+_OF_THE_SOURCE_PIXELS = ("RescaleSlope", "RescaleIntercept", "GADGETRON_ScaleRatio", "GADGETRON_ScaleOffset")
+
+
+class LabelStage:
+    """Turns each `Result` into an MRD image, and drops everything else.
+
+    Gadgetron's client aborts on two shapes in one series. So each further shape, pixel type or revision of a
+    kind gets the next hundred: ORIG is 1, then 101.
+    """
+
+    def __init__(self) -> None:
+        self._variants: dict[Series, list[object]] = {series: [] for series in Series}
+        self._sent: Counter[int] = Counter()
+
+    def push(self, item: object) -> Iterator[Image]:
+        """Number and describe one result."""
+        if not isinstance(item, Result):
+            return
+        index = self._series_index(item)
+        self._sent[index] += 1
+        image_type = item.source.head.image_type if item.series is Series.ORIG else 0
+        if np.iscomplexobj(item.pixels):
+            image_type = ismrmrd.IMTYPE_COMPLEX
+        yield Image.of(
+            item.pixels,
+            item.source.head,
+            _meta(item, self._sent[index]),
+            image_series_index=index,
+            image_index=self._sent[index],
+            image_type=image_type or ismrmrd.IMTYPE_MAGNITUDE,
+        )
+
+    def close(self) -> tuple[()]:
+        """Nothing is held back."""
+        return ()
+
+    def _series_index(self, result: Result) -> int:
+        variants = self._variants[result.series]
+        variant = (result.pixels.shape, result.pixels.dtype, result.revision)
+        if variant not in variants:
+            variants.append(variant)
+        return result.series + VARIANT_STRIDE * variants.index(variant)
+
+
+def _meta(result: Result, number: int) -> Meta:
+    name, verdict, head = result.series.name, result.verdict, result.source.head
+    inherited = {key: value for key, value in result.source.meta.items() if key != REASON_KEY}
+    if result.series is not Series.ORIG:
+        for key in _OF_THE_SOURCE_PIXELS:
+            inherited.pop(key, None)
+    if result.series >= Series.T1:
+        for key in ("InversionTime", "GADGETRON_TI"):
+            inherited.pop(key, None)
+    own = {
+        "DataRole": _ROLES.get(result.series, name),
+        SERIES_KEY: name,
+        VERDICT_KEY: verdict.outcome.value,
+        COMMENT_KEY: f"{name} {verdict.outcome.name}: {verdict.reason}" if verdict.reason else name,
+        "ImageProcessingHistory": "STILLHEART",
+        "ImageNumber": number,
+        REVISION_KEY: str(result.revision),
+        **({REASON_KEY: verdict.reason} if verdict.reason else {}),
+        **result.meta,
+    }
+    defaults = {
+        "RescaleSlope": 1,
+        "RescaleIntercept": 0,
+        "Keep_image_geometry": 1,
+        "ImageRowDir": [f"{value:.8f}" for value in head.read_dir],
+        "ImageColumnDir": [f"{value:.8f}" for value in head.phase_dir],
+    }
+    respelled = {spelling: own[key] for key, spelling in _GADGETRON_SPELLINGS.items() if key in own}
+    return defaults | inherited | own | respelled

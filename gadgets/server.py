@@ -1,0 +1,43 @@
+"""The embedded MRD server."""
+
+import contextlib
+import socket
+import socketserver
+import threading
+from collections.abc import Iterator
+
+from stillheart.gadgets import wire
+from stillheart.gadgets.connection import Connection
+from stillheart.gadgets.session import ErrorForm, error_for_client, serve_scan
+from stillheart.gadgets.warmup import warm_up
+
+POLL_S = 0.05
+
+
+class _Listener(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, address: tuple[str, int], error_form: ErrorForm) -> None:
+        super().__init__(address, socketserver.BaseRequestHandler)
+        self._error_form = error_form
+
+    def finish_request(self, request: socket.socket, client_address: object) -> None:  # type: ignore[override]
+        serve_scan(Connection(request), self._error_form)
+
+
+@contextlib.contextmanager
+def listening(host: str, port: int, *, for_gadgetron: bool = False) -> Iterator[int]:
+    """Serve scans in the background, each in its own thread, and yield the port (0 picks a free one).
+
+    The kernels are compiled before the port opens. Gadgetron and MRD clients cannot take each other's error
+    messages, so a listener serves one kind of peer.
+    """
+    warm_up()
+    with _Listener((host, port), wire.GadgetError if for_gadgetron else error_for_client) as listener:
+        threading.Thread(target=listener.serve_forever, args=(POLL_S,), daemon=True).start()
+        try:
+            yield listener.server_address[1]
+        finally:
+            listener.shutdown()

@@ -1,0 +1,58 @@
+"""One scan over one connection, whichever host accepted it."""
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Iterator
+
+from stillheart.gadgets import chain, wire
+from stillheart.gadgets.connection import Connection
+from stillheart.gadgets.errors import ScanError, describe
+from stillheart.gadgets.header import Header
+from stillheart.gadgets.settings import Settings
+
+log = logging.getLogger(__name__)
+
+ErrorForm = Callable[[str], wire.Message]
+
+
+def error_for_client(reason: str) -> wire.Message:
+    """An error as an MRD client takes it."""
+    return wire.Text(f"ERROR {reason}")
+
+
+def serve_scan(connection: Connection, error_form: ErrorForm, preamble: Iterable[wire.Message] = ()) -> None:
+    """Run the scan that arrives on `connection`, and close it. No failure ends without its reason being sent.
+
+    `preamble` holds the opening messages, where the host has already read them.
+    """
+    try:
+        # Imported here so that even a broken installation reaches the client as an error.
+        from stillheart.gadgets.pipeline import process
+
+        messages = itertools.chain(preamble, connection.messages)
+        settings, header = _opening(messages)
+        for image in process(messages, header, settings):
+            connection.send(image)
+        log.info("Finished a %s scan", settings.pipeline)
+    except Exception as error:
+        log.error("Scan failed: %s", describe(error), exc_info=not isinstance(error, (ScanError, OSError)))
+        with contextlib.suppress(OSError):
+            connection.send(error_form(describe(error)))
+    finally:
+        connection.close()
+
+
+def _opening(messages: Iterator[wire.Message]) -> tuple[Settings, Header]:
+    match next(messages, None):
+        case wire.ChainName(name):
+            document = chain.shipped(name)
+        case wire.ChainXml(document):
+            pass
+        case _:
+            raise ScanError("A scan must start with its chain (message 1 or 2)")
+    settings = Settings.parse(chain.properties(document))
+    header = next(messages, None)
+    if not isinstance(header, Header):
+        raise ScanError("The MRD header (message 3) must follow the chain")
+    return settings, header

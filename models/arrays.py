@@ -1,0 +1,61 @@
+"""Array types, and the checks that the public functions make on their arguments."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Shape = tuple[int, int]
+PixelSize = tuple[float, float]
+
+MIN_SIDE_PX = 8
+FIELD_OF_VIEW_RANGE_MM = (8.0, 2000.0)
+
+
+def magnitude(pixels: NDArray[Any]) -> Floats:
+    """The magnitude of complex pixels, or real pixels as they are, in single precision."""
+    return np.asarray(np.abs(pixels) if np.iscomplexobj(pixels) else pixels, np.float32)
+
+
+def checked_pixels(pixels: ArrayLike, axes: tuple[str, ...]) -> NDArray[Any]:
+    """Finite pixels with the named `axes`, as float32 or complex64."""
+    array = np.asarray(pixels)
+    if array.ndim != len(axes) or array.dtype.kind not in "uifc" or not array.size:
+        raise ValueError(f"images must be numbers shaped ({', '.join(axes)}), not {array.dtype} {array.shape}")
+    array = np.ascontiguousarray(array, np.complex64 if np.iscomplexobj(array) else np.float32)
+    if not np.isfinite(array).all():
+        raise ValueError("the pixels include NaN or infinity")
+    return array
+
+
+def checked_pixel_size(pixel_mm: ArrayLike) -> PixelSize:
+    """The (row, column) pixel size. One number stands for both."""
+    sides = np.asarray(pixel_mm, float)
+    if sides.shape not in ((), (2,)) or not (np.isfinite(sides) & (sides > 0)).all():
+        raise ValueError(f"pixel_mm must be two positive lengths, (row, column), not {sides.tolist()}")
+    row_mm, column_mm = np.broadcast_to(sides, 2).tolist()
+    return row_mm, column_mm
+
+
+def check_geometry(shape: Shape, pixel_mm: PixelSize) -> None:
+    """Refuse an image that is too small to register, or whose size cannot be in millimetres."""
+    if min(shape) < MIN_SIDE_PX:
+        raise ValueError(f"a {shape[0]} x {shape[1]} image is too small; each side needs {MIN_SIDE_PX} pixels")
+    low, high = FIELD_OF_VIEW_RANGE_MM
+    height_mm, width_mm = np.multiply(shape, pixel_mm)
+    if not (low <= height_mm <= high and low <= width_mm <= high):
+        raise ValueError(
+            f"the field of view is {height_mm:g} x {width_mm:g} mm, outside {low:g} to {high:g}; "
+            "is the pixel size in millimetres?"
+        )
+
+
+def checked_times(times: ArrayLike, n_frames: int, name: str) -> Doubles:
+    """One finite time for each frame."""
+    array = np.asarray(times, float)
+    if array.shape != (n_frames,) or not np.isfinite(array).all():
+        raise ValueError(f"{name} must hold one finite number for each of the {n_frames} frames; it has {array.size}")
+    return array

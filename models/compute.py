@@ -1,0 +1,88 @@
+"""How the numerics use the processor: compiled kernels, and threads that do not fight with those of BLAS."""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+MAX_THREADS = 4  # beyond this the interpreter lock, not arithmetic, sets the pace
+# Free to reorder and fuse arithmetic, which vectorises the sums, but faithful to NaN and infinity.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
+
+# glibc returns large blocks to the system when they are freed, and each temporary array then pays for fresh
+# pages. It raises that size to the largest block freed so far, up to 32 MB (mallopt(3), M_MMAP_THRESHOLD).
+np.empty(30 * 2**20, np.uint8)
+
+
+def kernel(function: Function) -> Function:
+    """Compile with Numba, without the interpreter lock, and cache the code where a folder is writable."""
+    options = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+    try:
+        return cast("Function", numba.njit(cache=True, **options)(function))
+    except RuntimeError:
+        return cast("Function", numba.njit(**options)(function))
+
+
+class _SerialBlas:
+    """Holds BLAS to one thread while any caller is inside. Its threads only slow products as small as ours."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._limit: Any = None
+
+    @functools.cached_property
+    def _controller(self) -> Any:
+        return ThreadpoolController()
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._callers:
+                self._limit = self._controller.limit(limits=1, user_api="blas")
+            self._callers += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._callers -= 1
+                if not self._callers:
+                    self._limit.restore_original_limits()
+
+
+serial_blas = _SerialBlas()
+
+
+@functools.cache
+def _pool(process_id: int) -> tuple[ThreadPoolExecutor, int]:
+    """Keyed by the process, because threads do not survive a fork."""
+    n_threads = min(MAX_THREADS, numba.config.NUMBA_NUM_THREADS)
+    return ThreadPoolExecutor(n_threads, "stillheart"), n_threads
+
+
+def in_parallel(work: Callable[[slice], object], count: int, *, at_most: int | None = None) -> None:
+    """Call `work` on runs that cover range(count), each `at_most` long. NUMBA_NUM_THREADS limits the threads."""
+    pool, n_threads = _pool(os.getpid())
+    length = min(at_most or count, -(-count // n_threads))
+    runs = iter([slice(start, min(start + length, count)) for start in range(0, count, length)])
+
+    def drain() -> None:
+        for run in runs:
+            work(run)
+
+    helpers = [pool.submit(drain) for _ in range(n_threads - 1)]
+    try:
+        drain()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()

@@ -1,0 +1,103 @@
+"""Motion correction of a whole series.
+
+Images are (frame, row, column), real or complex, in any order and at any scale. Results keep that order.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stillheart.models.arrays import Floats, Mask, checked_pixel_size, checked_pixels, checked_times
+from stillheart.models.compute import in_parallel, serial_blas
+from stillheart.models.groupwise import align
+from stillheart.models.online import OnlineRegistration
+from stillheart.models.pyramid import pyramid_for
+from stillheart.models.t1 import check_inversion_times, fit_t1
+
+_AXES = ("frame", "row", "column")
+
+
+@dataclass(frozen=True)
+class Correction:
+    """A corrected series: images[t](x) = original[t](x + displacement_mm[t](x)).
+
+    `displacement_mm` is (frame, 2, row, column), row component first. If registration made the frames agree
+    less than before, `worse` is true, the images are the originals and the displacement is zero.
+    """
+
+    images: NDArray[Any]
+    displacement_mm: Floats
+    worse: bool
+
+
+@dataclass(frozen=True)
+class MolliCorrection(Correction):
+    """A corrected inversion-recovery series and its maps (row, column), which are NaN where `valid` is false."""
+
+    t1_ms: Floats
+    sd_ms: Floats
+    valid: Mask
+
+
+@serial_blas()
+def correct_series(
+    images: ArrayLike, pixel_mm: ArrayLike, *, rpca: bool = True, start_mm: Floats | None = None
+) -> Correction:
+    """Register frames of any contrast to their mean pose. Blank frames are left as they are.
+
+    Parameters
+    ----------
+    images
+        (frame, row, column).
+    pixel_mm
+        The (row, column) pixel size.
+    rpca
+        Take the sparse outliers out of the guide images.
+    start_mm
+        The `control_mm` of each frame's `OnlineFrame`, to start from.
+    """
+    frames = checked_pixels(images, _AXES)
+    pyramid = pyramid_for((frames.shape[1], frames.shape[2]), checked_pixel_size(pixel_mm))
+    if start_mm is not None and np.shape(start_mm) != (len(frames), 2, *pyramid.grid.shape):
+        raise ValueError("start_mm must hold the control_mm that OnlineRegistration gave for each of these frames")
+    corrected, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
+    shown = np.flatnonzero((frames != frames[:, :1, :1]).any(axis=(1, 2)))
+    if len(shown) < 2:
+        return Correction(corrected, displacement_mm, worse=False)
+
+    start_mm = None if start_mm is None else np.asarray(start_mm, np.float32)[shown]
+    control_mm, worse = align(pyramid, frames[shown], start_mm, rpca)
+
+    def resample(run: slice) -> None:
+        for t, control in zip(shown[run], control_mm[run]):
+            corrected[t], displacement_mm[t] = pyramid.apply(frames[t], control)
+
+    if not worse:
+        in_parallel(resample, len(shown))
+    return Correction(corrected, displacement_mm, worse)
+
+
+def correct_molli(
+    images: ArrayLike, ti_ms: ArrayLike, pixel_mm: ArrayLike, *, look_locker: bool = True, rpca: bool = True
+) -> MolliCorrection:
+    """Correct an inversion-recovery series with `correct_series`, and map it with `fit_t1`."""
+    frames = checked_pixels(images, _AXES)
+    check_inversion_times(checked_times(ti_ms, len(frames), "ti_ms"))
+    corrected = correct_series(frames, pixel_mm, rpca=rpca)
+    return MolliCorrection(**vars(corrected), **vars(fit_t1(corrected.images, ti_ms, look_locker=look_locker)))
+
+
+def correct_perfusion(
+    images: ArrayLike, time_s: ArrayLike | None = None, *, pixel_mm: ArrayLike, plsr: bool = True, rpca: bool = True
+) -> Correction:
+    """Correct a first pass as the chain does: online in the order of `time_s`, then with `correct_series`.
+
+    Without times, the frames are taken to be in order and one second apart.
+    """
+    frames = checked_pixels(images, _AXES)
+    times_s = np.arange(float(len(frames))) if time_s is None else checked_times(time_s, len(frames), "time_s")
+    online = OnlineRegistration(pixel_mm, plsr=plsr)
+    found = {t: online.push(frames[t], times_s[t]).control_mm for t in np.argsort(times_s, kind="stable").tolist()}
+    return correct_series(frames, pixel_mm, rpca=rpca, start_mm=np.array([found[t] for t in range(len(frames))]))

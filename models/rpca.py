@@ -1,0 +1,38 @@
+"""Principal components of a series, plain and robust. A matrix is (frame, pixel)."""
+
+import numpy as np
+
+from stillheart.models.arrays import Doubles, Floats
+from stillheart.models.compute import kernel
+
+THRESHOLD_SAMPLES = 4096
+
+
+def leading_directions(gram: Floats | Doubles, rank: int) -> Floats:
+    """The `rank` leading eigenvectors (component, frame) of a matrix's product with its transpose."""
+    return np.ascontiguousarray(np.linalg.eigh(gram.astype(float))[1][:, ::-1][:, :rank].T, np.float32)
+
+
+def without_outliers(matrix: Floats, rank: int, sparsity: float, iterations: int = 1) -> Floats:
+    """M - S, where M = L + S + noise by GoDec (Zhou and Tao, 2011).
+
+    It alternates L = the best fit of that `rank` to M - S, and S = the largest entries of M - L, which are a
+    share `sparsity` of all. L comes from an exact eigendecomposition in place of random projections, and the
+    threshold from a regular sample of the entries, so the result is repeatable.
+    """
+    cleaned = matrix
+    for _ in range(iterations):
+        directions = leading_directions(cleaned @ cleaned.T, rank)
+        low_rank = directions.T @ (directions @ cleaned)
+        stride = matrix.size // THRESHOLD_SAMPLES | 1
+        sample = np.abs(matrix.ravel()[::stride] - low_rank.ravel()[::stride])
+        kept = int((1 - sparsity) * (len(sample) - 1))
+        _restore_inliers(matrix.ravel(), np.partition(sample, kept)[kept], low_rank.ravel())
+        cleaned = low_rank
+    return cleaned
+
+
+@kernel
+def _restore_inliers(entries: Floats, threshold: float, low_rank: Floats) -> None:
+    for j in range(len(entries)):
+        low_rank[j] = low_rank[j] if abs(entries[j] - low_rank[j]) > threshold else entries[j]

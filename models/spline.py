@@ -1,0 +1,109 @@
+"""Free-form deformations: displacement fields that are quadratic B-splines over a grid of control points.
+
+A deformation is `control_mm` (..., 2, control row, control column), row component first.
+"""
+
+import math
+
+import numpy as np
+from scipy import ndimage
+from scipy.interpolate import BSpline
+
+from stillheart.models.arrays import Doubles, Floats, PixelSize, Shape
+from stillheart.models.filters import centres_mm
+from stillheart.models.resample import warp_linear
+
+DEGREE = 2
+MIN_JACOBIAN = 0.35  # where it is sampled, which leaves room above 0.2 in between
+SAMPLES_PER_INTERVAL = 3
+SMOOTHING_PASSES = 20
+
+
+class Separable:
+    """The linear map X -> rows @ X @ columns.T on the last two axes."""
+
+    def __init__(self, rows: Doubles | Floats, columns: Doubles | Floats) -> None:
+        self.rows = np.ascontiguousarray(rows, np.float32)
+        self.columns = np.ascontiguousarray(columns, np.float32)
+        self._right = np.ascontiguousarray(self.columns.T)
+
+    def __call__(self, values: Floats) -> Floats:
+        """Apply the map."""
+        return self.rows @ values @ self._right
+
+    def adjoint(self) -> "Separable":
+        """The transposed map."""
+        return Separable(self.rows.T, self.columns.T)
+
+
+class SplineGrid:
+    """Control points `spacing_mm` apart, centred on an image of size `extent_mm` and reaching past its edges."""
+
+    def __init__(self, extent_mm: PixelSize, spacing_mm: float) -> None:
+        self.extent_mm, self.spacing_mm = extent_mm, spacing_mm
+        self._intervals = [math.ceil(extent / spacing_mm - 1e-4) for extent in extent_mm]
+        self.shape: Shape = (self._intervals[0] + DEGREE, self._intervals[1] + DEGREE)
+        probes = [centres_mm(SAMPLES_PER_INTERVAL * n, n * spacing_mm) for n in self._intervals]
+        self._probes_mm = probes
+        self._slopes = [
+            Separable(self._basis(0, probes[0], 1 - axis), self._basis(1, probes[1], axis)) for axis in (0, 1)
+        ]
+        self._support = Separable(self._basis(0, probes[0]), self._basis(1, probes[1])).adjoint()
+
+    def at_pixels(self, shape: Shape) -> Separable:
+        """The map from control points to the field at the pixel centres of an image of `shape`."""
+        return Separable(*(self._basis(axis, centres_mm(shape[axis], self.extent_mm[axis])) for axis in (0, 1)))
+
+    def fitted_to(self, other: "SplineGrid") -> Separable:
+        """The map from a deformation on `other` to the nearest one on this grid, by least squares."""
+        if other.spacing_mm == self.spacing_mm:
+            return Separable(np.eye(self.shape[0]), np.eye(self.shape[1]))
+        fine = min(self, other, key=lambda grid: grid.spacing_mm)
+        maps = []
+        for axis, probes_mm in enumerate(fine._probes_mm):
+            own, theirs = self._basis(axis, probes_mm), other._basis(axis, probes_mm)
+            # A trace of curvature penalty settles the outermost coarse points, which the probes barely see.
+            curvature = np.diff(np.eye(own.shape[1]), 2, axis=0) * (0.0 if fine is self else 0.05)
+            fit = np.linalg.solve(own.T @ own + curvature.T @ curvature, own.T @ theirs)
+            maps.append(np.where(np.abs(fit) < 1e-7, 0, fit))
+        return Separable(*maps)
+
+    def jacobian(self, control_mm: Floats) -> Floats:
+        """det(I + grad u) on a grid finer than the control points: the local ratio of areas."""
+        down, across = (slope(control_mm) for slope in self._slopes)
+        stretch = (1 + down[..., 0, :, :]) * (1 + across[..., 1, :, :])
+        return np.asarray(stretch - across[..., 0, :, :] * down[..., 1, :, :])
+
+    def unfolded(self, control_mm: Floats) -> Floats:
+        """One deformation, smoothed just where it would crush or fold tissue. If that fails, it shrinks."""
+        passes = 0
+        while (crushed := self.jacobian(control_mm) < MIN_JACOBIAN).any():
+            near = self._support(crushed.astype(np.float32)) > 0
+            smooth = ndimage.uniform_filter(control_mm, (0, 3, 3), mode="nearest")
+            control_mm = np.where(near, (2 * control_mm + smooth) / 3, control_mm)
+            passes += 1
+            if passes > SMOOTHING_PASSES:
+                control_mm *= 0.9
+        return control_mm
+
+    def recentred(self, control_mm: Floats) -> Floats:
+        """Deformations (frame, ...) composed with the inverse of their mean, so that they average zero."""
+
+        def sampled(fields: Floats, at_mm: Floats) -> Floats:
+            out = np.empty_like(fields)
+            size_mm = (self.shape[0] * self.spacing_mm, self.shape[1] * self.spacing_mm)
+            for component, into in zip(fields.reshape(-1, *self.shape), out.reshape(-1, *self.shape)):
+                warp_linear(component, at_mm, size_mm, into)
+            return out
+
+        mean = control_mm.mean(axis=0)
+        inverse = -mean
+        for _ in range(3):
+            inverse = -sampled(mean, inverse)
+        moved = sampled(control_mm, inverse)
+        return np.asarray(moved - moved.mean(axis=0))
+
+    def _basis(self, axis: int, at_mm: Doubles, derivative: int = 0) -> Doubles:
+        n = self._intervals[axis]
+        knots_mm = (np.arange(-DEGREE, n + DEGREE + 1) - n / 2) * self.spacing_mm
+        return np.asarray(BSpline(knots_mm, np.eye(n + DEGREE), DEGREE)(at_mm, derivative))

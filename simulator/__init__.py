@@ -1,0 +1,1 @@
+"""A scanner in software: the phantom, its sequences, and clients that send scans to a server."""

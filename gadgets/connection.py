@@ -42,21 +42,26 @@ class PromptReceiver(io.RawIOBase):
             raise ScanError(f"Nothing arrived for {self._socket.gettimeout():g} s") from None
 
 
+def open_reader(sock: socket.socket) -> wire.Reader:
+    """Set a socket up for low latency, and return its messages."""
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.settimeout(IDLE_LIMIT_S)
+    return wire.Reader(io.BufferedReader(PromptReceiver(sock), READ_BUFFER_BYTES))
+
+
 class Connection:
     """Reads messages in the caller's thread and writes them in a thread of its own.
 
     A peer may send its whole scan before it reads anything. Replies then wait in a bounded backlog.
     """
 
-    def __init__(self, sock: socket.socket, idle_limit_s: float = IDLE_LIMIT_S) -> None:
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        sock.settimeout(idle_limit_s)
+    def __init__(self, sock: socket.socket) -> None:
         self._socket = sock
         self._writer = ThreadPoolExecutor(1, "stillheart-writer")
         self._backlog: deque[tuple[Future[None], int]] = deque()
         self._backlog_bytes = 0
         self._peer_closed = False
-        self.messages = self._read()
+        self.messages = self._read(open_reader(sock))
 
     def send(self, message: wire.Message) -> None:
         """Queue a message. Raises `OSError` if an earlier one could not be delivered."""
@@ -85,8 +90,8 @@ class Connection:
         self._writer.shutdown()
         self._socket.close()
 
-    def _read(self) -> Iterator[wire.Message]:
-        yield from wire.Reader(io.BufferedReader(PromptReceiver(self._socket), READ_BUFFER_BYTES))
+    def _read(self, reader: wire.Reader) -> Iterator[wire.Message]:
+        yield from reader
         self._peer_closed = True
 
     def _write(self, data: bytes) -> None:

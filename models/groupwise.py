@@ -21,11 +21,11 @@ from stillheart.models.stiffness import relief, restoring_force
 
 ROUNDS_FROM_REST, ROUNDS_FROM_ONLINE = (6, 6, 6), (2, 4, 7)  # at each level
 RANK = 6
-N_GUIDES = 3
-SPARSITY = 0.01
+N_GUIDES = 5
+SPARSITY = 0.005
 PREDICTION_RIDGE = 0.03
 N_MODES = 3  # breathing in, breathing out, and the depth of contraction
-TYPICAL_ENERGY = 0.21
+TYPICAL_ENERGY = 0.25
 # Frames of like contrast follow each other. Whole steps would make a pair swap places for ever, and without
 # momentum such a group drifts toward the rest only slowly.
 RELAXATION, MOMENTUM = 0.8, 0.4

@@ -20,7 +20,7 @@ RANK, N_GUIDES = 6, 4
 MEMORY_S = 60.0
 FRAME_INTERVAL_RANGE_S = (0.3, 5.0)  # outside it, the times are absent or the scan was paused
 ENERGY_MEMORY = 0.9  # for each frame
-TYPICAL_ENERGY = 0.35
+TYPICAL_ENERGY = 0.4
 PREDICTION_SHARE = 0.25  # of the start of the finest level; the rest is what the coarser levels found
 
 

@@ -1,0 +1,104 @@
+"""The two Gadgetron hosts. The test plays Gadgetron's side from its recorded traffic."""
+
+import contextlib
+import io
+import socket
+import struct
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from support import TIMEOUT_S, configuration, exchange_bytes
+
+from stillheart.gadgets import chain, wire
+from stillheart.gadgets.errors import ScanError
+
+
+@pytest.fixture(params=["connect", "execute"])
+def gadget(request, gadget_port):
+    """Sends bytes to the gadget, and returns its messages once it has closed exactly once."""
+
+    @contextlib.contextmanager
+    def dialled():
+        yield socket.create_connection(("127.0.0.1", gadget_port))
+
+    @contextlib.contextmanager
+    def started():
+        node = ElementTree.fromstring(chain.shipped("molli")).find("stream/external/execute")
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            listener.settimeout(TIMEOUT_S)
+            command = [sys.executable, "-m", "gadgetron", str(listener.getsockname()[1]), node.get("name"), node.get("target")]
+            with subprocess.Popen(command) as process:
+                yield listener.accept()[0]
+                assert process.wait(TIMEOUT_S) == 0
+
+    def talk(data):
+        with dialled() if request.param == "connect" else started() as sock:
+            replies = io.BytesIO(exchange_bytes(sock, data))
+        messages = list(wire.Reader(replies))
+        assert replies.read() == b""
+        return messages
+
+    return talk
+
+
+def with_properties(recording, **properties):
+    (length,) = struct.unpack_from("<I", recording, 2)
+    return wire.encode(wire.ChainXml(configuration(**properties).encode())) + recording[6 + length :]
+
+
+def names(messages):
+    return [message.meta["GADGETRON_SeqDescription"] for message in messages]
+
+
+def test_a_recorded_molli_array_comes_back_as_maps(gadget, transcript):
+    replies = gadget(with_properties(transcript("molli.to_gadget.bin"), pipeline="molli"))
+    assert names(replies) == ["ORIG", "MOCO_ONLINE"] * 8 + ["MOCO"] * 8 + ["T1", "T1SD"]
+    t1_ms = replies[-2].data[0, 0]
+    assert np.median(t1_ms[22:27, 30:35]) == pytest.approx(1600, rel=0.03)
+    assert np.median(t1_ms[22:27, 44:48]) == pytest.approx(600, rel=0.03)
+    assert {reply.data.dtype.name for reply in replies} == {"float32", "complex64"}
+    assert all(reply.head.image_type for reply in replies)
+
+
+def test_recorded_images_come_back_corrected(gadget, transcript):
+    replies = gadget(with_properties(transcript("images.to_gadget.bin"), pipeline="perfusion"))
+    assert names(replies) == ["ORIG", "MOCO_ONLINE"] * 3 + ["MOCO"] * 3
+    assert replies[0].data[0, 0, 9, 18] == pytest.approx(281.8376 - 3.55163j)
+
+
+def test_a_bad_configuration_is_an_error_and_not_a_success(gadget, transcript):
+    (reply,) = gadget(transcript("molli.to_gadget.bin"))
+    assert isinstance(reply, wire.GadgetError)
+    assert "pipeline" in reply.text
+
+
+def test_a_stream_cut_inside_a_message_ends_with_its_reason(gadget, transcript):
+    *images, error = gadget(with_properties(transcript("images.to_gadget.bin"), pipeline="perfusion")[:-500])
+    assert names(images).count("ORIG") == 2
+    assert error == wire.GadgetError("The connection ended before the close message")
+
+
+@pytest.mark.parametrize("name", ["molli", "perfusion"])
+def test_the_shipped_chains_use_the_gadgets_that_were_seen_to_work(shared, name):
+    ours, verified = (
+        [node.text for node in ElementTree.fromstring(document).iter("classname")]
+        for document in (chain.shipped(name), (shared / "gadgetron" / "full_recon.xml").read_bytes())
+    )
+    assert ours == verified
+
+
+def test_a_derived_chain_keeps_its_settings():
+    document = chain.derive("molli", images=True, connect=("127.0.0.1", 9003))
+    root = ElementTree.fromstring(document)
+    assert [node.tag for node in root.find("stream/external")] == ["connect", "configuration"]
+    assert root.find("stream/gadget") is None
+    assert root.findtext("readers/reader/classname") == "ImageReader"
+    assert chain.properties(document) == chain.properties(chain.shipped("molli"))
+
+
+def test_our_hosts_refuse_gadgets_that_they_would_not_run():
+    with pytest.raises(ScanError, match="only Gadgetron"):
+        chain.properties(chain.shipped("molli").replace(b"KSpaceFiltering", b"Other"))

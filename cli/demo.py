@@ -18,7 +18,9 @@ def main(output: Path, force: bool) -> None:
     """Stream a simulated MOLLI scan and a simulated first pass through a server on a free port."""
     molli, perfusion = disc.molli(), disc.perfusion()
     scans = {
-        "molli": scan_from_arrays(np.abs(molli.images), molli.pixel_mm, ti_ms=disc.MOLLI_TI_MS, time_s=molli.time_s),
+        "molli": scan_from_arrays(
+            np.abs(molli.images), molli.pixel_mm, ti_ms=disc.MOLLI_TI_MS, time_s=molli.time_s
+        ),
         "perfusion": scan_from_arrays(np.abs(perfusion.images), perfusion.pixel_mm, time_s=perfusion.time_s),
     }
     for name in scans:
@@ -26,4 +28,9 @@ def main(output: Path, force: bool) -> None:
     print("Starting the server (the first start compiles its kernels)")
     with listening(LOOPBACK, 0) as port:
         for name, scan in scans.items():
-            collect(stream(scan, wire.ChainName(name), (LOOPBACK, port)), scan.header, vars(Settings(name)), output / name)
+            collect(
+                stream(scan, wire.ChainName(name), (LOOPBACK, port)),
+                scan.header,
+                vars(Settings(name)),
+                output / name,
+            )

@@ -45,13 +45,21 @@ def _parser() -> argparse.ArgumentParser:
 
     serve = command("serve", "run the MRD server")
     serve.add_argument("--host", default=LOOPBACK, help="the address to listen on (default: %(default)s)")
-    serve.add_argument("--port", type=_port, help=f"for MRD clients (default: {CLIENT_PORT}, or off with --gadget-port)")
-    serve.add_argument("--gadget-port", type=_port, help=f"for Gadgetron's <connect> (by convention {GADGET_PORT})")
+    serve.add_argument(
+        "--port", type=_port, help=f"for MRD clients (default: {CLIENT_PORT}, or off with --gadget-port)"
+    )
+    serve.add_argument(
+        "--gadget-port", type=_port, help=f"for Gadgetron's <connect> (by convention {GADGET_PORT})"
+    )
 
     install = command("install-chains", "write the chains for Gadgetron and compile the kernels")
     install.add_argument("folder", metavar="DIR", type=Path, help="Gadgetron's share/gadgetron/config")
-    install.add_argument("--host", default=LOOPBACK, help="where Gadgetron finds the server (default: %(default)s)")
-    install.add_argument("--gadget-port", type=_port, default=GADGET_PORT, help="its port (default: %(default)s)")
+    install.add_argument(
+        "--host", default=LOOPBACK, help="where Gadgetron finds the server (default: %(default)s)"
+    )
+    install.add_argument(
+        "--gadget-port", type=_port, default=GADGET_PORT, help="its port (default: %(default)s)"
+    )
     install.add_argument("--force", action="store_true", help="replace chains that differ")
     return parser
 
@@ -60,12 +68,20 @@ def _add_input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="INPUT", type=Path, help="an MRD file or an .npz archive")
     parser.add_argument("--series", help="the image series to take from an MRD file, such as image_1")
     parser.add_argument(
-        "--set", dest="changes", metavar="KEY=VALUE", type=_change, action="append", default=[], help="change a setting"
+        "--set",
+        dest="changes",
+        metavar="KEY=VALUE",
+        type=_change,
+        action="append",
+        default=[],
+        help="change a setting",
     )
 
 
 def _add_output(parser: argparse.ArgumentParser, metavar: str, default: Path | None = None) -> None:
-    parser.add_argument("-o", "--output", metavar=metavar, type=Path, default=default, required=default is None)
+    parser.add_argument(
+        "-o", "--output", metavar=metavar, type=Path, default=default, required=default is None
+    )
     parser.add_argument("--force", action="store_true", help="replace an earlier result")
 
 

@@ -54,7 +54,14 @@ def _summary(
         verdict = results.verdict()
         overall |= verdict
         counts = {name: len(members) for name, members in results.series.items()}
-        slices.append({"slice": results.number, "verdict": verdict.outcome.value, "reason": verdict.reason, "images": counts})
+        slices.append(
+            {
+                "slice": results.number,
+                "verdict": verdict.outcome.value,
+                "reason": verdict.reason,
+                "images": counts,
+            }
+        )
     return {
         "version": version("stillheart"),
         "settings": dict(settings),

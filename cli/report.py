@@ -47,7 +47,11 @@ def render(images: list[Image], summary: Mapping[str, Any]) -> str:
 
 
 def _section(results: SliceResults) -> dict[str, Any]:
-    flat = {name for name, members in results.series.items() if members[0].data.shape[:2] == (1, 1) and members[0].data.size}
+    flat = {
+        name
+        for name, members in results.series.items()
+        if members[0].data.shape[:2] == (1, 1) and members[0].data.size
+    }
     cines = {name: np.nan_to_num(results.frames(name), posinf=0) for name in CINES if name in flat}
     width_mm, height_mm, _ = next(iter(results.series.values()))[0].head.field_of_view
     first = next(iter(cines.values()), np.zeros((1, 1, 1), np.float32))
@@ -66,12 +70,18 @@ def _cine(title: str, frames: Floats, white: float) -> _Cine:
     """The frames, and the middle column and row against time, where motion shows as ragged edges."""
     grey = (255 * np.clip(frames / white, 0, 1) ** GAMMA).astype(np.uint8)
     profiles = (grey[:, :, grey.shape[2] // 2].T, grey[:, grey.shape[1] // 2].T)
-    return _Cine(title, [_embed(frame, "jpeg") for frame in grey], [_embed(profile, "png") for profile in profiles])
+    return _Cine(
+        title, [_embed(frame, "jpeg") for frame in grey], [_embed(profile, "png") for profile in profiles]
+    )
 
 
 def _map(image: Image, title: str, palette: str) -> _Map:
     values = image.physical()
-    top = (image.number("WindowCenter") or 0) + (image.number("WindowWidth") or 0) / 2 or float(values.max()) or 1.0
+    top = (
+        (image.number("WindowCenter") or 0) + (image.number("WindowWidth") or 0) / 2
+        or float(values.max())
+        or 1.0
+    )
     colours = cmap.Colormap(palette)
     picture = colours(np.clip(values / top, 0, 1), bytes=True)[..., :3] * (values != 0)[..., None]
     bar = colours(np.linspace(0, 1, 256)[None], bytes=True)

@@ -9,7 +9,9 @@ from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
 
 
-def main(chain: str, source: Path, series: str | None, changes: list[tuple[str, str]], output: Path, force: bool) -> None:
+def main(
+    chain: str, source: Path, series: str | None, changes: list[tuple[str, str]], output: Path, force: bool
+) -> None:
     """Process a file with the stages that the server uses."""
     settings = Settings.parse(properties(load(chain)) | dict(changes))
     refuse_overwrite(output, source, force)

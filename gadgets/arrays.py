@@ -22,18 +22,22 @@ _HEADER = """<?xml version="1.0"?>
     <trajectory>cartesian</trajectory>
   </encoding>
 </ismrmrdHeader>"""
-_SPACE = (
-    "<matrixSize><x>{}</x><y>{}</y><z>1</z></matrixSize><fieldOfView_mm><x>{}</x><y>{}</y><z>{}</z></fieldOfView_mm>"
-)
+_SPACE = "<matrixSize><x>{}</x><y>{}</y><z>1</z></matrixSize><fieldOfView_mm><x>{}</x><y>{}</y><z>{}</z></fieldOfView_mm>"
 NOMINAL_THICKNESS_MM = 8.0
 
 
 def scan_from_arrays(
-    images: NDArray[Any], pixel_mm: ArrayLike, *, ti_ms: ArrayLike | None = None, time_s: ArrayLike | None = None
+    images: NDArray[Any],
+    pixel_mm: ArrayLike,
+    *,
+    ti_ms: ArrayLike | None = None,
+    time_s: ArrayLike | None = None,
 ) -> Scan:
     """One transverse slice at the isocentre. Frames count along `set` if they have inversion times."""
     if images.ndim != 3 or images.dtype.kind not in "uifc":
-        raise ScanError(f"images must be numbers shaped (frame, row, column), not {images.dtype} {images.shape}")
+        raise ScanError(
+            f"images must be numbers shaped (frame, row, column), not {images.dtype} {images.shape}"
+        )
     if images.dtype not in PIXEL_TYPES.values():
         images = images.astype(np.complex64 if np.iscomplexobj(images) else np.float32)
     n_frames, rows, columns = images.shape
@@ -42,7 +46,9 @@ def scan_from_arrays(
     inversions_ms = None if ti_ms is None else checked_times(ti_ms, n_frames, "ti_ms")
 
     field_of_view = (columns * column_mm, rows * row_mm, NOMINAL_THICKNESS_MM)
-    like = ismrmrd.ImageHeader(field_of_view=field_of_view, read_dir=(1, 0, 0), phase_dir=(0, 1, 0), slice_dir=(0, 0, 1))
+    like = ismrmrd.ImageHeader(
+        field_of_view=field_of_view, read_dir=(1, 0, 0), phase_dir=(0, 1, 0), slice_dir=(0, 0, 1)
+    )
     counter = "repetition" if inversions_ms is None else "set"
     items = [
         Image.of(

@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from stillheart.gadgets.errors import ScanError
 
 PIPELINES = ("molli", "perfusion")
-_SWITCH = {"true": True, "on": True, "yes": True, "1": True, "false": False, "off": False, "no": False, "0": False}
+_SWITCH = {
+    "true": True,
+    "on": True,
+    "yes": True,
+    "1": True,
+    "false": False,
+    "off": False,
+    "no": False,
+    "0": False,
+}
 
 
 @dataclass(frozen=True)

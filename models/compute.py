@@ -15,8 +15,9 @@ from threadpoolctl import ThreadpoolController
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 MAX_THREADS = 4  # beyond this the interpreter lock, not arithmetic, sets the pace
-# Free to reorder and fuse arithmetic, which vectorises the sums, but faithful to NaN and infinity.
-_FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
+# Arithmetic may be fused but not reordered. A loop picks its vector or scalar form by where the arrays happen
+# to lie in memory, so the two must give the same bits.
+_FAST_MATH = {"contract", "nsz"}
 
 # glibc returns large blocks to the system when they are freed, and each temporary array then pays for fresh
 # pages. It raises that size to the largest block freed so far, up to 32 MB (mallopt(3), M_MMAP_THRESHOLD).

@@ -19,13 +19,13 @@ from stillheart.models.pyramid import WORSE_BY, Level, Pyramid, normalised
 from stillheart.models.rpca import leading_directions, without_outliers
 from stillheart.models.stiffness import relief, restoring_force
 
-ROUNDS_FROM_REST, ROUNDS_FROM_ONLINE = (6, 6, 6), (2, 4, 7)  # at each level
+ROUNDS_FROM_REST, ROUNDS_FROM_ONLINE = (6, 6, 6), (2, 3, 7)  # at each level
 RANK = 6
 N_GUIDES = 5
 SPARSITY = 0.005
 PREDICTION_RIDGE = 0.03
 N_MODES = 3  # breathing in, breathing out, and the depth of contraction
-TYPICAL_ENERGY = 0.25
+TYPICAL_ENERGY = 0.23
 # Frames of like contrast follow each other. Whole steps would make a pair swap places for ever, and without
 # momentum such a group drifts toward the rest only slowly.
 RELAXATION, MOMENTUM = 0.8, 0.4
@@ -145,6 +145,11 @@ def _free_shared_modes(control_mm: Floats, restoring: Floats, n_modes: int) -> F
         return np.empty((n_frames, 0, fields.shape[1]), np.float32)
     directions = leading_directions(fields @ fields.T, n_modes) / np.float32(np.sqrt(n_frames))
     each = np.eye(n_modes, dtype=np.float32)
-    freed = relief(*(_LeaveOneOut(rows, directions).mixed(each[None].repeat(n_frames, 0), slice(None)) for rows in (fields, forces)))
+    freed = relief(
+        *(
+            _LeaveOneOut(rows, directions).mixed(each[None].repeat(n_frames, 0), slice(None))
+            for rows in (fields, forces)
+        )
+    )
     forces -= ((freed @ fields[:, :, None]) * freed).sum(axis=1)
     return freed

@@ -38,6 +38,6 @@ class BreathingModel:
         readings = np.array([*self._readings, reading_mm])
         merit = readings.var(axis=0).sum(axis=0) * np.exp(np.mean(self._log_clarity, axis=0))
         signals = readings[:, :, np.argsort(-merit)[:N_WINDOWS]].reshape(len(readings), -1).astype(float)
-        outputs = np.array(self._deformations, float)
+        outputs = np.array(self._deformations)
         predicted = plsr.predict(signals[:-1], outputs.reshape(len(outputs), -1), signals[-1], N_COMPONENTS)
         return predicted.reshape(outputs.shape[1:]).astype(np.float32)

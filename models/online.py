@@ -15,12 +15,12 @@ from stillheart.models.rpca import leading_directions
 from stillheart.models.similarity import Evidence
 from stillheart.models.stiffness import restoring_force
 
-STEPS = (8, 4, 3)  # at each level
+STEPS = (6, 5, 3)  # at each level
 RANK, N_GUIDES = 6, 4
 MEMORY_S = 60.0
 FRAME_INTERVAL_RANGE_S = (0.3, 5.0)  # outside it, the times are absent or the scan was paused
 ENERGY_MEMORY = 0.9  # for each frame
-TYPICAL_ENERGY = 0.4
+TYPICAL_ENERGY = 0.28
 PREDICTION_SHARE = 0.25  # of the start of the finest level; the rest is what the coarser levels found
 
 
@@ -43,6 +43,7 @@ class _Appearance:
 
     def __init__(self, warped: list[Floats]) -> None:
         self._components = [frame.reshape(1, -1) for frame in warped]
+        self._powers = np.array([np.sum(warped[-1] ** 2)], float)
         self._weight = 1.0
 
     def guides(self, level: int) -> Floats:
@@ -58,7 +59,10 @@ class _Appearance:
         """Take in a corrected frame."""
         stacks = [np.concatenate([old, new.reshape(1, -1)]) for old, new in zip(self._components, warped)]
         scale = np.append(np.full(len(stacks[0]) - 1, math.sqrt(fading), np.float32), np.float32(1))
-        directions = leading_directions(stacks[-1] @ stacks[-1].T * np.outer(scale, scale), RANK) * scale
+        gram = np.diag(np.append(self._powers, 0))  # the components are orthogonal
+        gram[-1] = gram[:, -1] = stacks[-1] @ stacks[-1][-1]
+        directions = leading_directions(gram * np.outer(scale, scale), RANK) * scale
+        self._powers = np.diag(directions @ gram @ directions.T)
         self._components = [directions @ stack for stack in stacks]
         self._weight = fading * self._weight + 1
 
@@ -104,22 +108,32 @@ class OnlineRegistration:
         if contrast.any():
             sources = [level.sources(contrast) for level in pyramid.levels]
             if self._appearance is None:
-                self._appearance = _Appearance([level.warp(s, control_mm) for level, s in zip(pyramid.levels, sources)])
+                self._appearance = _Appearance(
+                    [level.warp(s, control_mm) for level, s in zip(pyramid.levels, sources)]
+                )
                 self._mean_mm, self._n_frames = control_mm.copy(), 1
             else:
                 control_mm, worse = self._follow(pyramid, self._appearance, sources, self._fading(time_s))
         self._time_s = time_s
         return OnlineFrame(*pyramid.apply(frame, control_mm[0]), control_mm[0].copy(), worse)
 
-    def _follow(self, pyramid: Pyramid, appearance: _Appearance, sources: list[Floats], fading: float) -> tuple[Floats, bool]:
+    def _follow(
+        self, pyramid: Pyramid, appearance: _Appearance, sources: list[Floats], fading: float
+    ) -> tuple[Floats, bool]:
         """Register a frame and, unless that made it worse, learn from it."""
         coarse, middle, fine = pyramid.levels
         guides = [appearance.guides(n) for n in range(len(sources))]
         control_mm = prior_mm = self._mean_mm
-        control_mm, _ = _descend(coarse, sources[0], guides[0], control_mm, prior_mm, coarse.stiffness.uniform, STEPS[0])
-        control_mm, found = _descend(middle, sources[1], guides[1], control_mm, prior_mm, middle.stiffness.uniform, STEPS[1])
+        control_mm, _ = _descend(
+            coarse, sources[0], guides[0], control_mm, prior_mm, coarse.stiffness.uniform, STEPS[0]
+        )
+        control_mm, found = _descend(
+            middle, sources[1], guides[1], control_mm, prior_mm, middle.stiffness.uniform, STEPS[1]
+        )
 
-        energy = (self._energy + fine.stiffness.energy(control_mm - prior_mm)) / np.float32(self._energy_weight + 1)
+        energy = (self._energy + fine.stiffness.energy(control_mm - prior_mm)) / np.float32(
+            self._energy_weight + 1
+        )
         reading_mm = middle.at_cells(control_mm).reshape(2, -1)
         if self._breathing and (predicted := self._breathing.predict(reading_mm)) is not None:
             prior_mm = predicted[None]
@@ -135,11 +149,15 @@ class OnlineRegistration:
 
         appearance.add(warped, fading)
         if self._breathing:
-            self._breathing.learn(reading_mm, (found.curvature[0, 0] + found.curvature[0, 2]).ravel(), control_mm[0])
+            self._breathing.learn(
+                reading_mm, (found.curvature[0, 0] + found.curvature[0, 2]).ravel(), control_mm[0]
+            )
         self._energy = np.float32(ENERGY_MEMORY) * self._energy + fine.stiffness.energy(control_mm - prior_mm)
         self._energy_weight = ENERGY_MEMORY * self._energy_weight + 1
         self._n_frames += 1
-        self._mean_mm = self._mean_mm + (control_mm - self._mean_mm) * np.float32(max(1 / self._n_frames, 1 - fading))
+        self._mean_mm = self._mean_mm + (control_mm - self._mean_mm) * np.float32(
+            max(1 / self._n_frames, 1 - fading)
+        )
         return control_mm, False
 
     def _fading(self, time_s: float | None) -> float:
@@ -148,9 +166,17 @@ class OnlineRegistration:
 
 
 def _descend(
-    level: Level, source: Floats, guides: Floats, control_mm: Floats, prior_mm: Floats, stencil: Floats, n_steps: int
+    level: Level,
+    source: Floats,
+    guides: Floats,
+    control_mm: Floats,
+    prior_mm: Floats,
+    stencil: Floats,
+    n_steps: int,
 ) -> tuple[Floats, Evidence]:
     for _ in range(n_steps):
         found = level.compare(level.warp(source, control_mm), guides)
-        control_mm = control_mm + level.step(found, stencil, restoring_force(stencil, level.coarsen(control_mm - prior_mm)))
+        control_mm = control_mm + level.step(
+            found, stencil, restoring_force(stencil, level.coarsen(control_mm - prior_mm))
+        )
     return control_mm, found

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from stillheart.models.arrays import Doubles
+from stillheart.models.arrays import Doubles, Floats
 
 NEGLIGIBLE = 1e-9
 
 
-def predict(inputs: Doubles, outputs: Doubles, query: Doubles, n_components: int) -> Doubles:
+def predict(inputs: Doubles, outputs: Doubles | Floats, query: Doubles, n_components: int) -> Doubles:
     """The output for `query`, by PLSR on the examples `inputs` (example, p) and `outputs` (example, q).
 
     Each component is the direction of the centred inputs that covaries most with the outputs, and is deflated
@@ -28,4 +28,4 @@ def predict(inputs: Doubles, outputs: Doubles, query: Doubles, n_components: int
         loading, score = x.T @ scores / size, query @ direction
         weights += scores * score / size
         x, query = x - np.outer(scores, loading), query - score * loading
-    return np.asarray(mean + weights @ y)
+    return np.asarray(mean + weights.astype(y.dtype) @ y)

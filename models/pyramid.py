@@ -30,7 +30,9 @@ class Scale(NamedTuple):
 
 SCALES = (Scale(8.0, 56.0, 500.0, 0.3), Scale(4.0, 28.0, 1000.0, 0.3), Scale(1.3, 14.0, 500.0, 10.0))
 BLUR_PX = 0.35
-OVERSAMPLING = 2  # a source is finer than its level, so that linear interpolation blurs it alike at every shift
+OVERSAMPLING = (
+    2  # a source is finer than its level, so that linear interpolation blurs it alike at every shift
+)
 MAX_STEP_PX = 1.2
 BRIGHTEST = 30.0  # times the mean magnitude; a spike above this would swamp single-precision sums
 WORSE_BY = 0.03  # in mean log residual
@@ -42,12 +44,16 @@ class Level:
     def __init__(self, shape: Shape, finest: SplineGrid, scale: Scale) -> None:
         extent = self._extent_mm = finest.extent_mm
         self._step_limit_mm = MAX_STEP_PX * scale.pixel_mm
-        rows, columns = (max(2, round(min(n, side / scale.pixel_mm) / CELL_PX)) for n, side in zip(shape, extent))
+        rows, columns = (
+            max(2, round(min(n, side / scale.pixel_mm) / CELL_PX)) for n, side in zip(shape, extent)
+        )
         self.shape: Shape = (rows * CELL_PX, columns * CELL_PX)
         self._pixel_mm = (extent[0] / self.shape[0], extent[1] / self.shape[1])
         self._cell_mm2 = np.float32(extent[0] * extent[1] / (rows * columns))
         self._blur = [
-            Banded.of(gaussian(centres_mm(min(n, OVERSAMPLING * m), side), centres_mm(n, side), BLUR_PX * side / m))
+            Banded.of(
+                gaussian(centres_mm(min(n, OVERSAMPLING * m), side), centres_mm(n, side), BLUR_PX * side / m)
+            )
             for n, m, side in zip(shape, self.shape, extent)
         ]
         self._at_pixels = finest.at_pixels(self.shape)
@@ -77,7 +83,9 @@ class Level:
         """The mean over frames and windows of the log residual variance."""
         return float(np.log(self.compare(warped, guides).residual).mean())
 
-    def step(self, found: Evidence, stencil: Floats, restoring: Floats, relief: Floats | None = None) -> Floats:
+    def step(
+        self, found: Evidence, stencil: Floats, restoring: Floats, relief: Floats | None = None
+    ) -> Floats:
         """The change of each deformation that lowers cost plus penalty. The penalty's gradient is `restoring`."""
         if relief is None:
             relief = np.empty((len(restoring), 0, restoring[0].size), np.float32)

@@ -33,7 +33,13 @@ class RecoveryFit(NamedTuple):
 
 @kernel
 def fit_recovery(
-    size: Floats, ti_ms: Doubles, given_flips: NDArray[np.int32], look_locker: bool, start: int, stop: int, out: Floats
+    size: Floats,
+    ti_ms: Doubles,
+    given_flips: NDArray[np.int32],
+    look_locker: bool,
+    start: int,
+    stop: int,
+    out: Floats,
 ) -> None:
     """Fit pixels `start` to `stop` of the magnitudes `size` (frame, pixel), whose frames are sorted by TI.
 
@@ -56,11 +62,15 @@ def fit_recovery(
                     flips = candidate
             if 0 <= given < len(errors) and errors[given, p] <= PHASE_ERROR_ALLOWANCE * errors[flips, p]:
                 flips = given
-            apparent_ms = APPARENT_T1_MS[0] * np.exp(places[flips, p] * np.log(APPARENT_T1_MS[1] / APPARENT_T1_MS[0]))
+            apparent_ms = APPARENT_T1_MS[0] * np.exp(
+                places[flips, p] * np.log(APPARENT_T1_MS[1] / APPARENT_T1_MS[0])
+            )
             for t in range(n_frames):
                 signal[t] = -block[t, p] if t < flips else block[t, p]
                 decay[t] = np.exp(np.float32(-ti_ms[t] / apparent_ms))
-            t1_ms, sd_ms, inversion, noise = _estimate(signal, decay, ti_ms, apparent_ms, look_locker, residuals)
+            t1_ms, sd_ms, inversion, noise = _estimate(
+                signal, decay, ti_ms, apparent_ms, look_locker, residuals
+            )
             pixel = first + p
             out[0, pixel], out[1, pixel], out[2, pixel] = t1_ms, sd_ms, apparent_ms
             out[3, pixel], out[4, pixel], out[5, pixel] = inversion, noise, flips
@@ -127,14 +137,15 @@ def _estimate(
     decay e and f = TI e / T1*^2; centring e and f leaves a 2 x 2 inverse.
     """
     n = len(signal)
+    share, per_ms2 = 1 / n, 1 / apparent_ms**2
     mean_y = mean_e = mean_f = 0.0
     for t in range(n):
-        mean_y += signal[t] / n
-        mean_e += decay[t] / n
-        mean_f += decay[t] * ti_ms[t] / (n * apparent_ms**2)
+        mean_y += share * signal[t]
+        mean_e += share * decay[t]
+        mean_f += share * decay[t] * ti_ms[t] * per_ms2
     ee = ef = ff = ey = 0.0
     for t in range(n):
-        e, f = decay[t] - mean_e, decay[t] * ti_ms[t] / apparent_ms**2 - mean_f
+        e, f = decay[t] - mean_e, decay[t] * ti_ms[t] * per_ms2 - mean_f
         ee, ef, ff, ey = ee + e * e, ef + e * f, ff + f * f, ey + e * signal[t]
     b = -ey / ee
     a = mean_y + b * mean_e

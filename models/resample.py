@@ -22,7 +22,9 @@ def warp_cubic(image: NDArray[Any], displacement_mm: Floats, pixel_mm: PixelSize
     complex64, and `displacement_mm` is (2, row, column).
     """
     if np.iscomplexobj(image):
-        real, imaginary = (warp_cubic(part.copy(), displacement_mm, pixel_mm) for part in (image.real, image.imag))
+        real, imaginary = (
+            warp_cubic(part.copy(), displacement_mm, pixel_mm) for part in (image.real, image.imag)
+        )
         return np.asarray(real + 1j * imaginary)
     coefficients = separable(_prefilter(image.shape[0]), image, _prefilter(image.shape[1]))
     return _sample_cubic(coefficients, displacement_mm, f32(1 / pixel_mm[0]), f32(1 / pixel_mm[1]))
@@ -40,7 +42,10 @@ def _cubic(a: Any, b: Any, c: Any, d: Any, t: Any) -> Any:
     """The cubic B-spline with coefficients a to d, a fraction t of the way from b to c."""
     s = f32(1) - t
     return f32(1 / 6) * (
-        a * s * s * s + b * (f32(4) + t * t * (f32(3) * t - f32(6))) + c * (f32(4) + s * s * (f32(3) * s - f32(6))) + d * t * t * t
+        a * s * s * s
+        + b * (f32(4) + t * t * (f32(3) * t - f32(6)))
+        + c * (f32(4) + s * s * (f32(3) * s - f32(6)))
+        + d * t * t * t
     )
 
 
@@ -54,7 +59,9 @@ def _cell(position: Any, low: Any, high: Any) -> tuple[Any, Any]:
 
 
 @kernel
-def _sample_cubic(coefficients: Floats, displacement_mm: Floats, rows_per_mm: Any, columns_per_mm: Any) -> Floats:
+def _sample_cubic(
+    coefficients: Floats, displacement_mm: Floats, rows_per_mm: Any, columns_per_mm: Any
+) -> Floats:
     height, width = coefficients.shape
     flat = coefficients.ravel()
     out = np.empty(displacement_mm.shape[1:], f32)
@@ -94,7 +101,9 @@ def warp_linear(source: Floats, displacement_mm: Floats, extent_mm: PixelSize, o
         # Two loops, because the first vectorises on every processor and the second, which gathers, does not.
         for j in range(n_columns):
             row, ys[j] = _cell((f32(i) + half) * row_step - half + down[j] * rows_per_mm, f32(0), last_row)
-            column, xs[j] = _cell((f32(j) + half) * column_step - half + across[j] * columns_per_mm, f32(0), last_column)
+            column, xs[j] = _cell(
+                (f32(j) + half) * column_step - half + across[j] * columns_per_mm, f32(0), last_column
+            )
             corner[j] = row * width + column
         for j in range(n_columns):
             k, below = corner[j], u32(corner[j] + width)

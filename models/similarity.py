@@ -2,11 +2,12 @@
 
 In each window w the warped frame f is regressed on a constant and K guides, leaving a residual of variance r_w:
 
-    cost = sum over w of  log(r_w + floor) / 2
+    cost = sum over w of  (1 + 1 / k) log(r_w / (r_w + k r)) / 2
 
+Here r_w includes a floor, r is its harmonic mean over the frame, held fixed, and k is `OUTLIER_RATIO`.
 With one guide this is a function of the squared local correlation, so an inverted contrast does no harm. With
-several, tissues may change contrast independently, as they do at a null or in the bolus. A window that nothing
-explains gets little weight.
+several, tissues may change contrast independently, as they do at a null or in the bolus. The cost levels off,
+so a window that nothing explains has no pull.
 
 Regressing the guides out of the frame's gradient as well gives the Gauss-Newton terms with the regression
 coefficients eliminated (variable projection). All of it follows from window means of products.
@@ -28,6 +29,8 @@ RIDGE, RELATIVE_RIDGE = 0.03**2, 0.002
 # Where the guides explain little, the frame's gradient is mostly noise, and its apparent curvature would hold
 # back the pull of the windows around it.
 CURVATURE_DOUBT = 0.9
+# An edge that no guide has yet, such as the arriving bolus, would drag the frame toward any edge nearby.
+OUTLIER_RATIO = 2.0
 f32 = np.float32
 
 
@@ -35,7 +38,7 @@ class Evidence(NamedTuple):
     """What the windows say, each (frame, ..., cell row, cell column), per unit of area.
 
     `force` (2) is the gradient of the cost with respect to the displacement in mm, and `curvature` (3) holds the
-    row-row, row-column and column-column entries of its Hessian. `residual` is r + floor.
+    row-row, row-column and column-column entries of its Hessian. `residual` is r_w.
     """
 
     force: Floats
@@ -50,7 +53,9 @@ def evidence(frames: Floats, guides: Floats, pixel_mm: PixelSize) -> Evidence:
     cells = (height // CELL_PX, width // CELL_PX)
     n = n_guides + 4
     out = Evidence(
-        np.empty((n_frames, 2, *cells), f32), np.empty((n_frames, 3, *cells), f32), np.empty((n_frames, *cells), f32)
+        np.empty((n_frames, 2, *cells), f32),
+        np.empty((n_frames, 3, *cells), f32),
+        np.empty((n_frames, *cells), f32),
     )
     moments = np.empty((n, n, *cells), f32)
     for t in range(n_frames):
@@ -58,7 +63,12 @@ def evidence(frames: Floats, guides: Floats, pixel_mm: PixelSize) -> Evidence:
         for a in range(n):
             for b in range(a, n):
                 _to_window_means(moments[a, b])
-        _weigh(moments.reshape(n, n, -1), out.force[t].reshape(2, -1), out.curvature[t].reshape(3, -1), out.residual[t].ravel())
+        _weigh(
+            moments.reshape(n, n, -1),
+            out.force[t].reshape(2, -1),
+            out.curvature[t].reshape(3, -1),
+            out.residual[t].ravel(),
+        )
     return out
 
 
@@ -137,13 +147,17 @@ def _weigh(moments: Floats, force: Floats, curvature: Floats, residuals: Floats)
                 for w in range(n_windows):
                     target[w] -= left[w] * right[w] * inverse[w]
 
+    precision = f32(0)
     for w in range(n_windows):
-        residual = max(moments[frame, frame, w], f32(0)) + f32(VARIANCE_FLOOR)
-        explained = max(f32(1) - residual / (variance[w] + f32(VARIANCE_FLOOR)), f32(0))
-        weight = f32(1) / residual
+        residuals[w] = max(moments[frame, frame, w], f32(0)) + f32(VARIANCE_FLOOR)
+        precision += f32(1) / residuals[w]
+    usual = f32(n_windows) / precision
+    for w in range(n_windows):
+        residual = residuals[w]
+        weight = f32(OUTLIER_RATIO + 1) / (residual * (f32(OUTLIER_RATIO) + residual / usual))
         force[0, w], force[1, w] = weight * moments[down, frame, w], weight * moments[across, frame, w]
+        explained = max(f32(1) - residual / (variance[w] + f32(VARIANCE_FLOOR)), f32(0))
         weight *= f32(1 - CURVATURE_DOUBT) + f32(CURVATURE_DOUBT) * explained
         curvature[0, w] = weight * max(moments[down, down, w], f32(0))
         curvature[1, w] = weight * moments[down, across, w]
         curvature[2, w] = weight * max(moments[across, across, w], f32(0))
-        residuals[w] = residual

@@ -81,14 +81,6 @@ def _assemble(data: Floats, stiffness: Floats, n_rows: int, n_columns: int, matr
 
 
 @kernel
-def _dot(a: Floats, b: Floats) -> np.float32:
-    total = f32(0)
-    for j in range(len(a)):
-        total += a[j] * b[j]
-    return total
-
-
-@kernel
 def _conjugate_gradients(matrix: Floats, relief: Floats, right: Floats, n_columns: int, x: Floats) -> None:
     """Preconditioned by each control point's own 2 x 2 block. Vectors hold the row components, then the others."""
     n, margin = matrix.shape[2], REACH * (n_columns + 1)
@@ -103,11 +95,12 @@ def _conjugate_gradients(matrix: Floats, relief: Floats, right: Floats, n_column
             inverse = f32(1) / (rr[j] * cc[j] - rc[j] * rc[j])
             z[j] = (cc[j] * residual[j] - rc[j] * r_across[j]) * inverse
             z_across[j] = (rr[j] * r_across[j] - rc[j] * residual[j]) * inverse
-        size = _dot(residual, z)
+        size = np.dot(residual, z)
         if not size > 1e-8:
             return
+        kept = size / previous
         for j in range(2 * n):
-            direction[j] = z[j] + size / previous * direction[j]
+            direction[j] = z[j] + kept * direction[j]
             product[j] = 0
         for k in range(WIDTH**2):
             down = padded[(k // WIDTH) * n_columns + k % WIDTH :]
@@ -116,13 +109,14 @@ def _conjugate_gradients(matrix: Floats, relief: Floats, right: Floats, n_column
                 product[j] += matrix[0, k, j] * down[j] + matrix[1, k, j] * across[j]
                 product_across[j] += matrix[1, k, j] * down[j] + matrix[2, k, j] * across[j]
         for m in range(len(relief)):
-            along = _dot(relief[m], direction)
+            along = np.dot(relief[m], direction)
             for j in range(2 * n):
                 product[j] -= along * relief[m, j]
-        curvature = _dot(direction, product)
+        curvature = np.dot(direction, product)
         if not curvature > 0:
             return
+        length = size / curvature
         for j in range(2 * n):
-            x[j] += size / curvature * direction[j]
-            residual[j] -= size / curvature * product[j]
+            x[j] += length * direction[j]
+            residual[j] -= length * product[j]
         previous = size

@@ -52,7 +52,9 @@ class SplineGrid:
 
     def at_pixels(self, shape: Shape) -> Separable:
         """The map from control points to the field at the pixel centres of an image of `shape`."""
-        return Separable(*(self._basis(axis, centres_mm(shape[axis], self.extent_mm[axis])) for axis in (0, 1)))
+        return Separable(
+            *(self._basis(axis, centres_mm(shape[axis], self.extent_mm[axis])) for axis in (0, 1))
+        )
 
     def fitted_to(self, other: "SplineGrid") -> Separable:
         """The map from a deformation on `other` to the nearest one on this grid, by least squares."""

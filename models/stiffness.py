@@ -18,7 +18,7 @@ from stillheart.models.solver import REACH, WIDTH, multiply
 from stillheart.models.spline import Separable, SplineGrid
 
 ANCHOR_PER_MM2 = 1e-4  # a faint pull toward no displacement, which keeps the equations solvable without data
-STIFFEST = 0.17  # s = (sqrt(energy) / typical + STIFFEST) ^ -ADAPTATION
+STIFFEST = 0.12  # s = (sqrt(energy) / typical + STIFFEST) ^ -ADAPTATION
 ADAPTATION = 1.5
 ENERGY_BLUR_POINTS = 0.5
 MODE_SHARE = 0.75
@@ -43,7 +43,9 @@ class Stiffness:
         h = grid.spacing_mm
         self._area_mm2 = h**2
         bend = bending / h**2
-        self._weights = np.array([bend, bend, 2 * bend, membrane_per_mm2, membrane_per_mm2, ANCHOR_PER_MM2 * h**2], np.float32)
+        self._weights = np.array(
+            [bend, bend, 2 * bend, membrane_per_mm2, membrane_per_mm2, ANCHOR_PER_MM2 * h**2], np.float32
+        )
         points = [np.arange(float(n)) for n in grid.shape]
         self._blur = Separable(*(gaussian(axis, axis, ENERGY_BLUR_POINTS).round(4) for axis in points))
         self.uniform = _stencil(np.ones(grid.shape, np.float32), self._weights)
@@ -95,7 +97,10 @@ def _energy(fields: Floats, weights: Floats) -> Floats:
         for t in range(len(fields)):
             difference[:] = 0
             for k in range(len(taps)):
-                shifted, coefficient = fields[t].ravel()[taps[k, 1] * n_columns + taps[k, 2] :], np.float32(taps[k, 3])
+                shifted, coefficient = (
+                    fields[t].ravel()[taps[k, 1] * n_columns + taps[k, 2] :],
+                    np.float32(taps[k, 3]),
+                )
                 for j in range(count):
                     difference[j] += coefficient * shifted[j]
             for j in range(count):

@@ -55,7 +55,9 @@ def fit_t1(images: ArrayLike, ti_ms: ArrayLike, *, look_locker: bool = True) -> 
     size /= size.max()
     fit = _fit(size, ti, _flips_from_phase(signal, size, ti), look_locker)
 
-    noise = np.median(fit.noise[size.max(axis=0) > size.min(axis=0)]) if np.ptp(size, axis=0).any() else np.inf
+    noise = (
+        np.median(fit.noise[size.max(axis=0) > size.min(axis=0)]) if np.ptp(size, axis=0).any() else np.inf
+    )
     valid = (
         (fit.apparent_ms > APPARENT_T1_MS[1])
         & (fit.apparent_ms < APPARENT_T1_MS[-2])
@@ -65,7 +67,9 @@ def fit_t1(images: ArrayLike, ti_ms: ArrayLike, *, look_locker: bool = True) -> 
         & (fit.sd_ms < MAX_RELATIVE_SD * fit.t1_ms)
         & (np.sqrt(np.mean(size**2, axis=0)) > MIN_SIGNAL_TO_NOISE * noise)
     ).reshape(frames.shape[1:])
-    t1_ms, sd_ms = (np.where(valid, values.reshape(valid.shape), np.float32("nan")) for values in (fit.t1_ms, fit.sd_ms))
+    t1_ms, sd_ms = (
+        np.where(valid, values.reshape(valid.shape), np.float32("nan")) for values in (fit.t1_ms, fit.sd_ms)
+    )
     return T1Map(t1_ms, sd_ms, valid)
 
 
@@ -77,12 +81,16 @@ def check_inversion_times(ti_ms: Doubles) -> None:
             f"a T1 map with SD needs at least {MIN_INVERSION_TIMES}"
         )
     if ti_ms.min() < 0 or ti_ms.max() < MIN_LONGEST_TI_MS:
-        raise ValueError(f"the inversion times run from {ti_ms.min():g} to {ti_ms.max():g}; are they in milliseconds?")
+        raise ValueError(
+            f"the inversion times run from {ti_ms.min():g} to {ti_ms.max():g}; are they in milliseconds?"
+        )
 
 
 def _fit(size: Floats, ti_ms: Doubles, flips: NDArray[np.int32], look_locker: bool) -> RecoveryFit:
     out = np.empty((len(RecoveryFit._fields), size.shape[1]), np.float32)
-    in_parallel(lambda run: fit_recovery(size, ti_ms, flips, look_locker, run.start, run.stop, out), size.shape[1])
+    in_parallel(
+        lambda run: fit_recovery(size, ti_ms, flips, look_locker, run.start, run.stop, out), size.shape[1]
+    )
     return RecoveryFit(*out)
 
 
@@ -90,17 +98,19 @@ def _flips_from_phase(signal: NDArray[Any], size: Floats, ti_ms: Doubles) -> NDA
     """How many of each pixel's first samples point away from its last one, or `SEARCH` if that says nothing.
 
     A reconstruction that calibrates each frame anew erases the sign. So the phase is believed only if it agrees
-    with the search in most of a sample of bright pixels that cross zero.
+    with the search, to one sample, in most of a sample of bright pixels that cross zero.
     """
     unknown = np.full(size.shape[1], SEARCH, np.int32)
     if not np.iscomplexobj(signal) and signal.min() >= 0:
         return unknown
     negative = np.cos(np.angle(signal) - np.angle(signal[-1])) < 0
-    flips = np.where((negative[:-1] >= negative[1:]).all(axis=0), negative.sum(axis=0), SEARCH).astype(np.int32)
+    flips = np.where((negative[:-1] >= negative[1:]).all(axis=0), negative.sum(axis=0), SEARCH).astype(
+        np.int32
+    )
 
     brightness = size.sum(axis=0)
     bright = np.flatnonzero(brightness >= brightness.mean())
     trial = bright[:: max(1, len(bright) // PHASE_TRIAL_PIXELS)]
     searched = _fit(np.ascontiguousarray(size[:, trial]), ti_ms, unknown[trial], False).flips
-    agrees = (searched == flips[trial])[searched > 0]
+    agrees = ((flips[trial] > 0) & (np.abs(flips[trial] - searched) <= 1))[searched > 0]
     return flips if agrees.sum() > MIN_PHASE_AGREEMENT * len(agrees) else unknown

@@ -20,7 +20,10 @@ def sample(image, displacement_mm, pixel_mm, order=1):
 def residual_mm(series, displacement_mm):
     """For each frame, how far the myocardium of a `DiscSeries` lies from its median position."""
     tissue = np.array(
-        [[sample(part, field, series.pixel_mm) for part in maps] for maps, field in zip(series.material_mm, displacement_mm)]
+        [
+            [sample(part, field, series.pixel_mm) for part in maps]
+            for maps, field in zip(series.material_mm, displacement_mm)
+        ]
     )
     centre = np.median(tissue, axis=0)
     return np.linalg.norm(tissue - centre, axis=1)[:, disc.myocardium(centre)].mean(axis=1)
@@ -28,7 +31,9 @@ def residual_mm(series, displacement_mm):
 
 def mrd_header(ti_ms=(), **counts):
     xsd = ismrmrd.xsd
-    space = xsd.encodingSpaceType(matrixSize=xsd.matrixSizeType(), fieldOfView_mm=xsd.fieldOfViewMm(x=0, y=0, z=0))
+    space = xsd.encodingSpaceType(
+        matrixSize=xsd.matrixSizeType(), fieldOfView_mm=xsd.fieldOfViewMm(x=0, y=0, z=0)
+    )
     limits = xsd.encodingLimitsType(**{name: xsd.limitType(maximum=n - 1) for name, n in counts.items()})
     encoding = xsd.encodingType(
         encodedSpace=space, reconSpace=space, encodingLimits=limits, trajectory=xsd.trajectoryType.CARTESIAN
@@ -70,7 +75,9 @@ class Client:
         series = defaultdict(list)
         with self.socket, self._in, self._out:
             for reply in self.replies:
-                series["text" if isinstance(reply, str) else reply.meta["SeriesDescriptionAdditional"]].append(reply)
+                series[
+                    "text" if isinstance(reply, str) else reply.meta["SeriesDescriptionAdditional"]
+                ].append(reply)
         return series
 
 

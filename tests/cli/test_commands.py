@@ -30,7 +30,9 @@ def summary(folder):
 
 @pytest.fixture
 def archive(tmp_path):
-    np.savez(tmp_path / "scan.npz", images=np.abs(MOLLI.images), pixel_mm=MOLLI.pixel_mm, ti_ms=disc.MOLLI_TI_MS)
+    np.savez(
+        tmp_path / "scan.npz", images=np.abs(MOLLI.images), pixel_mm=MOLLI.pixel_mm, ti_ms=disc.MOLLI_TI_MS
+    )
     return tmp_path / "scan.npz"
 
 
@@ -38,8 +40,15 @@ def test_run_maps_an_archive(archive, tmp_path):
     assert stillheart("run", "molli", archive, "-o", tmp_path / "out", "--set", "rpca=off") == 0
     wall = disc.myocardium(MOLLI.material_mm.mean(axis=0))
     assert np.median(pixels(stored(tmp_path / "out", 4))[0][wall]) == pytest.approx(1000, rel=0.02)
-    assert (summary(tmp_path / "out")["verdict"], summary(tmp_path / "out")["settings"]["rpca"]) == ("ok", False)
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["images.h5", "report.html", "summary.json"]
+    assert (summary(tmp_path / "out")["verdict"], summary(tmp_path / "out")["settings"]["rpca"]) == (
+        "ok",
+        False,
+    )
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
+        "images.h5",
+        "report.html",
+        "summary.json",
+    ]
 
 
 def test_offline_and_streamed_results_are_the_same(port, tmp_path):
@@ -84,7 +93,9 @@ def test_serve_listens_on_loopback_and_answers():
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             port = int(re.search(r"127\.0\.0\.1:(\d+)", server.stdout.readline())[1])
-            series = exchange(port, "perfusion", mrd_header(), mrd_images(MOLLI.images, MOLLI.pixel_mm, "repetition"))
+            series = exchange(
+                port, "perfusion", mrd_header(), mrd_images(MOLLI.images, MOLLI.pixel_mm, "repetition")
+            )
         finally:
             server.terminate()
     assert len(series["MOCO"]) == 8

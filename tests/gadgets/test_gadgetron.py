@@ -29,7 +29,14 @@ def gadget(request, gadget_port):
         node = ElementTree.fromstring(chain.shipped("molli")).find("stream/external/execute")
         with socket.create_server(("127.0.0.1", 0)) as listener:
             listener.settimeout(TIMEOUT_S)
-            command = [sys.executable, "-m", "gadgetron", str(listener.getsockname()[1]), node.get("name"), node.get("target")]
+            command = [
+                sys.executable,
+                "-m",
+                "gadgetron",
+                str(listener.getsockname()[1]),
+                node.get("name"),
+                node.get("target"),
+            ]
             with subprocess.Popen(command) as process:
                 yield listener.accept()[0]
                 assert process.wait(TIMEOUT_S) == 0

@@ -14,7 +14,9 @@ WALL = disc.myocardium(MOLLI.material_mm.mean(axis=0))
 
 
 def molli_images(frames=None, **fields):
-    return mrd_images(np.abs(MOLLI.images) if frames is None else frames, MOLLI.pixel_mm, "set", disc.MOLLI_TI_MS, **fields)
+    return mrd_images(
+        np.abs(MOLLI.images) if frames is None else frames, MOLLI.pixel_mm, "set", disc.MOLLI_TI_MS, **fields
+    )
 
 
 def verdicts(images):
@@ -28,7 +30,13 @@ def label(image):
 def test_a_molli_scan_comes_back_with_originals_and_maps(port):
     sent = molli_images(position=(1, 2, 3), read_dir=(0, 1, 0))
     series = exchange(port, "molli.xml", mrd_header(set=8), sent)
-    assert {name: len(images) for name, images in series.items()} == {"ORIG": 8, "MOCO_ONLINE": 8, "MOCO": 8, "T1": 1, "T1SD": 1}
+    assert {name: len(images) for name, images in series.items()} == {
+        "ORIG": 8,
+        "MOCO_ONLINE": 8,
+        "MOCO": 8,
+        "T1": 1,
+        "T1SD": 1,
+    }
     assert len({image.image_series_index for images in series.values() for image in images}) == 5
     np.testing.assert_array_equal(pixels(series["ORIG"]), pixels(sent))
     (t1,) = series["T1"]
@@ -40,18 +48,25 @@ def test_a_molli_scan_comes_back_with_originals_and_maps(port):
 def test_each_frame_of_interleaved_slices_is_answered_before_the_next_is_sent(port):
     slices = [disc.perfusion(8, seed=seed) for seed in range(3)]
     frames = [mrd_images(one.images, one.pixel_mm, "repetition", slice=n) for n, one in enumerate(slices)]
-    client = Client(port, configuration(pipeline="perfusion", displacement="true"), mrd_header(repetition=8, slice=3))
+    client = Client(
+        port, configuration(pipeline="perfusion", displacement="true"), mrd_header(repetition=8, slice=3)
+    )
     for beat in zip(*frames):
         for image in beat:
             client.send(image)
-            assert [label(next(client.replies)) for _ in range(2)] == [("ORIG", image.slice), ("MOCO_ONLINE", image.slice)]
+            assert [label(next(client.replies)) for _ in range(2)] == [
+                ("ORIG", image.slice),
+                ("MOCO_ONLINE", image.slice),
+            ]
     refined = [next(client.replies) for _ in range(48)]
     assert not client.finish()
     for n, one in enumerate(slices):
         fields = np.array([image.data[:, 0] for image in refined if label(image) == ("DISPLACEMENT", n)])
-        assert residual_mm(one, fields).mean() < 0.35
+        assert residual_mm(one, fields).mean() < 0.15 * residual_mm(one, 0 * fields).mean()
         last = [image for image in refined if label(image) == ("MOCO", n)][-1]
-        np.testing.assert_allclose(last.data[0, 0], sample(one.images[-1], fields[-1], one.pixel_mm, 3), atol=1e-3)
+        np.testing.assert_allclose(
+            last.data[0, 0], sample(one.images[-1], fields[-1], one.pixel_mm, 3), atol=1e-3
+        )
 
 
 def test_an_in_vivo_series_streams_through_and_comes_back_corrected(port, case, score):
@@ -96,7 +111,11 @@ def test_a_failure_on_one_frame_is_stated_and_the_scan_goes_on(port, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("correct", "verdict"), [(lambda *a, **k: 1 / 0, "failed"), (lambda images, *a, **k: Correction(0 * images, None, True), "worse")]
+    ("correct", "verdict"),
+    [
+        (lambda *a, **k: 1 / 0, "failed"),
+        (lambda images, *a, **k: Correction(0 * images, None, True), "worse"),
+    ],
 )
 def test_a_slice_that_is_not_improved_comes_back_uncorrected_and_says_so(port, monkeypatch, correct, verdict):
     monkeypatch.setattr(refine, "correct_series", correct)
@@ -126,7 +145,10 @@ def test_frames_beyond_the_headers_promise_give_a_revised_series(port):
 
 def test_two_shapes_never_share_a_series(port):
     sent = molli_images() + molli_images(np.abs(MOLLI.images[:, :80]), slice=1)
-    assert [image.image_series_index for image in exchange(port, "molli", mrd_header(set=8), sent)["T1"]] == [4, 104]
+    assert [image.image_series_index for image in exchange(port, "molli", mrd_header(set=8), sent)["T1"]] == [
+        4,
+        104,
+    ]
 
 
 @pytest.mark.parametrize(

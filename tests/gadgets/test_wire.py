@@ -21,12 +21,16 @@ def read(data):
 def test_images_and_image_arrays_give_the_same_frames(transcript, name):
     _, header, *images = read(transcript(f"{name}.bin"))
     assert header.numbers("sequenceParameters/TI") == [100, 180]
-    assert [np.unravel_index(np.abs(i.data).argmax(), i.data.shape) for i in images] == [(0, 0, 9, 18 + r) for r in range(3)]
+    assert [np.unravel_index(np.abs(i.data).argmax(), i.data.shape) for i in images] == [
+        (0, 0, 9, 18 + r) for r in range(3)
+    ]
     assert [tuple(image.head.position) for image in images] == [(1.5, -2.5, 10 + r) for r in range(3)]
     assert images[0].meta["GADGETRON_DataRole"] == "Image"
 
 
-@pytest.mark.parametrize("name", ["raw.to_gadget", "images.from_client", "error.from_gadget", "error.to_client"])
+@pytest.mark.parametrize(
+    "name", ["raw.to_gadget", "images.from_client", "error.from_gadget", "error.to_client"]
+)
 def test_recorded_traffic_is_written_back_byte_for_byte(transcript, name):
     data = transcript(f"{name}.bin")
     assert b"".join(map(wire.encode, read(data))) + wire.CLOSE == data

@@ -15,8 +15,9 @@ def follow(images, pixel_mm, **options):
     return np.array([online.push(image, time_s=float(t)).displacement_mm for t, image in enumerate(images)])
 
 
-def test_the_heart_is_followed_through_the_bolus():
-    series = disc.perfusion()
+@pytest.mark.parametrize(("seed", "breath_mm"), [(0, 8), (1, 8), (2, 5), (3, 0)])
+def test_the_arriving_bolus_does_not_drag_the_heart(seed, breath_mm):
+    series = disc.perfusion(seed=seed, breath_mm=breath_mm)
     assert residual_mm(series, follow(series.images, series.pixel_mm)).mean() < 0.3
 
 

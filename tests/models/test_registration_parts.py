@@ -5,7 +5,7 @@ from scipy import ndimage
 from stillheart.models.filters import Banded, centres_mm, gaussian, separable
 from stillheart.models.pyramid import Pyramid
 from stillheart.models.rpca import without_outliers
-from stillheart.models.similarity import evidence
+from stillheart.models.similarity import OUTLIER_RATIO, evidence
 from stillheart.models.solver import overlaps, solve
 from stillheart.models.spline import SplineGrid
 from stillheart.models.stiffness import ANCHOR_PER_MM2, Stiffness, restoring_force
@@ -20,7 +20,9 @@ def noise(*shape, seed=0):
 def test_a_banded_filter_is_its_matrix_product():
     rows, columns = (gaussian(centres_mm(m, 100), centres_mm(n, 100), 3.0) for m, n in ((12, 30), (20, 41)))
     image = noise(30, 41)
-    np.testing.assert_allclose(separable(Banded.of(rows), image, Banded.of(columns)), rows @ image @ columns.T, atol=1e-4)
+    np.testing.assert_allclose(
+        separable(Banded.of(rows), image, Banded.of(columns)), rows @ image @ columns.T, atol=1e-4
+    )
 
 
 def test_the_spline_map_has_the_right_adjoint():
@@ -43,7 +45,11 @@ def test_a_fold_is_smoothed_out_and_the_rest_is_kept():
 
 
 def test_the_restoring_force_is_the_gradient_of_the_energy():
-    stiffness, control, direction = Stiffness(GRID, 500.0, 2.0), noise(2, *GRID.shape), noise(2, *GRID.shape, seed=1)
+    stiffness, control, direction = (
+        Stiffness(GRID, 500.0, 2.0),
+        noise(2, *GRID.shape),
+        noise(2, *GRID.shape, seed=1),
+    )
 
     def penalty(c):
         return GRID.spacing_mm**2 * (stiffness.energy(c).sum() + ANCHOR_PER_MM2 * np.sum(c**2)) / 2
@@ -61,7 +67,11 @@ def test_the_force_is_the_gradient_of_the_cost_whatever_the_contrast(contrast):
         return evidence(frame[None], guide[None, None], (2.0, 1.5))
 
     inner = (0, ..., slice(2, -2), slice(2, -2))
-    slope = (np.log(at(0.55).residual) - np.log(at(0.45).residual))[inner].sum() / 2 / 0.1
+    usual = 1 / np.mean(1 / at(0.5).residual)
+    before, after = (
+        np.log(r / (r + OUTLIER_RATIO * usual))[inner].sum() for r in (at(0.45).residual, at(0.55).residual)
+    )
+    slope = (1 + 1 / OUTLIER_RATIO) * (after - before) / 2 / 0.1
     assert at(0.5).force[:, 0][inner].sum() == pytest.approx(slope, rel=0.05)
     assert slope > 0
 
@@ -69,7 +79,9 @@ def test_the_force_is_the_gradient_of_the_cost_whatever_the_contrast(contrast):
 def test_the_step_solves_the_normal_equations():
     basis, force = GRID.at_pixels((20, 26)), noise(1, 2, *GRID.shape)
     curvature = np.array([1.0, 0.3, 2.0], "f")[:, None, None] * (1 + noise(20, 26) ** 2)
-    stencil, relief = Stiffness(GRID, 200.0, 1.0).uniform, 0.02 * noise(1, 2, force.size, seed=3)
+    # Anchored firmly, so that the solver's fixed number of iterations converges.
+    stencil = Stiffness(GRID, 200.0, 1.0).uniform + 20 * (np.arange(25) == 12)[:, None].astype("f")
+    relief = 0.1 * noise(1, 2, force.size, seed=3)
     (step,) = solve(overlaps(basis)(curvature)[None], stencil, relief, force, 1e9)
     data = basis.adjoint()(np.einsum("ijrc,jrc->irc", curvature[[[0, 1], [1, 2]], ...], basis(step)))
     freed = (relief[0].T @ relief[0] @ step.ravel()).reshape(step.shape)

@@ -14,7 +14,9 @@ def recovery(t1_ms, inversion=1.9, shape=(40, 50), noise=0.0, ti_ms=TI_MS):
     return signal + noise * (random.normal(size=signal.shape) + 1j * random.normal(size=signal.shape))
 
 
-@pytest.mark.parametrize("form", [np.abs, np.asarray, lambda z: np.abs(z) + 0j], ids=["magnitude", "complex", "erased"])
+@pytest.mark.parametrize(
+    "form", [np.abs, np.asarray, lambda z: np.abs(z) + 0j], ids=["magnitude", "complex", "erased"]
+)
 def test_t1_is_recovered_over_its_whole_range(form):
     t1_ms = np.linspace(200, 2500, 50)
     fit = fit_t1(form(recovery(t1_ms, noise=1e-4)), TI_MS)
@@ -22,7 +24,9 @@ def test_t1_is_recovered_over_its_whole_range(form):
 
 
 def test_without_look_locker_the_apparent_t1_is_reported():
-    assert np.median(fit_t1(recovery(900, noise=1e-3), TI_MS, look_locker=False).t1_ms) == pytest.approx(1000, rel=0.002)
+    assert np.median(fit_t1(recovery(900, noise=1e-3), TI_MS, look_locker=False).t1_ms) == pytest.approx(
+        1000, rel=0.002
+    )
 
 
 def test_phase_settles_the_polarity_near_the_null():

@@ -1,0 +1,18 @@
+"""Run the named benchmarks, or all of them."""
+
+import argparse
+import importlib
+
+from benchmarks.common import SHARED
+
+NAMES = ("speed", "server", "ablation", "accuracy")
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
+names = parser.parse_args().names or NAMES
+if unknown := set(names) - set(NAMES):
+    parser.error(f"no such benchmark: {', '.join(unknown)}")
+if not SHARED.is_dir():
+    parser.error(f"the reference data must be in {SHARED}")
+for name in names:
+    importlib.import_module(f"benchmarks.{name}").main()

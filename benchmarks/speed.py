@@ -1,0 +1,53 @@
+"""Time through Python, beside the fastest rivals in the same run."""
+
+import numpy as np
+
+from benchmarks import rivals
+from benchmarks.common import cases, follow, show, timed
+from stillheart.models import correct_molli, correct_series
+from stillheart.simulator import disc
+
+REPEATS = 9
+
+
+def molli_s(case):
+    return timed(lambda: correct_molli(case["images"], case["ti_ms"], case["pixel_mm"]), REPEATS)[1]
+
+
+def perfusion_times(case):
+    """Our online frame and DIS's in ms, and the refinement in s."""
+    frames, online_s = timed(lambda: follow(case), 3)
+    as_bytes, count = rivals.as_bytes(case["images"]), len(frames)
+    dis_s = timed(lambda: rivals.dis_flows(as_bytes, -1), 3)[1]
+    start_mm = np.array([frame.control_mm for frame in frames])
+    refine_s = timed(lambda: correct_series(case["images"], case["pixel_mm"], start_mm=start_mm), 3)[1]
+    return 1000 * online_s / count, 1000 * dis_s / count, refine_s
+
+
+def main():
+    molli = cases("molli_free")["molli_free"]
+    ours_s, elastix_s = molli_s(molli), timed(lambda: rivals.elastix_pairwise(molli), 3)[1]
+    show(
+        "correct_molli, 8 x 192 x 256",
+        ["ours (s)", "elastix pairwise (s)", "ratio"],
+        [[ours_s, elastix_s, elastix_s / ours_s]],
+    )
+
+    rows = [
+        ["perfusion_gasp, 60 x 144 x 192", "", *perfusion_times(cases("perfusion_gasp")["perfusion_gasp"])]
+    ]
+    for n_frames, shape in ((60, (96, 128)), (60, (384, 512)), (600, (96, 128))):
+        pixel_mm = (270 / shape[0], 360 / shape[1])
+        first_pass, inversion = disc.perfusion(n_frames, shape, pixel_mm), disc.molli(shape, pixel_mm)
+        rows.append(
+            [
+                f"phantom, {n_frames} x {shape[0]} x {shape[1]}",
+                molli_s(vars(inversion) | {"ti_ms": disc.MOLLI_TI_MS}),
+                *perfusion_times(vars(first_pass)),
+            ]
+        )
+    show(
+        "Other sizes",
+        ["input", "8 MOLLI frames (s)", "online frame (ms)", "DIS (ms)", "refinement (s)"],
+        rows,
+    )

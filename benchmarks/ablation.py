@@ -32,10 +32,7 @@ def main():
     rows = []
     for pattern in ("stone_*", "multimapping_*"):
         dice = np.array(
-            [
-                [score().dice(case, refined(case, rpca=on)) for on in (True, False)]
-                for case in cases(pattern).values()
-            ]
+            [[score().dice(case, refined(case, rpca=on)) for on in (True, False)] for case in cases(pattern).values()]
         )
         rows.append([pattern, *(f"{column.mean():.3f} / {column.min():.3f}" for column in dice.T)])
     show("In-vivo Dice, mean / worst", ["cases", "refined", "no rPCA"], rows)
@@ -45,12 +42,8 @@ def main():
     rows = []
     for plsr in (True, False):
         field_mm, seconds = timed(lambda plsr=plsr: online(case, plsr), 5)
-        rows.append(
-            [plsr, residual(early, field_mm[:FRAMES_BEFORE_CONTRAST]), 1000 * seconds / len(field_mm)]
-        )
-    show(
-        "Online, perfusion_gasp", ["PLSR", f"first {FRAMES_BEFORE_CONTRAST} frames (mm)", "ms a frame"], rows
-    )
+        rows.append([plsr, residual(early, field_mm[:FRAMES_BEFORE_CONTRAST]), 1000 * seconds / len(field_mm)])
+    show("Online, perfusion_gasp", ["PLSR", f"first {FRAMES_BEFORE_CONTRAST} frames (mm)", "ms a frame"], rows)
 
 
 def _t1_error(case):

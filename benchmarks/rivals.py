@@ -71,9 +71,7 @@ def elastix_groupwise(case):
     parameters["ImagePyramidSchedule"] = ["2", "2", "0", "1", "1", "0"]
     parameters["MaximumNumberOfIterations"] = ["1000"]
     parameters["NumberOfSpatialSamples"] = ["2048"]
-    return _elastix(case["images"], case["images"], case["pixel_mm"], parameters).transpose(0, 3, 1, 2)[
-        :, 1::-1
-    ]
+    return _elastix(case["images"], case["images"], case["pixel_mm"], parameters).transpose(0, 3, 1, 2)[:, 1::-1]
 
 
 def _rank_three(signal):
@@ -93,9 +91,7 @@ def mdreg_optical_flow(case):
 
 
 def as_bytes(images):
-    return (255 * np.clip(images / np.quantile(images, 0.995, axis=(1, 2), keepdims=True), 0, 1)).astype(
-        np.uint8
-    )
+    return (255 * np.clip(images / np.quantile(images, 0.995, axis=(1, 2), keepdims=True), 0, 1)).astype(np.uint8)
 
 
 def dis_flows(frames, reference):

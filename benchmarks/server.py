@@ -93,9 +93,7 @@ def main():
             [
                 name,
                 timed(
-                    lambda words=words: subprocess.run(
-                        [*STILLHEART, *words], check=True, capture_output=True
-                    ),
+                    lambda words=words: subprocess.run([*STILLHEART, *words], check=True, capture_output=True),
                     3,
                 )[1],
             ]

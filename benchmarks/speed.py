@@ -16,9 +16,9 @@ def molli_s(case):
 
 def perfusion_times(case):
     """Our online frame and DIS's in ms, and the refinement in s."""
-    frames, online_s = timed(lambda: follow(case), 3)
-    as_bytes, count = rivals.as_bytes(case["images"]), len(frames)
-    dis_s = timed(lambda: rivals.dis_flows(as_bytes, -1), 3)[1]
+    frames, as_bytes, count = follow(case), rivals.as_bytes(case["images"]), len(case["images"])
+    in_turn = [[timed(lambda: follow(case))[1], timed(lambda: rivals.dis_flows(as_bytes, -1))[1]] for _ in range(5)]
+    online_s, dis_s = np.median(in_turn, axis=0)
     start_mm = np.array([frame.control_mm for frame in frames])
     refine_s = timed(lambda: correct_series(case["images"], case["pixel_mm"], start_mm=start_mm), 3)[1]
     return 1000 * online_s / count, 1000 * dis_s / count, refine_s
@@ -33,9 +33,7 @@ def main():
         [[ours_s, elastix_s, elastix_s / ours_s]],
     )
 
-    rows = [
-        ["perfusion_gasp, 60 x 144 x 192", "", *perfusion_times(cases("perfusion_gasp")["perfusion_gasp"])]
-    ]
+    rows = [["perfusion_gasp, 60 x 144 x 192", "", *perfusion_times(cases("perfusion_gasp")["perfusion_gasp"])]]
     for n_frames, shape in ((60, (96, 128)), (60, (384, 512)), (600, (96, 128))):
         pixel_mm = (270 / shape[0], 360 / shape[1])
         first_pass, inversion = disc.perfusion(n_frames, shape, pixel_mm), disc.molli(shape, pixel_mm)

@@ -18,9 +18,7 @@ def main(output: Path, force: bool) -> None:
     """Stream a simulated MOLLI scan and a simulated first pass through a server on a free port."""
     molli, perfusion = disc.molli(), disc.perfusion()
     scans = {
-        "molli": scan_from_arrays(
-            np.abs(molli.images), molli.pixel_mm, ti_ms=disc.MOLLI_TI_MS, time_s=molli.time_s
-        ),
+        "molli": scan_from_arrays(np.abs(molli.images), molli.pixel_mm, ti_ms=disc.MOLLI_TI_MS, time_s=molli.time_s),
         "perfusion": scan_from_arrays(np.abs(perfusion.images), perfusion.pixel_mm, time_s=perfusion.time_s),
     }
     for name in scans:

@@ -48,18 +48,12 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument(
         "--port", type=_port, help=f"for MRD clients (default: {CLIENT_PORT}, or off with --gadget-port)"
     )
-    serve.add_argument(
-        "--gadget-port", type=_port, help=f"for Gadgetron's <connect> (by convention {GADGET_PORT})"
-    )
+    serve.add_argument("--gadget-port", type=_port, help=f"for Gadgetron's <connect> (by convention {GADGET_PORT})")
 
     install = command("install-chains", "write the chains for Gadgetron and compile the kernels")
     install.add_argument("folder", metavar="DIR", type=Path, help="Gadgetron's share/gadgetron/config")
-    install.add_argument(
-        "--host", default=LOOPBACK, help="where Gadgetron finds the server (default: %(default)s)"
-    )
-    install.add_argument(
-        "--gadget-port", type=_port, default=GADGET_PORT, help="its port (default: %(default)s)"
-    )
+    install.add_argument("--host", default=LOOPBACK, help="where Gadgetron finds the server (default: %(default)s)")
+    install.add_argument("--gadget-port", type=_port, default=GADGET_PORT, help="its port (default: %(default)s)")
     install.add_argument("--force", action="store_true", help="replace chains that differ")
     return parser
 
@@ -79,9 +73,7 @@ def _add_input(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_output(parser: argparse.ArgumentParser, metavar: str, default: Path | None = None) -> None:
-    parser.add_argument(
-        "-o", "--output", metavar=metavar, type=Path, default=default, required=default is None
-    )
+    parser.add_argument("-o", "--output", metavar=metavar, type=Path, default=default, required=default is None)
     parser.add_argument("--force", action="store_true", help="replace an earlier result")
 
 

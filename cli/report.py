@@ -43,14 +43,12 @@ def render(images: list[Image], summary: Mapping[str, Any]) -> str:
     """The page."""
     template = resources.files("stillheart.cli").joinpath("report.html").read_text(encoding="utf-8")
     slices = [_section(results) for results in by_slice(images)]
-    return jinja2.Template(template, autoescape=True).render(summary=summary, slices=slices)
+    return jinja2.Environment(autoescape=True).from_string(template).render(summary=summary, slices=slices)
 
 
 def _section(results: SliceResults) -> dict[str, Any]:
     flat = {
-        name
-        for name, members in results.series.items()
-        if members[0].data.shape[:2] == (1, 1) and members[0].data.size
+        name for name, members in results.series.items() if members[0].data.shape[:2] == (1, 1) and members[0].data.size
     }
     cines = {name: np.nan_to_num(results.frames(name), posinf=0) for name in CINES if name in flat}
     width_mm, height_mm, _ = next(iter(results.series.values()))[0].head.field_of_view
@@ -70,25 +68,19 @@ def _cine(title: str, frames: Floats, white: float) -> _Cine:
     """The frames, and the middle column and row against time, where motion shows as ragged edges."""
     grey = (255 * np.clip(frames / white, 0, 1) ** GAMMA).astype(np.uint8)
     profiles = (grey[:, :, grey.shape[2] // 2].T, grey[:, grey.shape[1] // 2].T)
-    return _Cine(
-        title, [_embed(frame, "jpeg") for frame in grey], [_embed(profile, "png") for profile in profiles]
-    )
+    return _Cine(title, [_embed(frame, "jpeg") for frame in grey], [_embed(profile, "png") for profile in profiles])
 
 
 def _map(image: Image, title: str, palette: str) -> _Map:
     values = image.physical()
-    top = (
-        (image.number("WindowCenter") or 0) + (image.number("WindowWidth") or 0) / 2
-        or float(values.max())
-        or 1.0
-    )
+    top = (image.number("WindowCenter") or 0) + (image.number("WindowWidth") or 0) / 2 or float(values.max()) or 1.0
     colours = cmap.Colormap(palette)
     picture = colours(np.clip(values / top, 0, 1), bytes=True)[..., :3] * (values != 0)[..., None]
     bar = colours(np.linspace(0, 1, 256)[None], bytes=True)
     return _Map(title, _embed(picture, "png"), _embed(bar, "png"), top, image.meta.get("Units", ""))
 
 
-def _embed(pixels: NDArray[np.uint8], kind: str) -> str:
+def _embed(pixels: NDArray[Any], kind: str) -> str:
     stream = io.BytesIO()
     PIL.Image.fromarray(pixels).save(stream, kind, quality=90)
     return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"

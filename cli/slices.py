@@ -24,9 +24,7 @@ class SliceResults:
     def verdict(self) -> Verdict:
         """The worst verdict on the refined images or, if there are none, on the others."""
         verdict = Verdict()
-        for image in self.series.get("MOCO") or [
-            image for members in self.series.values() for image in members
-        ]:
+        for image in self.series.get("MOCO") or [image for members in self.series.values() for image in members]:
             verdict |= Verdict.read(image.meta)
         return verdict
 

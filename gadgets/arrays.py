@@ -22,7 +22,9 @@ _HEADER = """<?xml version="1.0"?>
     <trajectory>cartesian</trajectory>
   </encoding>
 </ismrmrdHeader>"""
-_SPACE = "<matrixSize><x>{}</x><y>{}</y><z>1</z></matrixSize><fieldOfView_mm><x>{}</x><y>{}</y><z>{}</z></fieldOfView_mm>"
+_SPACE = (
+    "<matrixSize><x>{}</x><y>{}</y><z>1</z></matrixSize><fieldOfView_mm><x>{}</x><y>{}</y><z>{}</z></fieldOfView_mm>"
+)
 NOMINAL_THICKNESS_MM = 8.0
 
 
@@ -35,9 +37,7 @@ def scan_from_arrays(
 ) -> Scan:
     """One transverse slice at the isocentre. Frames count along `set` if they have inversion times."""
     if images.ndim != 3 or images.dtype.kind not in "uifc":
-        raise ScanError(
-            f"images must be numbers shaped (frame, row, column), not {images.dtype} {images.shape}"
-        )
+        raise ScanError(f"images must be numbers shaped (frame, row, column), not {images.dtype} {images.shape}")
     if images.dtype not in PIXEL_TYPES.values():
         images = images.astype(np.complex64 if np.iscomplexobj(images) else np.float32)
     n_frames, rows, columns = images.shape

@@ -61,10 +61,7 @@ def derive(name: str, *, images: bool = False, connect: tuple[str, int] | None =
 
 
 def _nodes(root: Element) -> list[tuple[str, str, dict[str, str]]]:
-    return [
-        (node.tag, node.findtext("classname", "").strip(), _properties(node))
-        for node in root.findall("stream/*")
-    ]
+    return [(node.tag, node.findtext("classname", "").strip(), _properties(node)) for node in root.findall("stream/*")]
 
 
 def _properties(parent: Element) -> dict[str, str]:

@@ -95,9 +95,7 @@ def _images(group: h5py.Group) -> list[Image]:
     if pixels.dtype.names:
         pixels = pixels["real"] + 1j * pixels["imag"]
     return [
-        Image.of(
-            data.astype(PIXEL_TYPES.get(head.data_type, data.dtype), copy=False), head, parse_meta(attributes)
-        )
+        Image.of(data.astype(PIXEL_TYPES.get(head.data_type, data.dtype), copy=False), head, parse_meta(attributes))
         for head, data, attributes in zip(heads, pixels, group["attributes"][:])
     ]
 
@@ -115,9 +113,7 @@ def _choose(found: dict[str, list[Image]], name: str | None) -> list[Image]:
             raise ScanError(f"There is no image series {name!r}; the file has {', '.join(found) or 'none'}")
         return found[name]
     found = {name: images for name, images in found.items() if images}
-    originals = {
-        name: images for name, images in found.items() if images[0].meta.get(SERIES_KEY) == Series.ORIG.name
-    }
+    originals = {name: images for name, images in found.items() if images[0].meta.get(SERIES_KEY) == Series.ORIG.name}
     found = originals or found
     claims = [
         claim
@@ -125,7 +121,5 @@ def _choose(found: dict[str, list[Image]], name: str | None) -> list[Image]:
         for claim in {(image.head.slice, image.head.image_type == ismrmrd.IMTYPE_PHASE) for image in images}
     ]
     if len(set(claims)) < len(claims) and not originals:
-        raise ScanError(
-            f"Several image series show the same slice ({', '.join(found)}); pick one with --series"
-        )
+        raise ScanError(f"Several image series show the same slice ({', '.join(found)}); pick one with --series")
     return [image for images in found.values() for image in images]

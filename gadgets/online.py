@@ -65,16 +65,12 @@ class OnlineStage:
         key = (item.head.slice, getattr(item.head, self._across) if self._across else 0)
         pixels = item.physical()
         current = self._slice(key, item)
-        time_s = (
-            elapsed_ms(item.head.acquisition_time_stamp, current.first.head.acquisition_time_stamp) / 1000
-        )
+        time_s = elapsed_ms(item.head.acquisition_time_stamp, current.first.head.acquisition_time_stamp) / 1000
         control_mm, verdict = None, Verdict()
         try:
             corrected = current.registration.push(pixels, time_s=time_s)
         except Exception as error:
-            log.warning(
-                "Slice %d: online correction failed", key[0], exc_info=not isinstance(error, ValueError)
-            )
+            log.warning("Slice %d: online correction failed", key[0], exc_info=not isinstance(error, ValueError))
             verdict = Verdict(Outcome.FAILED, f"not corrected: {describe(error)}")
         else:
             if corrected.worse:
@@ -92,9 +88,7 @@ class OnlineStage:
 
     def _slice(self, key: SliceKey, image: Image) -> _Slice:
         if key not in self._slices:
-            self._slices[key] = _Slice(
-                image, OnlineRegistration(self._pixel_mm(image), plsr=self._settings.plsr)
-            )
+            self._slices[key] = _Slice(image, OnlineRegistration(self._pixel_mm(image), plsr=self._settings.plsr))
         before, now = self._slices[key].first.data.shape[2:], image.data.shape[2:]
         if now != before:
             raise ScanError(
@@ -109,7 +103,5 @@ class OnlineStage:
             for own, axis in zip(image.head.field_of_view, "xy")
         )
         if not (0 < width < math.inf and 0 < height < math.inf and np.size(image.data)):
-            raise ScanError(
-                f"Slice {image.head.slice} has no field of view or no matrix, so its pixel size is unknown"
-            )
+            raise ScanError(f"Slice {image.head.slice} has no field of view or no matrix, so its pixel size is unknown")
         return height / image.data.shape[2], width / image.data.shape[3]

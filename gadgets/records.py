@@ -15,8 +15,7 @@ Meta = dict[str, Any]
 
 # The MRD pixel types. The table in `ismrmrd` gives code 4 as a 64-bit integer, which corrupts a stream.
 PIXEL_TYPES: dict[int, np.dtype[Any]] = {
-    code: np.dtype(name)
-    for code, name in enumerate(["u2", "i2", "u4", "i4", "f4", "f8", "c8", "c16"], start=1)
+    code: np.dtype(name) for code, name in enumerate(["u2", "i2", "u4", "i4", "f4", "f8", "c8", "c16"], start=1)
 }
 _PIXEL_CODES = {dtype: code for code, dtype in PIXEL_TYPES.items()}
 

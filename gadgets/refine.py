@@ -78,18 +78,14 @@ class RefineStage:
         if len(frames) < self._promised:
             verdict |= Verdict(Outcome.INCOMPLETE, f"only {len(frames)} of {self._promised} frames arrived")
         if not usable.all():
-            verdict |= Verdict(
-                Outcome.INCOMPLETE, f"{np.sum(~usable)} frames with NaN or infinite pixels left out"
-            )
+            verdict |= Verdict(Outcome.INCOMPLETE, f"{np.sum(~usable)} frames with NaN or infinite pixels left out")
         kept = [frame for frame, keep in zip(frames, usable) if keep]
         try:
             corrected = correct_series(
                 images[usable], frames[0].pixel_mm, rpca=self._settings.rpca, start_mm=_start(kept)
             )
         except Exception as error:
-            log.warning(
-                "Slice %d: refinement failed", frames[0].key[0], exc_info=not isinstance(error, ValueError)
-            )
+            log.warning("Slice %d: refinement failed", frames[0].key[0], exc_info=not isinstance(error, ValueError))
             verdict |= Verdict(Outcome.FAILED, f"not corrected: {describe(error)}")
         else:
             if corrected.worse:
@@ -101,9 +97,7 @@ class RefineStage:
         for frame, pixels, field_mm in zip(frames, images, displacement_mm):
             yield Result(Series.MOCO, magnitude(pixels), frame.image, verdict, revision=revision)
             if self._settings.displacement:
-                yield Result(
-                    Series.DISPLACEMENT, field_mm[:, None], frame.image, verdict, {"Units": "mm"}, revision
-                )
+                yield Result(Series.DISPLACEMENT, field_mm[:, None], frame.image, verdict, {"Units": "mm"}, revision)
         yield RefinedSlice([frame.image for frame in frames], images, frames[0].pixel_mm, verdict, revision)
 
 

@@ -10,6 +10,7 @@ from stillheart.gadgets import wire
 from stillheart.gadgets.connection import Connection
 from stillheart.gadgets.session import ErrorForm, error_for_client, serve_scan
 from stillheart.gadgets.warmup import warm_up
+from stillheart.models.compute import serial_blas
 
 POLL_S = 0.05
 
@@ -35,7 +36,7 @@ def listening(host: str, port: int, *, for_gadgetron: bool = False) -> Iterator[
     messages, so a listener serves one kind of peer.
     """
     warm_up()
-    with _Listener((host, port), wire.GadgetError if for_gadgetron else error_for_client) as listener:
+    with serial_blas(), _Listener((host, port), wire.GadgetError if for_gadgetron else error_for_client) as listener:
         threading.Thread(target=listener.serve_forever, args=(POLL_S,), daemon=True).start()
         try:
             yield listener.server_address[1]

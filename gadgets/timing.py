@@ -39,12 +39,10 @@ def inversion_times_ms(images: Sequence[Image], header: Header) -> NDArray[np.fl
 
     heads = [image.head for image in images]
     if all(head.user_int[FIRST_TI_FIELD] > 0 for head in heads):
-        time_ms = np.array(
-            [elapsed_ms(head.acquisition_time_stamp, heads[0].acquisition_time_stamp) for head in heads]
-        )
+        time_ms = np.array([elapsed_ms(head.acquisition_time_stamp, heads[0].acquisition_time_stamp) for head in heads])
         inversion = np.array([head.user_int[INVERSION_FIELD] for head in heads])
         start_ms = np.array([time_ms[inversion == number].min() for number in inversion])
-        return np.array([head.user_int[FIRST_TI_FIELD] for head in heads]) + time_ms - start_ms
+        return np.asarray([head.user_int[FIRST_TI_FIELD] for head in heads] + time_ms - start_ms)
 
     listed = np.array(header.numbers("sequenceParameters/TI"))
     if len(listed) == len(images):

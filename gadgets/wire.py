@@ -149,9 +149,7 @@ class Reader:
         meta = parse_meta(self._counted("<Q"))
         if head.data_type not in PIXEL_TYPES:
             raise ScanError(f"An image has the unknown pixel type {head.data_type}")
-        return Image(
-            head, self._array(PIXEL_TYPES[head.data_type], head.channels, *head.matrix_size[::-1]), meta
-        )
+        return Image(head, self._array(PIXEL_TYPES[head.data_type], head.channels, *head.matrix_size[::-1]), meta)
 
     def _waveform(self) -> Waveform:
         head = self._struct(ismrmrd.WaveformHeader)

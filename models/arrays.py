@@ -24,9 +24,7 @@ def checked_pixels(pixels: ArrayLike, axes: tuple[str, ...]) -> NDArray[Any]:
     """Finite pixels with the named `axes`, as float32 or complex64."""
     array = np.asarray(pixels)
     if array.ndim != len(axes) or array.dtype.kind not in "uifc" or not array.size:
-        raise ValueError(
-            f"images must be numbers shaped ({', '.join(axes)}), not {array.dtype} {array.shape}"
-        )
+        raise ValueError(f"images must be numbers shaped ({', '.join(axes)}), not {array.dtype} {array.shape}")
     array = np.ascontiguousarray(array, np.complex64 if np.iscomplexobj(array) else np.float32)
     if not np.isfinite(array).all():
         raise ValueError("the pixels include NaN or infinity")
@@ -45,9 +43,7 @@ def checked_pixel_size(pixel_mm: ArrayLike) -> PixelSize:
 def check_geometry(shape: Shape, pixel_mm: PixelSize) -> None:
     """Refuse an image that is too small to register, or whose size cannot be in millimetres."""
     if min(shape) < MIN_SIDE_PX:
-        raise ValueError(
-            f"a {shape[0]} x {shape[1]} image is too small; each side needs {MIN_SIDE_PX} pixels"
-        )
+        raise ValueError(f"a {shape[0]} x {shape[1]} image is too small; each side needs {MIN_SIDE_PX} pixels")
     low, high = FIELD_OF_VIEW_RANGE_MM
     height_mm, width_mm = np.multiply(shape, pixel_mm)
     if not (low <= height_mm <= high and low <= width_mm <= high):
@@ -61,7 +57,5 @@ def checked_times(times: ArrayLike, n_frames: int, name: str) -> Doubles:
     """One finite time for each frame."""
     array = np.asarray(times, float)
     if array.shape != (n_frames,) or not np.isfinite(array).all():
-        raise ValueError(
-            f"{name} must hold one finite number for each of the {n_frames} frames; it has {array.size}"
-        )
+        raise ValueError(f"{name} must hold one finite number for each of the {n_frames} frames; it has {array.size}")
     return array

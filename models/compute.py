@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
@@ -15,9 +14,6 @@ from threadpoolctl import ThreadpoolController
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 MAX_THREADS = 4  # beyond this the interpreter lock, not arithmetic, sets the pace
-# Arithmetic may be fused but not reordered. A loop picks its vector or scalar form by where the arrays happen
-# to lie in memory, so the two must give the same bits.
-_FAST_MATH = {"contract", "nsz"}
 
 # glibc returns large blocks to the system when they are freed, and each temporary array then pays for fresh
 # pages. It raises that size to the largest block freed so far, up to 32 MB (mallopt(3), M_MMAP_THRESHOLD).
@@ -25,42 +21,28 @@ np.empty(30 * 2**20, np.uint8)
 
 
 def kernel(function: Function) -> Function:
-    """Compile with Numba, without the interpreter lock, and cache the code where a folder is writable."""
-    options = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+    """Compile with Numba, without the interpreter lock, and cache the code where a folder is writable.
+
+    Arithmetic may be fused but not reordered, so a loop's vector and scalar forms give the same bits.
+    """
+    options = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
     try:
         return cast("Function", numba.njit(cache=True, **options)(function))
     except RuntimeError:
         return cast("Function", numba.njit(**options)(function))
 
 
-class _SerialBlas:
-    """Holds BLAS to one thread while any caller is inside. Its threads only slow products as small as ours."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._callers = 0
-        self._limit: Any = None
-
-    @functools.cached_property
-    def _controller(self) -> Any:
-        return ThreadpoolController()
-
-    @contextlib.contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._callers:
-                self._limit = self._controller.limit(limits=1, user_api="blas")
-            self._callers += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._callers -= 1
-                if not self._callers:
-                    self._limit.restore_original_limits()
+_thread_pools = functools.cache(ThreadpoolController)
 
 
-serial_blas = _SerialBlas()
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. More only slow products as small as ours, and change their last bits.
+
+    The limit is process-wide, so a program that runs scans in several threads holds it around all of them.
+    """
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 @functools.cache

@@ -61,9 +61,7 @@ def correct_series(
     frames = checked_pixels(images, _AXES)
     pyramid = pyramid_for((frames.shape[1], frames.shape[2]), checked_pixel_size(pixel_mm))
     if start_mm is not None and np.shape(start_mm) != (len(frames), 2, *pyramid.grid.shape):
-        raise ValueError(
-            "start_mm must hold the control_mm that OnlineRegistration gave for each of these frames"
-        )
+        raise ValueError("start_mm must hold the control_mm that OnlineRegistration gave for each of these frames")
     corrected, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
     shown = np.flatnonzero((frames != frames[:, :1, :1]).any(axis=(1, 2)))
     if len(shown) < 2:
@@ -88,9 +86,7 @@ def correct_molli(
     frames = checked_pixels(images, _AXES)
     check_inversion_times(checked_times(ti_ms, len(frames), "ti_ms"))
     corrected = correct_series(frames, pixel_mm, rpca=rpca)
-    return MolliCorrection(
-        **vars(corrected), **vars(fit_t1(corrected.images, ti_ms, look_locker=look_locker))
-    )
+    return MolliCorrection(**vars(corrected), **vars(fit_t1(corrected.images, ti_ms, look_locker=look_locker)))
 
 
 def correct_perfusion(
@@ -106,13 +102,7 @@ def correct_perfusion(
     Without times, the frames are taken to be in order and one second apart.
     """
     frames = checked_pixels(images, _AXES)
-    times_s = (
-        np.arange(float(len(frames))) if time_s is None else checked_times(time_s, len(frames), "time_s")
-    )
+    times_s = np.arange(float(len(frames))) if time_s is None else checked_times(time_s, len(frames), "time_s")
     online = OnlineRegistration(pixel_mm, plsr=plsr)
-    found = {
-        t: online.push(frames[t], times_s[t]).control_mm for t in np.argsort(times_s, kind="stable").tolist()
-    }
-    return correct_series(
-        frames, pixel_mm, rpca=rpca, start_mm=np.array([found[t] for t in range(len(frames))])
-    )
+    found = {t: online.push(frames[t], times_s[t]).control_mm for t in np.argsort(times_s, kind="stable").tolist()}
+    return correct_series(frames, pixel_mm, rpca=rpca, start_mm=np.array([found[t] for t in range(len(frames))]))

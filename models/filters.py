@@ -40,16 +40,25 @@ def gaussian(to_mm: Doubles, from_mm: Doubles, sigma_mm: float) -> Doubles:
 
 
 @kernel
-def _filter_and_transpose(band: Banded, image: Floats) -> Floats:
+def filter_rows(band: Banded, image: Floats, out: Floats) -> None:
+    """Set `out` to band @ image."""
     n_out, width = band.weights.shape
     n_columns = image.shape[1]
-    filtered = np.zeros((n_out, n_columns), np.float32)
     for i in range(n_out):
-        line = filtered[i]
+        line = out[i]
+        for j in range(n_columns):
+            line[j] = 0
         for k in range(width):
             weight, source = band.weights[i, k], image[band.first[i] + k]
             for j in range(n_columns):
                 line[j] += weight * source[j]
+
+
+@kernel
+def _filter_and_transpose(band: Banded, image: Floats) -> Floats:
+    n_out, n_columns = len(band.first), image.shape[1]
+    filtered = np.empty((n_out, n_columns), np.float32)
+    filter_rows(band, image, filtered)
     transposed = np.empty((n_columns, n_out), np.float32)
     for j in range(n_columns):
         for i in range(n_out):

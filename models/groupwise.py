@@ -68,12 +68,12 @@ class _Guides:
         directions = leading_directions(gram, RANK)
         rank, count = len(directions), min(N_GUIDES, n_frames - 1)
 
-        others = directions * (1 - np.eye(n_frames))[:, None, :]
-        projected = others @ gram
-        normal = projected @ others.transpose(0, 2, 1) + PREDICTION_RIDGE * np.eye(rank)
-        own = np.arange(n_frames)
+        # Regress each frame on the components, each less that frame's own share d of it.
+        d, covariance = directions.T[:, :, None], (directions @ gram).T[:, :, None]
+        target = covariance - np.diag(gram)[:, None, None] * d
+        normal = directions @ gram @ directions.T - d * target.swapaxes(1, 2) - covariance * d.swapaxes(1, 2)
         self._mixing = np.zeros((n_frames, count, rank), np.float32)
-        self._mixing[:, 0] = np.linalg.solve(normal, projected[own, :, own, None])[..., 0]
+        self._mixing[:, 0] = np.linalg.solve(normal + PREDICTION_RIDGE * np.eye(rank), target)[..., 0]
         self._mixing[:, 1:] = np.eye(count - 1, rank) / np.sqrt(n_frames)
         self._components = _LeaveOneOut(matrix, (directions * size.mean() / size).astype(np.float32))
 

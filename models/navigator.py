@@ -1,4 +1,4 @@
-"""This subject's relation between breathing and deformation, learned as frames arrive."""
+"""The subject's own relation between breathing and deformation, learned as frames arrive."""
 
 from collections import deque
 
@@ -7,9 +7,9 @@ import numpy as np
 from stillheart.models import plsr
 from stillheart.models.arrays import Floats
 
-N_WINDOWS = 16
+N_WINDOWS = 8
 N_COMPONENTS = 2  # the depth of a breath, and whether it is going in or out
-MIN_EXAMPLES, MAX_EXAMPLES = 4, 40
+MIN_EXAMPLES, MAX_EXAMPLES = 4, 30
 
 
 class BreathingModel:
@@ -22,13 +22,13 @@ class BreathingModel:
 
     def __init__(self) -> None:
         self._readings: deque[Floats] = deque(maxlen=MAX_EXAMPLES)
-        self._log_clarity: deque[Floats] = deque(maxlen=MAX_EXAMPLES)
+        self._log_clarity = np.zeros(1, np.float32)
         self._deformations: deque[Floats] = deque(maxlen=MAX_EXAMPLES)
 
     def learn(self, reading_mm: Floats, clarity: Floats, control_mm: Floats) -> None:
         """Add a well registered frame. `clarity` (window) is how sharply each window fixed the displacement."""
         self._readings.append(reading_mm)
-        self._log_clarity.append(np.log(clarity + 1e-3))
+        self._log_clarity = self._log_clarity + (np.log(clarity + 1e-3) - self._log_clarity) / len(self._readings)
         self._deformations.append(control_mm)
 
     def predict(self, reading_mm: Floats) -> Floats | None:
@@ -36,7 +36,7 @@ class BreathingModel:
         if len(self._readings) < MIN_EXAMPLES:
             return None
         readings = np.array([*self._readings, reading_mm])
-        merit = readings.var(axis=0).sum(axis=0) * np.exp(np.mean(self._log_clarity, axis=0))
+        merit = readings.var(axis=0).sum(axis=0) * np.exp(self._log_clarity)
         signals = readings[:, :, np.argsort(-merit)[:N_WINDOWS]].reshape(len(readings), -1).astype(float)
         outputs = np.array(self._deformations)
         predicted = plsr.predict(signals[:-1], outputs.reshape(len(outputs), -1), signals[-1], N_COMPONENTS)

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stillheart.models.arrays import Floats, Shape, checked_pixel_size, checked_pixels
-from stillheart.models.compute import serial_blas
+from stillheart.models.compute import kernel, serial_blas
 from stillheart.models.navigator import BreathingModel
 from stillheart.models.pyramid import WORSE_BY, Level, Pyramid, normalised, pyramid_for
 from stillheart.models.rpca import leading_directions
 from stillheart.models.similarity import Evidence
 from stillheart.models.stiffness import restoring_force
 
-STEPS = (6, 5, 3)  # at each level
+STEPS = (5, 4, 3)  # at each level
 RANK, N_GUIDES = 6, 4
 MEMORY_S = 60.0
 FRAME_INTERVAL_RANGE_S = (0.3, 5.0)  # outside it, the times are absent or the scan was paused
@@ -38,6 +38,21 @@ class OnlineFrame:
     worse: bool
 
 
+@kernel
+def _combine(weights: Floats, components: Floats, frame: Floats) -> Floats:
+    """The product of `weights` with the components and, as a last row, the frame."""
+    out = np.empty((len(weights), len(frame)), np.float32)
+    for i in range(len(out)):
+        line, weight = out[i], weights[i, -1]
+        for j in range(len(line)):
+            line[j] = weight * frame[j]
+        for k in range(len(components)):
+            component, weight = components[k], weights[i, k]
+            for j in range(len(line)):
+                line[j] += weight * component[j]
+    return out
+
+
 class _Appearance:
     """The leading principal components of the frames corrected so far, at every level. Old frames fade."""
 
@@ -57,13 +72,13 @@ class _Appearance:
 
     def add(self, warped: list[Floats], fading: float) -> None:
         """Take in a corrected frame."""
-        stacks = [np.concatenate([old, new.reshape(1, -1)]) for old, new in zip(self._components, warped)]
-        scale = np.append(np.full(len(stacks[0]) - 1, math.sqrt(fading), np.float32), np.float32(1))
-        gram = np.diag(np.append(self._powers, 0))  # the components are orthogonal
-        gram[-1] = gram[:, -1] = stacks[-1] @ stacks[-1][-1]
-        directions = leading_directions(gram * np.outer(scale, scale), RANK) * scale
+        frames = [frame.ravel() for frame in warped]
+        gram = np.diag(np.append(fading * self._powers, frames[-1] @ frames[-1]))  # the components are orthogonal
+        gram[-1, :-1] = gram[:-1, -1] = math.sqrt(fading) * (self._components[-1] @ frames[-1])
+        directions = leading_directions(gram, RANK)
         self._powers = np.diag(directions @ gram @ directions.T)
-        self._components = [directions @ stack for stack in stacks]
+        directions[:, :-1] *= math.sqrt(fading)
+        self._components = [_combine(directions, old, new) for old, new in zip(self._components, frames)]
         self._weight = fading * self._weight + 1
 
 
@@ -88,7 +103,7 @@ class OnlineRegistration:
         self._shape: Shape | None = None
         self._appearance: _Appearance | None = None
         self._time_s: float | None = None
-        self._mean_mm = np.zeros(0, np.float32)
+        self._mean_mm: Floats = np.zeros(0, np.float32)
         self._energy, self._energy_weight, self._n_frames = np.zeros(1, np.float32), 0.0, 0
 
     @serial_blas()
@@ -108,9 +123,7 @@ class OnlineRegistration:
         if contrast.any():
             sources = [level.sources(contrast) for level in pyramid.levels]
             if self._appearance is None:
-                self._appearance = _Appearance(
-                    [level.warp(s, control_mm) for level, s in zip(pyramid.levels, sources)]
-                )
+                self._appearance = _Appearance([level.warp(s, control_mm) for level, s in zip(pyramid.levels, sources)])
                 self._mean_mm, self._n_frames = control_mm.copy(), 1
             else:
                 control_mm, worse = self._follow(pyramid, self._appearance, sources, self._fading(time_s))
@@ -131,9 +144,7 @@ class OnlineRegistration:
             middle, sources[1], guides[1], control_mm, prior_mm, middle.stiffness.uniform, STEPS[1]
         )
 
-        energy = (self._energy + fine.stiffness.energy(control_mm - prior_mm)) / np.float32(
-            self._energy_weight + 1
-        )
+        energy = (self._energy + fine.stiffness.energy(control_mm - prior_mm)) / np.float32(self._energy_weight + 1)
         reading_mm = middle.at_cells(control_mm).reshape(2, -1)
         if self._breathing and (predicted := self._breathing.predict(reading_mm)) is not None:
             prior_mm = predicted[None]
@@ -149,15 +160,11 @@ class OnlineRegistration:
 
         appearance.add(warped, fading)
         if self._breathing:
-            self._breathing.learn(
-                reading_mm, (found.curvature[0, 0] + found.curvature[0, 2]).ravel(), control_mm[0]
-            )
+            self._breathing.learn(reading_mm, (found.curvature[0, 0] + found.curvature[0, 2]).ravel(), control_mm[0])
         self._energy = np.float32(ENERGY_MEMORY) * self._energy + fine.stiffness.energy(control_mm - prior_mm)
         self._energy_weight = ENERGY_MEMORY * self._energy_weight + 1
         self._n_frames += 1
-        self._mean_mm = self._mean_mm + (control_mm - self._mean_mm) * np.float32(
-            max(1 / self._n_frames, 1 - fading)
-        )
+        self._mean_mm = self._mean_mm + (control_mm - self._mean_mm) * np.float32(max(1 / self._n_frames, 1 - fading))
         return control_mm, False
 
     def _fading(self, time_s: float | None) -> float:

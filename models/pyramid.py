@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from stillheart.models.arrays import Floats, PixelSize, Shape, check_geometry
 from stillheart.models.compute import kernel
-from stillheart.models.filters import Banded, centres_mm, gaussian, separable
+from stillheart.models.filters import Banded, centres_mm, filter_rows, gaussian, separable
 from stillheart.models.resample import warp_cubic, warp_linear
 from stillheart.models.similarity import CELL_PX, Evidence, evidence
 from stillheart.models.solver import overlaps, solve
@@ -30,9 +30,7 @@ class Scale(NamedTuple):
 
 SCALES = (Scale(8.0, 56.0, 500.0, 0.3), Scale(4.0, 28.0, 1000.0, 0.3), Scale(1.3, 14.0, 500.0, 10.0))
 BLUR_PX = 0.35
-OVERSAMPLING = (
-    2  # a source is finer than its level, so that linear interpolation blurs it alike at every shift
-)
+OVERSAMPLING = 2  # a source is finer than its level, so that linear interpolation blurs it alike at every shift
 MAX_STEP_PX = 1.2
 BRIGHTEST = 30.0  # times the mean magnitude; a spike above this would swamp single-precision sums
 WORSE_BY = 0.03  # in mean log residual
@@ -44,19 +42,16 @@ class Level:
     def __init__(self, shape: Shape, finest: SplineGrid, scale: Scale) -> None:
         extent = self._extent_mm = finest.extent_mm
         self._step_limit_mm = MAX_STEP_PX * scale.pixel_mm
-        rows, columns = (
-            max(2, round(min(n, side / scale.pixel_mm) / CELL_PX)) for n, side in zip(shape, extent)
-        )
+        rows, columns = (max(2, round(min(n, side / scale.pixel_mm) / CELL_PX)) for n, side in zip(shape, extent))
         self.shape: Shape = (rows * CELL_PX, columns * CELL_PX)
         self._pixel_mm = (extent[0] / self.shape[0], extent[1] / self.shape[1])
         self._cell_mm2 = np.float32(extent[0] * extent[1] / (rows * columns))
         self._blur = [
-            Banded.of(
-                gaussian(centres_mm(min(n, OVERSAMPLING * m), side), centres_mm(n, side), BLUR_PX * side / m)
-            )
+            Banded.of(gaussian(centres_mm(min(n, OVERSAMPLING * m), side), centres_mm(n, side), BLUR_PX * side / m))
             for n, m, side in zip(shape, self.shape, extent)
         ]
-        self._at_pixels = finest.at_pixels(self.shape)
+        at_pixels = finest.at_pixels(self.shape)
+        self._to_rows, self._to_columns = Banded.of(at_pixels.rows.astype(float)), at_pixels.columns.T.copy()
 
         grid = SplineGrid(extent, scale.spacing_mm)
         self.stiffness = Stiffness(grid, scale.bending, scale.membrane_per_mm2)
@@ -72,7 +67,7 @@ class Level:
     def warp(self, sources: Floats, control_mm: Floats, out: Floats | None = None) -> Floats:
         """The `sources`, each under its deformation, on this level's pixels."""
         out = np.empty((len(sources), *self.shape), np.float32) if out is None else out
-        _warp_each(sources, self._at_pixels(control_mm), self._extent_mm, out)
+        _warp_each(sources, self._to_rows, control_mm @ self._to_columns, self._extent_mm, out)
         return out
 
     def compare(self, warped: Floats, guides: Floats) -> Evidence:
@@ -83,9 +78,7 @@ class Level:
         """The mean over frames and windows of the log residual variance."""
         return float(np.log(self.compare(warped, guides).residual).mean())
 
-    def step(
-        self, found: Evidence, stencil: Floats, restoring: Floats, relief: Floats | None = None
-    ) -> Floats:
+    def step(self, found: Evidence, stencil: Floats, restoring: Floats, relief: Floats | None = None) -> Floats:
         """The change of each deformation that lowers cost plus penalty. The penalty's gradient is `restoring`."""
         if relief is None:
             relief = np.empty((len(restoring), 0, restoring[0].size), np.float32)
@@ -123,6 +116,10 @@ def normalised(images: NDArray[Any]) -> Floats:
 
 
 @kernel
-def _warp_each(sources: Floats, displacement_mm: Floats, extent_mm: PixelSize, out: Floats) -> None:
+def _warp_each(sources: Floats, to_rows: Banded, control_rows_mm: Floats, extent_mm: PixelSize, out: Floats) -> None:
+    """Finish evaluating each spline, which is already known at every column, and sample the source under it."""
+    displacement_mm = np.empty((2, out.shape[1], out.shape[2]), np.float32)
     for t in range(len(out)):
-        warp_linear(sources[t], displacement_mm[t], extent_mm, out[t])
+        for component in range(2):
+            filter_rows(to_rows, control_rows_mm[t, component], displacement_mm[component])
+        warp_linear(sources[t], displacement_mm, extent_mm, out[t])

@@ -62,15 +62,11 @@ def fit_recovery(
                     flips = candidate
             if 0 <= given < len(errors) and errors[given, p] <= PHASE_ERROR_ALLOWANCE * errors[flips, p]:
                 flips = given
-            apparent_ms = APPARENT_T1_MS[0] * np.exp(
-                places[flips, p] * np.log(APPARENT_T1_MS[1] / APPARENT_T1_MS[0])
-            )
+            apparent_ms = APPARENT_T1_MS[0] * np.exp(places[flips, p] * np.log(APPARENT_T1_MS[1] / APPARENT_T1_MS[0]))
             for t in range(n_frames):
                 signal[t] = -block[t, p] if t < flips else block[t, p]
                 decay[t] = np.exp(np.float32(-ti_ms[t] / apparent_ms))
-            t1_ms, sd_ms, inversion, noise = _estimate(
-                signal, decay, ti_ms, apparent_ms, look_locker, residuals
-            )
+            t1_ms, sd_ms, inversion, noise = _estimate(signal, decay, ti_ms, apparent_ms, look_locker, residuals)
             pixel = first + p
             out[0, pixel], out[1, pixel], out[2, pixel] = t1_ms, sd_ms, apparent_ms
             out[3, pixel], out[4, pixel], out[5, pixel] = inversion, noise, flips

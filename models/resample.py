@@ -22,9 +22,7 @@ def warp_cubic(image: NDArray[Any], displacement_mm: Floats, pixel_mm: PixelSize
     complex64, and `displacement_mm` is (2, row, column).
     """
     if np.iscomplexobj(image):
-        real, imaginary = (
-            warp_cubic(part.copy(), displacement_mm, pixel_mm) for part in (image.real, image.imag)
-        )
+        real, imaginary = (warp_cubic(part.copy(), displacement_mm, pixel_mm) for part in (image.real, image.imag))
         return np.asarray(real + 1j * imaginary)
     coefficients = separable(_prefilter(image.shape[0]), image, _prefilter(image.shape[1]))
     return _sample_cubic(coefficients, displacement_mm, f32(1 / pixel_mm[0]), f32(1 / pixel_mm[1]))
@@ -38,15 +36,15 @@ def _prefilter(count: int) -> Banded:
 
 
 @kernel
-def _cubic(a: Any, b: Any, c: Any, d: Any, t: Any) -> Any:
-    """The cubic B-spline with coefficients a to d, a fraction t of the way from b to c."""
-    s = f32(1) - t
-    return f32(1 / 6) * (
-        a * s * s * s
-        + b * (f32(4) + t * t * (f32(3) * t - f32(6)))
-        + c * (f32(4) + s * s * (f32(3) * s - f32(6)))
-        + d * t * t * t
-    )
+def _cubic(taps: Floats, fractions: Floats, out: Floats) -> None:
+    """For each column of four coefficients, the cubic B-spline a fraction of the way from the second to the third."""
+    for j in range(len(out)):
+        t = fractions[j]
+        s = f32(1) - t
+        second, third = f32(4) + t * t * (f32(3) * t - f32(6)), f32(4) + s * s * (f32(3) * s - f32(6))
+        out[j] = f32(1 / 6) * (
+            taps[0, j] * s * s * s + taps[1, j] * second + taps[2, j] * third + taps[3, j] * t * t * t
+        )
 
 
 @kernel
@@ -59,31 +57,27 @@ def _cell(position: Any, low: Any, high: Any) -> tuple[Any, Any]:
 
 
 @kernel
-def _sample_cubic(
-    coefficients: Floats, displacement_mm: Floats, rows_per_mm: Any, columns_per_mm: Any
-) -> Floats:
+def _sample_cubic(coefficients: Floats, displacement_mm: Floats, rows_per_mm: Any, columns_per_mm: Any) -> Floats:
     height, width = coefficients.shape
     flat = coefficients.ravel()
-    out = np.empty(displacement_mm.shape[1:], f32)
+    out: Floats = np.empty(displacement_mm.shape[1:], f32)
+    n_columns = out.shape[1]
+    corner, ys, xs = np.empty(n_columns, u32), np.empty(n_columns, f32), np.empty(n_columns, f32)
+    taps, along = np.empty((4, n_columns), f32), np.empty((4, n_columns), f32)
     for i in range(out.shape[0]):
-        down, across, line = displacement_mm[0, i], displacement_mm[1, i], out[i]
-        for j in range(len(line)):
-            row, y = _cell(f32(i + MARGIN_PX) + down[j] * rows_per_mm, f32(1), f32(height - 3))
-            column, x = _cell(f32(j + MARGIN_PX) + across[j] * columns_per_mm, f32(1), f32(width - 3))
-            k = u32(row * width + column - 1)
-            line[j] = _cubic(
-                _cubic_along(flat, k - width, x),
-                _cubic_along(flat, k + 0, x),
-                _cubic_along(flat, k + width, x),
-                _cubic_along(flat, k + 2 * width, x),
-                y,
-            )
+        down, across = displacement_mm[0, i], displacement_mm[1, i]
+        # Gathering is kept in a loop of its own, so that all the arithmetic vectorises.
+        for j in range(n_columns):
+            row, ys[j] = _cell(f32(i + MARGIN_PX) + down[j] * rows_per_mm, f32(1), f32(height - 3))
+            column, xs[j] = _cell(f32(j + MARGIN_PX) + across[j] * columns_per_mm, f32(1), f32(width - 3))
+            corner[j] = (row - 1) * width + column - 1
+        for a in range(4):
+            for j in range(n_columns):
+                for b in range(4):
+                    taps[b, j] = flat[u32(corner[j] + a * width + b)]
+            _cubic(taps, xs, along[a])
+        _cubic(along, ys, out[i])
     return out
-
-
-@kernel
-def _cubic_along(flat: Floats, k: int, t: Any) -> Any:
-    return _cubic(flat[u32(k)], flat[u32(k + 1)], flat[u32(k + 2)], flat[u32(k + 3)], t)
 
 
 @kernel

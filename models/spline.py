@@ -4,6 +4,7 @@ A deformation is `control_mm` (..., 2, control row, control column), row compone
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import ndimage
@@ -29,7 +30,8 @@ class Separable:
 
     def __call__(self, values: Floats) -> Floats:
         """Apply the map."""
-        return self.rows @ values @ self._right
+        half = self.rows @ values
+        return (half.reshape(-1, half.shape[-1]) @ self._right).reshape(*half.shape[:-1], -1)
 
     def adjoint(self) -> "Separable":
         """The transposed map."""
@@ -52,14 +54,12 @@ class SplineGrid:
 
     def at_pixels(self, shape: Shape) -> Separable:
         """The map from control points to the field at the pixel centres of an image of `shape`."""
-        return Separable(
-            *(self._basis(axis, centres_mm(shape[axis], self.extent_mm[axis])) for axis in (0, 1))
-        )
+        return Separable(*(self._basis(axis, centres_mm(shape[axis], self.extent_mm[axis])) for axis in (0, 1)))
 
-    def fitted_to(self, other: "SplineGrid") -> Separable:
+    def fitted_to(self, other: "SplineGrid") -> Callable[[Floats], Floats]:
         """The map from a deformation on `other` to the nearest one on this grid, by least squares."""
         if other.spacing_mm == self.spacing_mm:
-            return Separable(np.eye(self.shape[0]), np.eye(self.shape[1]))
+            return np.ascontiguousarray
         fine = min(self, other, key=lambda grid: grid.spacing_mm)
         maps = []
         for axis, probes_mm in enumerate(fine._probes_mm):

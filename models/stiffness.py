@@ -57,7 +57,8 @@ class Stiffness:
 
     def adapted(self, energy: Floats, typical: float) -> Floats:
         """The stencil for a subject whose deformations have had this `energy`."""
-        return _stencil((np.sqrt(self._blur(energy)) / typical + STIFFEST) ** -ADAPTATION, self._weights)
+        scale = (np.sqrt(self._blur(energy)) / typical + STIFFEST) ** -ADAPTATION
+        return _stencil(scale.astype(np.float32), self._weights)
 
 
 def restoring_force(stencil: Floats, control_mm: Floats) -> Floats:

@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import special
 
 from stillheart.models.arrays import Doubles, Floats, Mask, checked_pixels, checked_times
 from stillheart.models.compute import in_parallel, serial_blas
-from stillheart.models.recovery import APPARENT_T1_MS, SEARCH, RecoveryFit, fit_recovery
+from stillheart.models.recovery import APPARENT_T1_MS, N_PARAMETERS, SEARCH, RecoveryFit, fit_recovery
 
 MIN_INVERSION_TIMES = 4  # three parameters, and one residual for the SD
 MIN_LONGEST_TI_MS = 50.0
 MAX_T1_MS = 5000.0
 MAX_RELATIVE_SD = 0.3
-MIN_SIGNAL_TO_NOISE = 4.0  # pure noise, fitted as a magnitude, reaches about 2
+NOISE_QUANTILE = 0.1
+MIN_SIGNAL_TO_NOISE = 4.5  # pure noise, fitted as a magnitude, is at about 2.5
 INVERSION_RANGE = (1.1, 3.5)  # of B / A, which is 2 for a perfect inversion and readout
 PHASE_TRIAL_PIXELS = 1024
 MIN_PHASE_AGREEMENT = 0.7
@@ -55,9 +57,7 @@ def fit_t1(images: ArrayLike, ti_ms: ArrayLike, *, look_locker: bool = True) -> 
     size /= size.max()
     fit = _fit(size, ti, _flips_from_phase(signal, size, ti), look_locker)
 
-    noise = (
-        np.median(fit.noise[size.max(axis=0) > size.min(axis=0)]) if np.ptp(size, axis=0).any() else np.inf
-    )
+    noise = _noise_floor(fit.noise[size.max(axis=0) > size.min(axis=0)], len(ti) - N_PARAMETERS)
     valid = (
         (fit.apparent_ms > APPARENT_T1_MS[1])
         & (fit.apparent_ms < APPARENT_T1_MS[-2])
@@ -81,16 +81,20 @@ def check_inversion_times(ti_ms: Doubles) -> None:
             f"a T1 map with SD needs at least {MIN_INVERSION_TIMES}"
         )
     if ti_ms.min() < 0 or ti_ms.max() < MIN_LONGEST_TI_MS:
-        raise ValueError(
-            f"the inversion times run from {ti_ms.min():g} to {ti_ms.max():g}; are they in milliseconds?"
-        )
+        raise ValueError(f"the inversion times run from {ti_ms.min():g} to {ti_ms.max():g}; are they in milliseconds?")
+
+
+def _noise_floor(residuals: Floats, degrees_of_freedom: int) -> float:
+    """The noise level, from the pixels that fit best. In vivo the others are dominated by flow and motion."""
+    if not residuals.size:
+        return np.inf
+    expected = np.sqrt(special.chdtri(degrees_of_freedom, 1 - NOISE_QUANTILE) / degrees_of_freedom)
+    return float(np.quantile(residuals, NOISE_QUANTILE) / expected)
 
 
 def _fit(size: Floats, ti_ms: Doubles, flips: NDArray[np.int32], look_locker: bool) -> RecoveryFit:
     out = np.empty((len(RecoveryFit._fields), size.shape[1]), np.float32)
-    in_parallel(
-        lambda run: fit_recovery(size, ti_ms, flips, look_locker, run.start, run.stop, out), size.shape[1]
-    )
+    in_parallel(lambda run: fit_recovery(size, ti_ms, flips, look_locker, run.start, run.stop, out), size.shape[1])
     return RecoveryFit(*out)
 
 
@@ -104,9 +108,7 @@ def _flips_from_phase(signal: NDArray[Any], size: Floats, ti_ms: Doubles) -> NDA
     if not np.iscomplexobj(signal) and signal.min() >= 0:
         return unknown
     negative = np.cos(np.angle(signal) - np.angle(signal[-1])) < 0
-    flips = np.where((negative[:-1] >= negative[1:]).all(axis=0), negative.sum(axis=0), SEARCH).astype(
-        np.int32
-    )
+    flips = np.where((negative[:-1] >= negative[1:]).all(axis=0), negative.sum(axis=0), SEARCH).astype(np.int32)
 
     brightness = size.sum(axis=0)
     bright = np.flatnonzero(brightness >= brightness.mean())

@@ -59,9 +59,7 @@ def molli(
     shape: Shape = (96, 128), pixel_mm: PixelSize = (2.1, 1.9), breath_mm: float = 8.0, seed: int = 0
 ) -> DiscSeries:
     """A 5(3)3 series at `MOLLI_TI_MS`."""
-    signals = [
-        {name: 1 - 2 * np.exp(-ti_ms / t1_ms) for name, t1_ms in T1_MS.items()} for ti_ms in MOLLI_TI_MS
-    ]
+    signals = [{name: 1 - 2 * np.exp(-ti_ms / t1_ms) for name, t1_ms in T1_MS.items()} for ti_ms in MOLLI_TI_MS]
     density = dict.fromkeys(T1_MS, 1.0) | {"muscle": 0.6, "chest": 0.5, "liver": 0.7}
     weighted = [{name: density[name] * value for name, value in signal.items()} for signal in signals]
     return _draw(weighted, np.array(MOLLI_TIME_S), shape, pixel_mm, breath_mm, seed)
@@ -106,9 +104,7 @@ def _draw(
     seed: int,
 ) -> DiscSeries:
     random = np.random.default_rng(seed)
-    row, column = (np.indices(shape) - (np.array(shape)[:, None, None] - 1) / 2) * np.array(pixel_mm)[
-        :, None, None
-    ]
+    row, column = (np.indices(shape) - (np.array(shape)[:, None, None] - 1) / 2) * np.array(pixel_mm)[:, None, None]
     inside = expit((0.86 - np.hypot(row / 84, column / 104)) / 0.06)
     phase = 2 * np.pi * (time_s / BREATH_S + random.uniform())[:, None, None]
     down = breath_mm * np.sin(phase) * inside * (0.6 + row / 200)

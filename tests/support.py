@@ -31,9 +31,7 @@ def residual_mm(series, displacement_mm):
 
 def mrd_header(ti_ms=(), **counts):
     xsd = ismrmrd.xsd
-    space = xsd.encodingSpaceType(
-        matrixSize=xsd.matrixSizeType(), fieldOfView_mm=xsd.fieldOfViewMm(x=0, y=0, z=0)
-    )
+    space = xsd.encodingSpaceType(matrixSize=xsd.matrixSizeType(), fieldOfView_mm=xsd.fieldOfViewMm(x=0, y=0, z=0))
     limits = xsd.encodingLimitsType(**{name: xsd.limitType(maximum=n - 1) for name, n in counts.items()})
     encoding = xsd.encodingType(
         encodedSpace=space, reconSpace=space, encodingLimits=limits, trajectory=xsd.trajectoryType.CARTESIAN
@@ -75,9 +73,7 @@ class Client:
         series = defaultdict(list)
         with self.socket, self._in, self._out:
             for reply in self.replies:
-                series[
-                    "text" if isinstance(reply, str) else reply.meta["SeriesDescriptionAdditional"]
-                ].append(reply)
+                series["text" if isinstance(reply, str) else reply.meta["SeriesDescriptionAdditional"]].append(reply)
         return series
 
 

@@ -30,9 +30,7 @@ def summary(folder):
 
 @pytest.fixture
 def archive(tmp_path):
-    np.savez(
-        tmp_path / "scan.npz", images=np.abs(MOLLI.images), pixel_mm=MOLLI.pixel_mm, ti_ms=disc.MOLLI_TI_MS
-    )
+    np.savez(tmp_path / "scan.npz", images=np.abs(MOLLI.images), pixel_mm=MOLLI.pixel_mm, ti_ms=disc.MOLLI_TI_MS)
     return tmp_path / "scan.npz"
 
 
@@ -93,9 +91,7 @@ def test_serve_listens_on_loopback_and_answers():
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             port = int(re.search(r"127\.0\.0\.1:(\d+)", server.stdout.readline())[1])
-            series = exchange(
-                port, "perfusion", mrd_header(), mrd_images(MOLLI.images, MOLLI.pixel_mm, "repetition")
-            )
+            series = exchange(port, "perfusion", mrd_header(), mrd_images(MOLLI.images, MOLLI.pixel_mm, "repetition"))
         finally:
             server.terminate()
     assert len(series["MOCO"]) == 8

@@ -48,9 +48,7 @@ def test_a_molli_scan_comes_back_with_originals_and_maps(port):
 def test_each_frame_of_interleaved_slices_is_answered_before_the_next_is_sent(port):
     slices = [disc.perfusion(8, seed=seed) for seed in range(3)]
     frames = [mrd_images(one.images, one.pixel_mm, "repetition", slice=n) for n, one in enumerate(slices)]
-    client = Client(
-        port, configuration(pipeline="perfusion", displacement="true"), mrd_header(repetition=8, slice=3)
-    )
+    client = Client(port, configuration(pipeline="perfusion", displacement="true"), mrd_header(repetition=8, slice=3))
     for beat in zip(*frames):
         for image in beat:
             client.send(image)
@@ -64,9 +62,7 @@ def test_each_frame_of_interleaved_slices_is_answered_before_the_next_is_sent(po
         fields = np.array([image.data[:, 0] for image in refined if label(image) == ("DISPLACEMENT", n)])
         assert residual_mm(one, fields).mean() < 0.15 * residual_mm(one, 0 * fields).mean()
         last = [image for image in refined if label(image) == ("MOCO", n)][-1]
-        np.testing.assert_allclose(
-            last.data[0, 0], sample(one.images[-1], fields[-1], one.pixel_mm, 3), atol=1e-3
-        )
+        np.testing.assert_allclose(last.data[0, 0], sample(one.images[-1], fields[-1], one.pixel_mm, 3), atol=1e-3)
 
 
 def test_an_in_vivo_series_streams_through_and_comes_back_corrected(port, case, score):

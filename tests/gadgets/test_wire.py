@@ -28,9 +28,7 @@ def test_images_and_image_arrays_give_the_same_frames(transcript, name):
     assert images[0].meta["GADGETRON_DataRole"] == "Image"
 
 
-@pytest.mark.parametrize(
-    "name", ["raw.to_gadget", "images.from_client", "error.from_gadget", "error.to_client"]
-)
+@pytest.mark.parametrize("name", ["raw.to_gadget", "images.from_client", "error.from_gadget", "error.to_client"])
 def test_recorded_traffic_is_written_back_byte_for_byte(transcript, name):
     data = transcript(f"{name}.bin")
     assert b"".join(map(wire.encode, read(data))) + wire.CLOSE == data

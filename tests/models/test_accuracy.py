@@ -14,9 +14,7 @@ def assert_within(figures, mean_mm, worst_mm):
 
 
 @pytest.mark.parametrize("kind", ["images", "complex_images"])
-@pytest.mark.parametrize(
-    ("name", "mean_mm"), [("free", 0.17), ("deep", 0.17), ("post", 0.17), ("still", 0.10)]
-)
+@pytest.mark.parametrize(("name", "mean_mm"), [("free", 0.17), ("deep", 0.17), ("post", 0.17), ("still", 0.10)])
 def test_molli_is_as_good_as_with_the_true_motion(case, score, name, mean_mm, kind):
     data = case(f"molli_{name}")
     result = correct_molli(data[kind], ti_ms=data["ti_ms"], pixel_mm=data["pixel_mm"])
@@ -26,17 +24,12 @@ def test_molli_is_as_good_as_with_the_true_motion(case, score, name, mean_mm, ki
     moved = data["material_mm"] - (np.indices(result.t1_ms.shape) - shape / 2 + 0.5) * pixel_mm
     true_mm = -moved
     for _ in range(6):
-        true_mm = -np.array(
-            [[score.sample(m, d / pixel_mm, 1) for m in maps] for maps, d in zip(moved, true_mm)]
-        )
+        true_mm = -np.array([[score.sample(m, d / pixel_mm, 1) for m in maps] for maps, d in zip(moved, true_mm)])
     ideal, wall = np.zeros(result.t1_ms.shape), data["myocardium"]
     ideal[wall] = score.fit_t1(score.warp(data, true_mm)[:, wall], data["ti_ms"])[0]
     floor_ms = score.t1_error(data, ideal, score.corrected_material(data, true_mm))
     assert floor_ms < 25
-    assert (
-        score.t1_error(data, result.t1_ms, score.corrected_material(data, result.displacement_mm))
-        < 1.05 * floor_ms
-    )
+    assert score.t1_error(data, result.t1_ms, score.corrected_material(data, result.displacement_mm)) < 1.05 * floor_ms
 
 
 @pytest.mark.parametrize(("name", "refined_mm", "online_mm"), [("gasp", 0.20, 0.30), ("still", 0.10, 0.15)])
@@ -45,9 +38,7 @@ def test_perfusion_meets_its_targets(case, score, name, refined_mm, online_mm):
     refined = correct_perfusion(data["images"], time_s=data["time_s"], pixel_mm=data["pixel_mm"])
     assert_within(score.residual_motion(data, refined.displacement_mm), refined_mm, 0.8)
     online = OnlineRegistration(pixel_mm=data["pixel_mm"])
-    fields = [
-        online.push(image, time_s=t).displacement_mm for image, t in zip(data["images"], data["time_s"])
-    ]
+    fields = [online.push(image, time_s=t).displacement_mm for image, t in zip(data["images"], data["time_s"])]
     assert_within(score.residual_motion(data, np.array(fields)), online_mm, 1.2)
 
 

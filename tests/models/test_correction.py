@@ -50,10 +50,7 @@ def test_frame_order_changes_nothing(series, corrected):
 
 def test_transposing_the_frames_transposes_the_field(series, corrected):
     turned = correct_series(series.images.transpose(0, 2, 1), series.pixel_mm[::-1])
-    assert (
-        np.abs(turned.displacement_mm[:, ::-1].transpose(0, 1, 3, 2) - corrected.displacement_mm).mean()
-        < 0.02
-    )
+    assert np.abs(turned.displacement_mm[:, ::-1].transpose(0, 1, 3, 2) - corrected.displacement_mm).mean() < 0.02
 
 
 def test_a_second_run_gives_the_same_bits(series, corrected):
@@ -79,9 +76,7 @@ def test_very_short_series_are_registered(n_frames):
 def test_a_registration_that_does_harm_is_undone(monkeypatch):
     still = disc.molli(breath_mm=0)
     noise = np.random.default_rng(0)
-    monkeypatch.setattr(
-        groupwise, "_round", lambda p, v, s, control, r: noise.normal(0, 2, control.shape).astype("f")
-    )
+    monkeypatch.setattr(groupwise, "_round", lambda p, v, s, control, r: noise.normal(0, 2, control.shape).astype("f"))
     result = correct_series(still.images, still.pixel_mm)
     assert result.worse
     np.testing.assert_array_equal(result.images, still.images)
@@ -109,6 +104,4 @@ def test_perfusion_frames_may_come_in_any_order():
 )
 def test_bad_input_is_named(series, change, message):
     with pytest.raises(ValueError, match=message):
-        correct_molli(
-            **{"images": series.images, "ti_ms": disc.MOLLI_TI_MS, "pixel_mm": series.pixel_mm} | change
-        )
+        correct_molli(**{"images": series.images, "ti_ms": disc.MOLLI_TI_MS, "pixel_mm": series.pixel_mm} | change)

@@ -14,9 +14,7 @@ def recovery(t1_ms, inversion=1.9, shape=(40, 50), noise=0.0, ti_ms=TI_MS):
     return signal + noise * (random.normal(size=signal.shape) + 1j * random.normal(size=signal.shape))
 
 
-@pytest.mark.parametrize(
-    "form", [np.abs, np.asarray, lambda z: np.abs(z) + 0j], ids=["magnitude", "complex", "erased"]
-)
+@pytest.mark.parametrize("form", [np.abs, np.asarray, lambda z: np.abs(z) + 0j], ids=["magnitude", "complex", "erased"])
 def test_t1_is_recovered_over_its_whole_range(form):
     t1_ms = np.linspace(200, 2500, 50)
     fit = fit_t1(form(recovery(t1_ms, noise=1e-4)), TI_MS)

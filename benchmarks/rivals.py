@@ -3,7 +3,9 @@
 elastix and mdreg get a 140 mm crop round the heart, which Stillheart does not.
 """
 
+import contextlib
 import functools
+import io
 import tempfile
 
 import cv2
@@ -86,7 +88,8 @@ def mdreg_optical_flow(case):
     if "ti_ms" in case:
         model = {"func": mdreg.fit_abs_exp_recovery_2p, "TI": case["ti_ms"] / 1000, "parallel": False}
     images = case["images"].transpose(1, 2, 0)
-    field_px = mdreg.fit(images / np.quantile(images, 0.99), fit_image=model)[2]
+    with contextlib.redirect_stderr(io.StringIO()):  # its progress bars
+        field_px = mdreg.fit(images / np.quantile(images, 0.99), fit_image=model)[2]
     return field_px.transpose(2, 3, 0, 1) * case["pixel_mm"][:, None, None]
 
 

@@ -5,9 +5,20 @@ import numpy as np
 from benchmarks import rivals
 from benchmarks.common import cases, follow, show, timed
 from stillheart.models import correct_molli, correct_series
-from stillheart.simulator import disc
+from stillheart.simulator.exam import simulate
+from stillheart.simulator.sampling import Sampling
 
 REPEATS = 9
+
+
+def simulated(sequence, shape, **options):
+    scanner = simulate(sequence, 7, sampling=Sampling(shape), **options)
+    return {
+        "images": np.array([image.physical() for image in scanner.scan(images=True).items]),
+        "pixel_mm": np.divide(scanner.protocol.planes[0].size_mm, shape),
+        "time_s": [shot.time_s for shot in scanner.protocol.shots],
+        "ti_ms": [shot.ti_ms for shot in scanner.protocol.shots],
+    }
 
 
 def molli_s(case):
@@ -35,13 +46,12 @@ def main():
 
     rows = [["perfusion_gasp, 60 x 144 x 192", "", *perfusion_times(cases("perfusion_gasp")["perfusion_gasp"])]]
     for n_frames, shape in ((60, (96, 128)), (60, (384, 512)), (600, (96, 128))):
-        pixel_mm = (270 / shape[0], 360 / shape[1])
-        first_pass, inversion = disc.perfusion(n_frames, shape, pixel_mm), disc.molli(shape, pixel_mm)
+        first_pass, inversion = simulated("perfusion", shape, n_slices=1, n_beats=n_frames), simulated("molli", shape)
         rows.append(
             [
-                f"phantom, {n_frames} x {shape[0]} x {shape[1]}",
-                molli_s(vars(inversion) | {"ti_ms": disc.MOLLI_TI_MS}),
-                *perfusion_times(vars(first_pass)),
+                f"simulated, {n_frames} x {shape[0]} x {shape[1]}",
+                molli_s(inversion),
+                *perfusion_times(first_pass),
             ]
         )
     show(

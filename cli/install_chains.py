@@ -10,7 +10,7 @@ from stillheart.gadgets.warmup import warm_up
 def main(folder: Path, host: str, gadget_port: int, force: bool) -> None:
     """Write each chain in its four forms, and leave the kernels compiled for `<execute>`."""
     chains = {
-        folder / f"stillheart_{name}{'_images' * images}{'_connect' * bool(connect)}.xml": derive(
+        folder / f"{name}{'_images' * images}{'_connect' * bool(connect)}.xml": derive(
             name, images=images, connect=connect
         )
         for name in PIPELINES

@@ -50,12 +50,65 @@ def _parser() -> argparse.ArgumentParser:
     )
     serve.add_argument("--gadget-port", type=_port, help=f"for Gadgetron's <connect> (by convention {GADGET_PORT})")
 
+    replay = command("replay", "send a file to any MRD server")
+    _add_input(replay)
+    replay.add_argument("--chain", required=True, help="the name of a chain on the server, or an XML file to send")
+    _add_server(replay)
+    replay.add_argument("--realtime", action="store_true", help="keep the pace of the time stamps")
+    _add_output(replay, "DIR")
+
+    _add_simulate(command("simulate", "write a simulated scan as an MRD file, with its truth beside it"))
+
+    check = command("check", "test a server that runs our chains against simulated scans")
+    _add_server(check)
+    check.add_argument("--images", action="store_true", help="send images in place of raw data")
+    check.add_argument("--chain-suffix", default="", help="such as _connect, to ask Gadgetron for molli_connect.xml")
+    check.add_argument(
+        "--latency-ms", type=float, default=250.0, help="the slowest reply allowed (default: %(default)g)"
+    )
+    check.add_argument("--junit", metavar="FILE", type=Path, help="also write the findings as JUnit XML")
+
     install = command("install-chains", "write the chains for Gadgetron and compile the kernels")
     install.add_argument("folder", metavar="DIR", type=Path, help="Gadgetron's share/gadgetron/config")
     install.add_argument("--host", default=LOOPBACK, help="where Gadgetron finds the server (default: %(default)s)")
     install.add_argument("--gadget-port", type=_port, default=GADGET_PORT, help="its port (default: %(default)s)")
     install.add_argument("--force", action="store_true", help="replace chains that differ")
     return parser
+
+
+def _add_simulate(parser: argparse.ArgumentParser) -> None:
+    """Options that are not given stay unset, so that the simulator's own defaults are the only ones."""
+    sequences = parser.add_subparsers(dest="sequence", required=True)
+    for name in ("molli", "perfusion", "tagging"):
+        sequence = sequences.add_parser(name, argument_default=argparse.SUPPRESS)
+        _add_output(sequence, "FILE.h5")
+        sequence.set_defaults(seed=0, images=False, force=False)
+        add = sequence.add_argument
+        add("--seed", type=int)
+        add("--images", action="store_true", help="write images in place of raw data")
+        if name == "molli":
+            add("--scheme", help="5(3)3, 3(3)3(3)5 or 4(1)3(1)2")
+            add("--post-contrast", action="store_true")
+        elif name == "perfusion":
+            add("--slices", dest="n_slices", metavar="N", type=int)
+            add("--beats", dest="n_beats", metavar="N", type=int)
+        else:
+            add("--pattern", help="comb or spamm")
+        add("--heart-rate", dest="heart_rate_bpm", metavar="BPM", type=float)
+        if name != "tagging":
+            add("--breath-mm", type=float, help="the diaphragm's travel; 0 is a breath-hold")
+        add("--matrix", dest="shape", metavar=("ROWS", "COLUMNS"), type=int, nargs=2)
+        add("--coils", dest="n_coils", metavar="N", type=int)
+        add("--acceleration", metavar="R", type=int)
+        add("--calibration", help="embedded, separate or interleaved")
+        add("--partial-fourier", metavar="SHARE", type=float)
+        add("--asymmetric-echo", metavar="SHARE", type=float)
+        add("--noise", metavar="SD", type=float)
+
+
+def _add_server(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--host", default=LOOPBACK, help="the server's address (default: %(default)s)")
+    parser.add_argument("--port", type=_port, default=CLIENT_PORT, help="its port (default: %(default)s)")
 
 
 def _add_input(parser: argparse.ArgumentParser) -> None:

@@ -1,9 +1,10 @@
 """The folder of results: images.h5, summary.json and report.html."""
 
+import contextlib
 import json
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,24 +12,46 @@ from typing import Any
 from stillheart.cli import report
 from stillheart.cli.slices import by_slice
 from stillheart.gadgets.errors import describe
-from stillheart.gadgets.files import write_images
+from stillheart.gadgets.files import write_scan
 from stillheart.gadgets.header import Header
-from stillheart.gadgets.records import Image
+from stillheart.gadgets.records import Image, Scan
 from stillheart.gadgets.results import Outcome, Verdict
 
 IMAGES, SUMMARY, REPORT = "images.h5", "summary.json", "report.html"
 
 
-def refuse_overwrite(folder: Path, source: Path | None, force: bool) -> None:
-    """Fail before any work is done if results in `folder` would replace the input, or a result unasked."""
-    for path in (folder / name for name in (IMAGES, SUMMARY, REPORT)):
-        if path.exists() and source and source.exists() and path.samefile(source):
-            raise FileExistsError(f"{path} is the input; choose another output folder")
+def refuse_existing(paths: Iterable[Path], force: bool) -> None:
+    """Fail before any work is done if an earlier result would be replaced unasked."""
+    for path in paths:
         if path.exists() and not force:
             raise FileExistsError(f"{path} exists; --force replaces it")
 
 
-def collect(results: Iterable[Image], header: Header, settings: Mapping[str, Any], folder: Path) -> None:
+def refuse_overwrite(folder: Path, source: Path | None, force: bool) -> None:
+    """As `refuse_existing` for a result folder, whose files may never be the input."""
+    paths = [folder / name for name in (IMAGES, SUMMARY, REPORT)]
+    if source and source.resolve() in [path.resolve() for path in paths]:
+        raise FileExistsError(f"{source} is the input; choose another output folder")
+    refuse_existing(paths, force)
+
+
+@contextlib.contextmanager
+def all_at_once(folder: Path) -> Iterator[Path]:
+    """A scratch folder whose files move into `folder` only when all of them are whole."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
+        yield Path(name)
+        for path in sorted(Path(name).iterdir()):
+            path.replace(folder / path.name)
+
+
+def collect(
+    results: Iterable[Image],
+    header: Header,
+    settings: Mapping[str, Any],
+    folder: Path,
+    more_timings: Callable[[], dict[str, float]] = dict,
+) -> None:
     """Gather a scan's results and write them. If the scan fails, what came before the error is still kept."""
     images: list[Image] = []
     started, failure = time.perf_counter(), None
@@ -36,8 +59,8 @@ def collect(results: Iterable[Image], header: Header, settings: Mapping[str, Any
         images.extend(results)
     except Exception as error:
         failure = error
-    timings = {"scan_s": round(time.perf_counter() - started, 4)}
-    if images:
+    timings = {"scan_s": round(time.perf_counter() - started, 4)} | more_timings()
+    if images or not failure:
         summary = _summary(images, settings, timings, failure)
         _write(folder, header, images, summary)
         print(f"{summary['verdict']}: {folder / REPORT}")
@@ -73,12 +96,7 @@ def _summary(
 
 
 def _write(folder: Path, header: Header, images: list[Image], summary: dict[str, Any]) -> None:
-    """The files appear under their names only when all of them are whole."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        partial = Path(name)
-        write_images(partial / IMAGES, header, images)
+    with all_at_once(folder) as partial:
+        write_scan(partial / IMAGES, Scan(header, images))
         (partial / REPORT).write_text(report.render(images, summary), encoding="utf-8")
         (partial / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
-        for file in (IMAGES, REPORT, SUMMARY):
-            (partial / file).replace(folder / file)

@@ -51,6 +51,8 @@ def _section(results: SliceResults) -> dict[str, Any]:
         name for name, members in results.series.items() if members[0].data.shape[:2] == (1, 1) and members[0].data.size
     }
     cines = {name: np.nan_to_num(results.frames(name), posinf=0) for name in CINES if name in flat}
+    # Another server's series have other names.
+    cines = cines or {name: np.nan_to_num(results.frames(name), posinf=0) for name in results.series if name in flat}
     width_mm, height_mm, _ = next(iter(results.series.values()))[0].head.field_of_view
     first = next(iter(cines.values()), np.zeros((1, 1, 1), np.float32))
     white = float(np.quantile(first[:, ::3, ::3], WHITE_QUANTILE)) or 1.0
@@ -59,7 +61,7 @@ def _section(results: SliceResults) -> dict[str, Any]:
         "verdict": results.verdict(),
         "aspect": width_mm / height_mm if height_mm > 0 else first.shape[2] / first.shape[1],
         "n_frames": len(first),
-        "cines": [_cine(CINES[name], frames, white) for name, frames in cines.items()],
+        "cines": [_cine(CINES.get(name, name), frames, white) for name, frames in cines.items()],
         "maps": [_map(image, *MAPS[name]) for name in MAPS if name in flat for image in results.series[name]],
     }
 

@@ -36,10 +36,13 @@ def by_slice(images: Iterable[Image]) -> list[SliceResults]:
         series = slices.setdefault(image.head.slice, SliceResults(image.head.slice)).series
         index = image.head.image_series_index
         name = str(image.meta.get(SERIES_KEY) or f"series {index}")
-        if name in series and series[name][0].head.image_series_index != index:
+        if name in series and (series[name][0].head.image_series_index, series[name][0].data.shape) != (
+            index,
+            image.data.shape,
+        ):
             if image.meta.get(REVISION_KEY) != series[name][0].meta.get(REVISION_KEY):
                 series[name] = []
             else:
-                name = f"{name} {index}"
+                name = f"{name} {index} {image.data.shape}"
         series.setdefault(name, []).append(image)
     return [slices[number] for number in sorted(slices)]

@@ -1,5 +1,6 @@
 """Chain XML: the pipeline and settings that a chain names, and the forms derived from a shipped chain."""
 
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
 from xml.etree import ElementTree
@@ -45,6 +46,17 @@ def properties(document: bytes) -> dict[str, str]:
                 "only Gadgetron can run it"
             )
     return found
+
+
+def with_changes(document: bytes, changes: Mapping[str, str]) -> bytes:
+    """A chain whose Stillheart properties have been given new values."""
+    root = parse_xml(document, "chain")
+    configuration = root.find("stream/external/configuration") if root.find("stream") is not None else root
+    if configuration is None:
+        raise ScanError("The chain has no <external> node with a <configuration> to take the settings")
+    merged = _properties(configuration) | dict(changes)
+    configuration[:] = [Element("property", name=name, value=value) for name, value in merged.items()]
+    return bytes(ElementTree.tostring(root))
 
 
 def derive(name: str, *, images: bool = False, connect: tuple[str, int] | None = None) -> bytes:

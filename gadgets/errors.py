@@ -7,6 +7,6 @@ class ScanError(ValueError):
 
 def describe(error: BaseException) -> str:
     """One line for the user: the message of an expected error, or the kind and message of any other."""
-    expected = isinstance(error, (ValueError, OSError))
+    expected = isinstance(error, (ValueError, OSError)) and str(error)
     text = str(error) if expected else f"{type(error).__name__}: {error}"
     return " ".join(text.split())

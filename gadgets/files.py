@@ -1,22 +1,20 @@
 """Scans in files: MRD (HDF5), and NumPy archives. An input is only ever opened for reading."""
 
-import ctypes
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import h5py
 import ismrmrd
 import numpy as np
 from ismrmrd import hdf5
-from numpy.typing import NDArray
 
 from stillheart.gadgets.arrays import scan_from_arrays
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.header import Header
-from stillheart.gadgets.records import PIXEL_TYPES, Image, Scan, format_meta, parse_meta
+from stillheart.gadgets.raw_files import read_raw, structures, write_raw
+from stillheart.gadgets.records import PIXEL_TYPES, Image, Readout, Scan, Waveform, format_meta, parse_meta
 from stillheart.gadgets.results import SERIES_KEY, Series
 
 GROUP = "dataset"
@@ -30,27 +28,36 @@ def read_scan(path: Path, series: str | None = None) -> Scan:
         with h5py.File(path, "r") as file:
             group = _scan_group(file)
             header = Header(group["xml"][0]) if "xml" in group else Header()
-            return Scan(header, _choose(_series(group), series))
+            if series is None and isinstance(group.get("data"), h5py.Dataset) and "header" not in group:
+                count = len(group["data"]) + len(group.get("waveforms", ()))
+                return Scan(header, read_raw(path, group.name), count)
+            images = _choose(_series(group), series)
+            return Scan(header, images, len(images))
     if zipfile.is_zipfile(path):
         return _read_archive(path)
     raise ScanError(f"{path} is neither an MRD file nor an .npz archive")
 
 
-def read_series(path: Path) -> dict[str, list[Image]]:
-    """Every image series of an MRD file, by name."""
-    with h5py.File(path, "r") as file:
-        return _series(_scan_group(file))
+def write_scan(path: Path, scan: Scan) -> None:
+    """Write an MRD file, with one `image_N` group for each series index."""
+    series: dict[tuple[object, ...], list[Image]] = defaultdict(list)
 
+    def raw() -> Iterator[Readout | Waveform]:
+        for item in scan.items:
+            if isinstance(item, Image):
+                series[item.head.image_series_index, item.data.shape, item.data.dtype].append(item)
+            else:
+                yield item
 
-def write_images(path: Path, header: Header, images: Iterable[Image]) -> None:
-    """Write an MRD file with one `image_N` group for each series index."""
-    series = defaultdict(list)
-    for image in images:
-        series[image.head.image_series_index].append(image)
     with h5py.File(path, "w") as file:
         group = file.create_group(GROUP)
-        group.create_dataset("xml", data=[header.document], dtype=h5py.string_dtype("ascii"))
-        for index, members in series.items():
+        group.create_dataset("xml", data=[scan.header.document], dtype=h5py.string_dtype("ascii"))
+        write_raw(group, raw())
+        for (index, *_), members in series.items():
+            # Another server may put two shapes in one series, which one group cannot hold.
+            member = group.create_group(
+                f"image_{index}_{len(group)}" if f"image_{index}" in group else f"image_{index}"
+            )
             attributes = [format_meta(image.meta).encode() for image in members]
             heads = np.frombuffer(bytearray().join(image.head for image in members), hdf5.image_header_dtype)
             heads["attribute_string_len"] = [len(text) for text in attributes]
@@ -60,7 +67,7 @@ def write_images(path: Path, header: Header, images: Iterable[Image]) -> None:
                 ("attributes", np.array(attributes, h5py.string_dtype("ascii"))),
                 ("data", pixels.view(hdf5.get_hdf5type(members[0].head.data_type))),
             ):
-                group.create_dataset(f"image_{index}/{name}", data=values)
+                member.create_dataset(name, data=values)
 
 
 def _read_archive(path: Path) -> Scan:
@@ -98,12 +105,6 @@ def _images(group: h5py.Group) -> list[Image]:
         Image.of(data.astype(PIXEL_TYPES.get(head.data_type, data.dtype), copy=False), head, parse_meta(attributes))
         for head, data, attributes in zip(heads, pixels, group["attributes"][:])
     ]
-
-
-def structures(records: NDArray[Any], layout: np.dtype[Any], kind: Any) -> list[Any]:
-    """HDF5 header records, however their writer padded them, as `ismrmrd` structures."""
-    packed = records.astype(layout).tobytes()
-    return [kind.from_buffer_copy(packed, start) for start in range(0, len(packed), ctypes.sizeof(kind))]
 
 
 def _choose(found: dict[str, list[Image]], name: str | None) -> list[Image]:

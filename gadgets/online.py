@@ -1,4 +1,4 @@
-"""The online stage: each frame goes back as it came, and corrected, before the next one is read."""
+"""The online stage: each frame goes back corrected before the next one is read."""
 
 import logging
 import math
@@ -45,7 +45,7 @@ def counters(header: Header, settings: Settings) -> tuple[str, str]:
 
 
 class OnlineStage:
-    """Images in; ORIG and MOCO_ONLINE results out, each followed by its `Frame`. Slices may be interleaved."""
+    """Images in; MOCO_ONLINE results out, each followed by its `Frame`. Slices may be interleaved."""
 
     def __init__(self, header: Header, settings: Settings) -> None:
         self._header, self._settings = header, settings
@@ -58,7 +58,6 @@ class OnlineStage:
         if not isinstance(item, Image):
             yield item
             return
-        yield Result(Series.ORIG, item.data, item)
         if item.head.image_type == ismrmrd.IMTYPE_PHASE:
             return
 
@@ -81,9 +80,7 @@ class OnlineStage:
         yield Frame(key, item, current.registration.pixel_mm, control_mm)
 
     def close(self) -> tuple[()]:
-        """Nothing is held back, but a scan without frames is a mistake."""
-        if not self._slices:
-            raise ScanError("The scan holds no images to correct")
+        """Nothing is held back."""
         return ()
 
     def _slice(self, key: SliceKey, image: Image) -> _Slice:

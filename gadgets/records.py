@@ -84,10 +84,11 @@ Data = Image | Readout | Waveform
 
 @dataclass(frozen=True)
 class Scan:
-    """A header, and the data that follows it in the order of acquisition."""
+    """A header, and the data that follows it in the order of acquisition. `n_items` is their count, if known."""
 
     header: Header
     items: Iterable[Data]
+    n_items: int | None = None
 
 
 def parse_meta(document: bytes) -> Meta:

@@ -10,6 +10,7 @@ import ismrmrd
 import numpy as np
 from numpy.typing import NDArray
 
+from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.records import Image, Meta
 
 SERIES_KEY, COMMENT_KEY = "SeriesDescriptionAdditional", "ImageComments"
@@ -83,6 +84,26 @@ _GADGETRON_SPELLINGS = {
     "WindowWidth": "GADGETRON_WindowWidth",
 }
 _OF_THE_SOURCE_PIXELS = ("RescaleSlope", "RescaleIntercept", "GADGETRON_ScaleRatio", "GADGETRON_ScaleOffset")
+
+
+class OriginalsStage:
+    """Sends each image back as ORIG before anything else is done with it."""
+
+    def __init__(self) -> None:
+        self._seen = False
+
+    def push(self, item: object) -> Iterator[object]:
+        """Pass an item on, after its result if it is an image."""
+        if isinstance(item, Image):
+            self._seen = True
+            yield Result(Series.ORIG, item.data, item)
+        yield item
+
+    def close(self) -> tuple[()]:
+        """Nothing is held back, but an empty scan is a mistake."""
+        if not self._seen:
+            raise ScanError("The scan holds no images and no imaging readouts")
+        return ()
 
 
 class LabelStage:

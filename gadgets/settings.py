@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from stillheart.gadgets.errors import ScanError
 
-PIPELINES = ("molli", "perfusion")
+PIPELINES = ("molli", "perfusion", "recon")
 _SWITCH = {
     "true": True,
     "on": True,

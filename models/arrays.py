@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
+Complexes = NDArray[np.complex64]
 Mask = NDArray[np.bool_]
 Shape = tuple[int, int]
 PixelSize = tuple[float, float]

@@ -1,5 +1,7 @@
 import importlib.util
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +12,26 @@ from stillheart.gadgets.server import listening
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
+def require(present, reason):
+    if not present:
+        (pytest.fail if os.environ.get("STILLHEART_REQUIRE_ALL") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """Runs one of the programs from Debian's ismrmrd-tools or libxml2-utils."""
+
+    def run(name, *arguments):
+        require(shutil.which(name), f"{name} is not installed")
+        subprocess.run([name, *map(str, arguments)], check=True, capture_output=True)
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of reference data beside the checkout."""
-    if not SHARED.is_dir():
-        stop = pytest.fail if os.environ.get("STILLHEART_REQUIRE_SHARED") else pytest.skip
-        stop("the reference data in ../shared is absent")
+    require(SHARED.is_dir(), "the reference data in ../shared is absent")
     return SHARED
 
 

@@ -1,13 +1,15 @@
 """Helpers shared by the tests. The client here is made of the `ismrmrd` package alone."""
 
+import json
 import socket
 from collections import defaultdict
 
+import disc
 import ismrmrd
 import numpy as np
 from scipy import ndimage
 
-from stillheart.simulator import disc
+from stillheart.cli.main import main
 
 TIMEOUT_S = 120
 
@@ -99,3 +101,16 @@ def pixels(images):
 def configuration(**properties):
     nodes = "".join(f'<property name="{name}" value="{value}"/>' for name, value in properties.items())
     return f"<configuration>{nodes}</configuration>"
+
+
+def stillheart(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def stored(folder, index):
+    with ismrmrd.Dataset(folder / "images.h5", mode="r") as file:
+        return [file.read_image(f"image_{index}", n) for n in range(file.number_of_images(f"image_{index}"))]
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())

@@ -1,31 +1,16 @@
-import json
 import re
 import subprocess
 import sys
 
+import disc
 import ismrmrd
 import numpy as np
 import pytest
-from support import exchange, mrd_header, mrd_images, pixels
+from support import exchange, mrd_header, mrd_images, pixels, stillheart, stored, summary
 
-from stillheart.cli.main import main
 from stillheart.gadgets import chain
-from stillheart.simulator import disc
 
 MOLLI = disc.molli()
-
-
-def stillheart(*arguments):
-    return main([str(argument) for argument in arguments])
-
-
-def stored(folder, index):
-    with ismrmrd.Dataset(folder / "images.h5", mode="r") as file:
-        return [file.read_image(f"image_{index}", n) for n in range(file.number_of_images(f"image_{index}"))]
-
-
-def summary(folder):
-    return json.loads((folder / "summary.json").read_text())
 
 
 @pytest.fixture
@@ -99,10 +84,10 @@ def test_serve_listens_on_loopback_and_answers():
 
 def test_install_chains_writes_every_form_and_spares_an_edited_one(tmp_path):
     assert stillheart("install-chains", tmp_path) == 0
-    assert b'port="9003"' in (tmp_path / "stillheart_molli_images_connect.xml").read_bytes()
-    (tmp_path / "stillheart_molli.xml").write_text("mine")
+    assert b'port="9003"' in (tmp_path / "molli_images_connect.xml").read_bytes()
+    (tmp_path / "molli.xml").write_text("mine")
     assert stillheart("install-chains", tmp_path) == 1
-    assert (tmp_path / "stillheart_molli.xml").read_text() == "mine"
+    assert (tmp_path / "molli.xml").read_text() == "mine"
 
 
 def test_the_demo_streams_both_scans(tmp_path):

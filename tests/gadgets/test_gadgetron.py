@@ -88,7 +88,7 @@ def test_a_stream_cut_inside_a_message_ends_with_its_reason(gadget, transcript):
     assert error == wire.GadgetError("The connection ended before the close message")
 
 
-@pytest.mark.parametrize("name", ["molli", "perfusion"])
+@pytest.mark.parametrize("name", ["molli", "perfusion", "recon"])
 def test_the_shipped_chains_use_the_gadgets_that_were_seen_to_work(shared, name):
     ours, verified = (
         [node.text for node in ElementTree.fromstring(document).iter("classname")]

@@ -1,5 +1,6 @@
 """The embedded server, as a client made of the `ismrmrd` package sees it."""
 
+import disc
 import ismrmrd
 import numpy as np
 import pytest
@@ -7,7 +8,6 @@ from support import Client, configuration, exchange, mrd_header, mrd_images, pix
 
 from stillheart.gadgets import online, refine
 from stillheart.models import Correction
-from stillheart.simulator import disc
 
 MOLLI = disc.molli()
 WALL = disc.myocardium(MOLLI.material_mm.mean(axis=0))

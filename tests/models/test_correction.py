@@ -1,9 +1,9 @@
+import disc
 import numpy as np
 import pytest
 from support import residual_mm, sample
 
 from stillheart.models import correct_molli, correct_perfusion, correct_series, groupwise
-from stillheart.simulator import disc
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 import pickle
 
+import disc
 import numpy as np
 import pytest
 from sklearn.cross_decomposition import PLSRegression
@@ -7,7 +8,6 @@ from support import residual_mm
 
 from stillheart.models import OnlineRegistration, plsr
 from stillheart.models.navigator import BreathingModel
-from stillheart.simulator import disc
 
 
 def follow(images, pixel_mm, **options):

@@ -1,0 +1,62 @@
+"""`stillheart replay`."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress
+
+from stillheart.cli.output import collect, refuse_overwrite
+from stillheart.gadgets import wire
+from stillheart.gadgets.chain import load, with_changes
+from stillheart.gadgets.files import read_scan
+from stillheart.gadgets.records import Image, Scan
+from stillheart.simulator.client import Replay
+
+
+def main(
+    source: Path,
+    series: str | None,
+    changes: list[tuple[str, str]],
+    chain: str,
+    host: str,
+    port: int,
+    realtime: bool,
+    output: Path,
+    force: bool,
+) -> None:
+    """Send a file to a server, and keep what it returns."""
+    request: wire.ChainName | wire.ChainXml = wire.ChainName(chain)
+    if changes:
+        request = wire.ChainXml(with_changes(load(chain), dict(changes)))
+    elif chain.endswith(".xml") and Path(chain).is_file():
+        request = wire.ChainXml(load(chain))
+    refuse_overwrite(output, source, force)
+    settings = {"pipeline": Path(chain).stem, **dict(changes), "realtime": realtime}
+    send(read_scan(source, series), request, (host, port), settings, output, realtime=realtime)
+
+
+def send(
+    scan: Scan,
+    chain: wire.ChainName | wire.ChainXml,
+    address: tuple[str, int],
+    settings: Mapping[str, Any],
+    output: Path,
+    *,
+    realtime: bool = False,
+) -> None:
+    """Replay a scan behind a progress bar, write the result folder and print the latencies."""
+    progress = Progress(console=Console(stderr=True), transient=True, refresh_per_second=4)
+    progress.disable = not progress.console.is_terminal
+    task = progress.add_task(escape(settings["pipeline"]), total=scan.n_items)
+    replay = Replay(scan, chain, address, realtime=realtime, on_sent=lambda: progress.advance(task))
+
+    def replies() -> Iterator[Image]:
+        with progress:
+            yield from replay
+
+    collect(replies(), scan.header, settings, output, replay.timings)
+    if timings := replay.timings():
+        print(", ".join(f"{name} {value:g}" for name, value in timings.items()))

@@ -1,0 +1,29 @@
+"""`stillheart simulate`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stillheart.cli.output import all_at_once, refuse_existing
+from stillheart.gadgets.files import write_scan
+from stillheart.simulator.exam import simulate
+from stillheart.simulator.physiology import Subject
+from stillheart.simulator.sampling import Sampling
+from stillheart.simulator.truth import truth_of
+
+
+def main(sequence: str, output: Path, force: bool, seed: int, images: bool, **options: Any) -> None:
+    """Write FILE.h5 and FILE_truth.npz."""
+    subject, sampling = (
+        kind(**{field.name: options.pop(field.name) for field in dataclasses.fields(kind) if field.name in options})
+        for kind in (Subject, Sampling)
+    )
+    scanner = simulate(sequence, seed, subject, sampling, **options)  # type: ignore[arg-type]
+    truth = output.with_name(f"{output.stem}_truth.npz")
+    refuse_existing([output, truth], force)
+    with all_at_once(output.parent) as partial:
+        write_scan(partial / output.name, scanner.scan(images=images))
+        np.savez(partial / truth.name, **vars(truth_of(scanner)))
+    print(output, truth, sep="\n")

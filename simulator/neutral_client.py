@@ -1,0 +1,87 @@
+"""The conformance check's client. It frames its messages with the `ismrmrd` package and none of our code."""
+
+import contextlib
+import io
+import socket
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import ismrmrd
+
+from stillheart.gadgets.connection import PromptReceiver
+from stillheart.gadgets.errors import ScanError, describe
+from stillheart.gadgets.readouts import LAST_OF_FRAME, frame_key
+from stillheart.gadgets.records import Data, Image, Readout, Scan
+from stillheart.gadgets.results import SERIES_KEY, Series
+from stillheart.simulator.client import connect, frame_of
+
+REPLY_LIMIT_S = 5.0  # for one online frame; a gadget that Gadgetron has just started needs some of it
+SILENCE_LIMIT_S = 60.0
+
+
+@dataclass
+class Exchange:
+    """What a server answered. `latency_ms` has an entry for each frame that was corrected before the next was sent."""
+
+    images: list[Any] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    latency_ms: list[float] = field(default_factory=list)
+
+
+def exchange(scan: Scan, chain: str, address: tuple[str, int]) -> Exchange:
+    """Send a scan a frame at a time, waiting for each online correction until one fails to come."""
+    if not hasattr(ismrmrd, "ConfigFile"):
+        raise ScanError("The check needs version 1.15 or later of the ismrmrd package")
+    out, arrived = Exchange(), threading.Condition()
+    corrected: dict[object, float] = {}
+
+    def receive(sock: socket.socket) -> None:
+        try:
+            for reply in ismrmrd.ProtocolDeserializer(io.BufferedReader(PromptReceiver(sock))).deserialize():
+                if isinstance(reply, str) and "ERROR" in reply:
+                    out.errors.append(reply.strip("\0\n "))
+                elif isinstance(reply, ismrmrd.Image):
+                    out.images.append(reply)
+                    if reply.meta.get(SERIES_KEY) == Series.MOCO_ONLINE.name:
+                        with arrived:
+                            corrected[frame_key(reply)] = time.perf_counter()
+                            arrived.notify()
+        except Exception as error:
+            out.errors.append(f"no proper close: {describe(error)}")
+
+    def corrected_in_time(frame: object) -> bool:
+        with arrived:
+            arrived.wait_for(lambda: frame in corrected or out.errors, REPLY_LIMIT_S)
+        return frame in corrected
+
+    with connect(address) as sock:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        sock.settimeout(SILENCE_LIMIT_S)
+        receiver = threading.Thread(target=receive, args=(sock,), daemon=True)
+        receiver.start()
+        # A server that hangs up is reported by the receiver, with its reason.
+        with contextlib.suppress(OSError), sock.makefile("wb") as stream, ismrmrd.ProtocolSerializer(stream) as sender:
+            sender.serialize(ismrmrd.ConfigFile(chain))
+            sender.serialize(ismrmrd.xsd.CreateFromDocument(scan.header.document))
+            inline = True
+            for item in scan.items:
+                sender.serialize(_package_form(item))
+                if inline and (
+                    isinstance(item, Image) or (isinstance(item, Readout) and item.head.flags & LAST_OF_FRAME)
+                ):
+                    sent_at = time.perf_counter()
+                    stream.flush()
+                    if inline := corrected_in_time(frame_of(item)):
+                        out.latency_ms.append(1000 * (corrected[frame_of(item)] - sent_at))
+        receiver.join()
+    return out
+
+
+def _package_form(item: Data) -> Any:
+    if isinstance(item, Image):
+        return ismrmrd.Image(item.head, meta=ismrmrd.Meta(item.meta), data=item.data)
+    packaged = (ismrmrd.Acquisition if isinstance(item, Readout) else ismrmrd.Waveform)(item.head)
+    packaged.data[:] = item.data
+    return packaged

@@ -1,0 +1,209 @@
+"""The virtual scanner: it plays a protocol on a subject, and gives MRD raw data or images."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from importlib import resources
+from typing import Any
+
+import ismrmrd
+import jinja2
+import numpy as np
+
+from stillheart.gadgets.header import Header
+from stillheart.gadgets.readouts import CALIBRATION, NOISE, flags
+from stillheart.gadgets.records import Data, Image, Readout, Scan, Waveform
+from stillheart.gadgets.timing import TICK_MS, ticks
+from stillheart.models.arrays import Complexes
+from stillheart.models.fourier import resized, to_image, to_kspace
+from stillheart.simulator import tissues
+from stillheart.simulator.physiology import Physiology, ecg
+from stillheart.simulator.sampling import OVERSAMPLING, Sampling
+from stillheart.simulator.sequences import LINES_A_BEAT, Protocol, Shot
+from stillheart.simulator.thorax import FINENESS, Section, section
+
+START_OF_SCAN_S = 9 * 3600.0  # on the scanner's clock
+LINE_MS = 2.5  # unless the frames follow each other too closely for it
+DWELL_US = 2.5
+N_NOISE_READOUTS = 16
+SEPARATE_SCAN_SIGNAL = 0.3
+ECG_BASELINE, ECG_R_WAVE = 2048, 1500
+
+Timed = tuple[float, Readout | Waveform]
+
+
+def image_of(shot: Shot, seen: Section) -> Complexes:
+    """The band-limited, noise-free magnetisation of a frame, as (row, column)."""
+    samples = (tissues.DENSITY * shot.signal).astype(np.float32)[seen.tissue] * seen.density
+    fine = (samples if shot.tags is None else samples * shot.tags(seen)).mean(axis=0, dtype=np.float32)
+    return to_image(resized(to_kspace(fine), (fine.shape[0] // FINENESS, fine.shape[1] // FINENESS))) / FINENESS
+
+
+class Scanner:
+    """One seeded scan. Each pass over its data gives the same bits."""
+
+    def __init__(self, protocol: Protocol, physiology: Physiology, sampling: Sampling, seed: int) -> None:
+        self.protocol, self.physiology, self.sampling, self._seed = protocol, physiology, sampling, seed
+        self._coils = [sampling.sensitivities(plane.points_mm(sampling.shape)) for plane in protocol.planes]
+        self._n_lines = max(len(sampling.lines(n)) for n in range(sampling.acceleration))
+        gaps_s = [b.time_s - a.time_s for a, b in itertools.pairwise(protocol.shots) if b.time_s > a.time_s]
+        at_once = LINES_A_BEAT if protocol.beat_s else self._n_lines
+        self._line_s = min(LINE_MS / 1000, 0.9 * min(gaps_s, default=1) / at_once)
+
+    def scan(self, *, images: bool = False) -> Scan:
+        """The raw data or, with `images`, magnitude images as an ideal reconstruction would give them."""
+        template = resources.files("stillheart.simulator").joinpath("header.xml").read_text(encoding="utf-8")
+        document = jinja2.Template(template).render(
+            protocol=self.protocol,
+            sampling=self.sampling,
+            plane=self.protocol.planes[0],
+            last_counters=self.protocol.shots[-1].counters,
+            oversampling=OVERSAMPLING,
+            line_ms=round(1000 * self._line_s, 3),
+            seed=self._seed,
+        )
+        return Scan(Header(document.encode()), self._images() if images else self._raw())
+
+    def look(self, shot: Shot) -> Section:
+        """What lies in a frame's slice when it is taken."""
+        plane, pose = self.protocol.planes[shot.counters["slice"]], self.physiology.pose(shot.time_s)
+        return section(plane, self.sampling.shape, pose, self.physiology.subject.lesions)
+
+    def _images(self) -> Iterator[Image]:
+        random = np.random.default_rng([self._seed, 1])
+        shading = [np.linalg.norm(coils, axis=0) for coils in self._coils]
+        for index, shot in enumerate(self.protocol.shots, start=1):
+            clean = image_of(shot, self.look(shot)) * shading[shot.counters["slice"]]
+            pixels = np.abs(
+                clean + self.sampling.noise * self.sampling.acceleration * _unit_noise(random, *clean.shape)
+            )
+            plane, time_s = self.protocol.planes[shot.counters["slice"]], self._line_time_s(shot, 0, 0)
+            yield Image.of(
+                pixels,
+                ismrmrd.ImageHeader(**self._common_fields(shot, time_s, 0), **shot.counters),
+                {} if shot.ti_ms is None else {"InversionTime": str(shot.ti_ms)},
+                field_of_view=(*plane.size_mm[::-1], plane.thickness_mm),
+                image_type=ismrmrd.IMTYPE_MAGNITUDE,
+                image_index=index,
+            )
+
+    def _raw(self) -> Iterator[Data]:
+        random = np.random.default_rng([self._seed, 1])
+        counter = itertools.count(1)
+        beats = self._ecg()
+        next_s, waveform = next(beats)
+        for time_s, readout in itertools.chain(self._preparation(random), self._imaging(random)):
+            while next_s <= time_s:
+                yield waveform
+                next_s, waveform = next(beats)
+            readout.head.scan_counter = next(counter)
+            yield readout
+
+    def _preparation(self, random: np.random.Generator) -> Iterator[Timed]:
+        """The noise scan and, if it is separate, the calibration scan. Both come before the first beat."""
+        sampling = self.sampling
+        for _ in range(N_NOISE_READOUTS):
+            data = sampling.noise_mixing() @ _unit_noise(random, sampling.n_coils, OVERSAMPLING * sampling.shape[1])
+            yield 0.0, Readout(self._head(data, NOISE, acquisition_time_stamp=ticks(1000 * START_OF_SCAN_S)), data)
+        if sampling.calibration == "separate" and sampling.acceleration > 1:
+            signal = np.full(len(tissues.DENSITY), SEPARATE_SCAN_SIGNAL)
+            for number in range(len(self.protocol.planes)):
+                shot = Shot(float(self.physiology.beats_s[0]), 0.0, {"slice": number}, signal)
+                lines = [(line, CALIBRATION) for line in sampling.calibration_lines]
+                for (line, flag), data in zip(lines, self._acquire(shot, lines, random)):
+                    yield 0.0, self._readout(shot, line, flag, data, 0.0, 0.0)
+
+    def _imaging(self, random: np.random.Generator) -> Iterator[Timed]:
+        """A segmented slice interleaves the lines of its frames; otherwise frames follow one another."""
+        frames = (self._frame(shot, random) for shot in self.protocol.shots)
+        per_slice = len(self.protocol.shots) // len(self.protocol.planes)
+        while together := list(itertools.islice(frames, per_slice if self.protocol.beat_s else 1)):
+            yield from heapq.merge(*together, key=lambda timed: timed[0])
+
+    def _frame(self, shot: Shot, random: np.random.Generator) -> list[Timed]:
+        lines = self.sampling.lines(sum(shot.counters.values()) - shot.counters["slice"])
+        centre = int(
+            np.argmin([abs(line - self.sampling.shape[0] // 2) + (flag == CALIBRATION) * 99 for line, flag in lines])
+        )
+        out: list[Timed] = []
+        for n, ((line, flag), data) in enumerate(zip(lines, self._acquire(shot, lines, random))):
+            if n == 0:
+                flag |= flags(ismrmrd.ACQ_FIRST_IN_SLICE)
+            if n == len(lines) - 1:
+                flag |= flags(ismrmrd.ACQ_LAST_IN_SLICE)
+                if "repetition" in shot.counters and shot.counters["slice"] == len(self.protocol.planes) - 1:
+                    flag |= flags(ismrmrd.ACQ_LAST_IN_REPETITION)
+                if shot is self.protocol.shots[-1]:
+                    flag |= flags(ismrmrd.ACQ_LAST_IN_MEASUREMENT)
+            time_s = self._line_time_s(shot, n, centre)
+            within_s = (n % LINES_A_BEAT - centre % LINES_A_BEAT if self.protocol.beat_s else n - centre) * self._line_s
+            out.append((time_s, self._readout(shot, line, flag, data, time_s, within_s)))
+        return out
+
+    def _line_time_s(self, shot: Shot, n: int, centre: int) -> float:
+        """When a frame's nth line is read. The frame's own time is that of its `centre` line."""
+        if self.protocol.beat_s is None:
+            return shot.time_s + (n - centre) * self._line_s
+        beat = shot.counters["slice"] * -(-self._n_lines // LINES_A_BEAT) + n // LINES_A_BEAT
+        return shot.time_s + beat * self.protocol.beat_s + (n % LINES_A_BEAT - centre % LINES_A_BEAT) * self._line_s
+
+    def _acquire(self, shot: Shot, lines: list[tuple[int, int]], random: np.random.Generator) -> Complexes:
+        """The samples (line, coil, sample), with noise."""
+        sampling = self.sampling
+        coil_images = self._coils[shot.counters["slice"]] * image_of(shot, self.look(shot))
+        hybrid = to_kspace(coil_images, (-2,))[:, [line for line, _ in lines]]
+        kspace = to_kspace(resized(hybrid, (len(lines), OVERSAMPLING * sampling.shape[1])), (-1,))
+        kept = kspace.transpose(1, 0, 2)[..., sampling.first_sample :]
+        return np.ascontiguousarray(kept + sampling.noise_mixing() @ _unit_noise(random, *kept.shape))
+
+    def _readout(self, shot: Shot, line: int, flag: int, data: Complexes, time_s: float, within_s: float) -> Readout:
+        index = ismrmrd.EncodingCounters(kspace_encode_step_1=line, **shot.counters)
+        centre = OVERSAMPLING * self.sampling.shape[1] // 2 - self.sampling.first_sample
+        return Readout(
+            self._head(data, flag, idx=index, center_sample=centre, **self._common_fields(shot, time_s, within_s)), data
+        )
+
+    def _head(self, data: Complexes, flag: int, **fields: Any) -> Any:
+        n_coils, n_samples = data.shape
+        return ismrmrd.AcquisitionHeader(
+            version=1,
+            flags=flag,
+            number_of_samples=n_samples,
+            available_channels=n_coils,
+            active_channels=n_coils,
+            channel_mask=(2**n_coils - 1,),
+            sample_time_us=DWELL_US,
+            **fields,
+        )
+
+    def _common_fields(self, shot: Shot, time_s: float, within_s: float) -> dict[str, Any]:
+        plane = self.protocol.planes[shot.counters["slice"]]
+        return {
+            "position": tuple(plane.position_mm),
+            "read_dir": tuple(plane.read_dir),
+            "phase_dir": tuple(plane.phase_dir),
+            "slice_dir": tuple(plane.normal),
+            "acquisition_time_stamp": ticks(1000 * (START_OF_SCAN_S + time_s)),
+            "physiology_time_stamp": (ticks(max(shot.trigger_ms + 1000 * within_s, 0)), 0, 0),
+            "user_int": shot.user_int,
+        }
+
+    def _ecg(self) -> Iterator[Timed]:
+        """One waveform a beat: a lead, and a channel that marks the R waves that the scanner saw."""
+        for start_s, end_s in itertools.pairwise(self.physiology.beats_s):
+            since_s = np.arange(0, end_s - start_s, TICK_MS / 1000)
+            trigger = (since_s == 0) * (start_s in self.physiology.triggers_s)
+            data = np.array([ECG_BASELINE + ECG_R_WAVE * ecg(since_s, end_s - start_s), trigger]).astype(np.uint32)
+            head = ismrmrd.WaveformHeader(
+                version=1,
+                time_stamp=ticks(1000 * (START_OF_SCAN_S + start_s)),
+                number_of_samples=len(since_s),
+                channels=2,
+                sample_time_us=1000 * TICK_MS,
+            )
+            yield start_s, Waveform(head, data)
+
+
+def _unit_noise(random: np.random.Generator, *shape: int) -> Complexes:
+    """Complex noise with a standard deviation of one in each part."""
+    return random.standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]

@@ -1,0 +1,139 @@
+"""Pulse sequences: which frames are taken when, and how bright each tissue is in them.
+
+A frame is taken at one instant, that of its centre line, and its readout does not disturb the magnetisation.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stillheart.gadgets.timing import TICK_MS
+from stillheart.models.arrays import Doubles
+from stillheart.simulator import anatomy, thorax, tissues
+from stillheart.simulator.physiology import Physiology
+from stillheart.simulator.thorax import Section, SlicePlane
+
+MOLLI_SCHEMES = ("5(3)3", "3(3)3(3)5", "4(1)3(1)2")
+FIRST_TI_MS, TI_STEP_MS, INVERSION_EFFICIENCY = 100, 80, 0.98
+DIASTASIS = 0.72  # of the mean beat
+SATURATION_MS, N_PROTON_DENSITY, PROTON_DENSITY_GAIN = 110.0, 2, 0.3
+MAX_FRAMES_A_SLICE = 2000
+TAG_PATTERNS = ("comb", "spamm")
+N_PHASES, LINES_A_BEAT = 20, 8
+COMB_HEIGHTS_MM, COMB_WIDTH_MM, SPAMM_PERIOD_MM = (27.0, 43.0, 59.0, 75.0), 1.8, 8.0
+BLOOD_WASHOUT_MS = 60.0
+
+
+@dataclass(frozen=True)
+class Shot:
+    """One frame. `signal` is the magnetisation of each tissue, and `tags` multiplies it point by point."""
+
+    time_s: float
+    trigger_ms: float
+    counters: dict[str, int]
+    signal: Doubles
+    user_int: tuple[int, ...] = ()
+    ti_ms: float | None = None
+    tags: Callable[[Section], Doubles] | None = None
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """A scan. In a segmented one, each frame's lines are spread over beats that are `beat_s` apart."""
+
+    name: str
+    planes: list[SlicePlane]
+    shots: list[Shot]
+    listed_ti_ms: list[float] = field(default_factory=list)
+    t1_ms: Doubles = field(default_factory=lambda: tissues.NATIVE_T1_MS)
+    n_proton_density: int = 0
+    beat_s: float | None = None
+
+
+def _on_tick(time_s: float) -> float:
+    return round(1000 * time_s / TICK_MS) * TICK_MS / 1000
+
+
+def molli(physiology: Physiology, scheme: str = "5(3)3", post_contrast: bool = False) -> Protocol:
+    """One mid-ventricular slice. In a `scheme`, each number is an inversion's frames, and each (number) beats of rest."""
+    if scheme not in MOLLI_SCHEMES:
+        raise ValueError(f"The scheme is {scheme!r}; it must be one of {', '.join(MOLLI_SCHEMES)}")
+    t1_ms = tissues.POST_CONTRAST_T1_MS if post_contrast else tissues.NATIVE_T1_MS
+    delay_s = _on_tick(DIASTASIS * 60 / physiology.subject.heart_rate_bpm)
+    readouts_s = (_on_tick(trigger_s) + delay_s for trigger_s in physiology.triggers_s)
+    shots: list[Shot] = []
+    first_ti_ms = []
+    inverted_s, after_inversion = 0.0, np.ones(len(t1_ms))
+
+    def magnetisation(time_s: float) -> Doubles:
+        return np.asarray(1 + (after_inversion - 1) * np.exp(-1000 * (time_s - inverted_s) / t1_ms))
+
+    for inversion, (n_frames, n_rests) in enumerate(re.findall(r"(\d)(?:\((\d)\))?", scheme)):
+        first_ti_ms.append(FIRST_TI_MS + TI_STEP_MS * inversion)
+        for n in range(int(n_frames)):
+            time_s = next(readouts_s)
+            if n == 0:
+                pulse_s = time_s - first_ti_ms[-1] / 1000
+                inverted_s, after_inversion = pulse_s, -INVERSION_EFFICIENCY * magnetisation(pulse_s)
+            user_int, ti_ms = (0, 0, 0, 0, first_ti_ms[-1], inversion), round(1000 * (time_s - inverted_s), 1)
+            shots.append(
+                Shot(time_s, 1000 * delay_s, {"slice": 0, "set": len(shots)}, magnetisation(time_s), user_int, ti_ms)
+            )
+        for _ in range(int(n_rests or 0)):
+            next(readouts_s)
+    return Protocol("molli", [thorax.short_axis(0.55)], shots, list(map(float, first_ti_ms)), t1_ms)
+
+
+def perfusion(physiology: Physiology, n_slices: int = 3, n_beats: int = 60) -> Protocol:
+    """A saturation-recovery first pass, base first. The first beats have no saturation and show proton density."""
+    if not (1 <= n_slices <= 5 and 1 <= n_beats <= MAX_FRAMES_A_SLICE):
+        raise ValueError(
+            f"A first pass has 1 to 5 slices and 1 to {MAX_FRAMES_A_SLICE} beats, not {n_slices} and {n_beats}"
+        )
+    slot_s = min(0.2, 0.9 * 60 / physiology.subject.heart_rate_bpm / n_slices)
+    shots = []
+    for beat, trigger_s in enumerate(physiology.triggers_s[:n_beats]):
+        for n in range(n_slices):
+            delay_s = _on_tick((n + 0.6) * slot_s)
+            time_s = _on_tick(trigger_s) + delay_s
+            rate_per_s = 1000 / tissues.NATIVE_T1_MS + tissues.RELAXIVITY_PER_MM_S * tissues.concentration_mm(time_s)
+            signal = 1 - np.exp(-SATURATION_MS / 1000 * rate_per_s)
+            if beat < N_PROTON_DENSITY:
+                signal = np.full_like(signal, PROTON_DENSITY_GAIN)
+            shots.append(Shot(time_s, 1000 * delay_s, {"slice": n, "repetition": beat}, signal))
+    shares = np.linspace(0.7, 0.35, n_slices) if n_slices > 1 else [0.55]
+    return Protocol(
+        "perfusion", [thorax.short_axis(s) for s in shares], shots, [SATURATION_MS], n_proton_density=N_PROTON_DENSITY
+    )
+
+
+def tagging(physiology: Physiology, pattern: str = "comb") -> Protocol:
+    """Segmented cines of the horizontal (slice 0) and vertical (slice 1) long axis, tagged across it at the R wave."""
+    if pattern not in TAG_PATTERNS:
+        raise ValueError(f"The tag pattern is {pattern!r}; it must be one of {', '.join(TAG_PATTERNS)}")
+    beat_s = _on_tick(60 / physiology.subject.heart_rate_bpm)
+    fading_ms = tissues.NATIVE_T1_MS.copy()
+    fading_ms[tissues.BLOOD] = BLOOD_WASHOUT_MS
+
+    def tags_after(delay_ms: float) -> Callable[[Section], Doubles]:
+        def tags(section: Section) -> Doubles:
+            height_mm = (section.material_mm - anatomy.APEX_MM) @ anatomy.HEART_AXES[2]
+            if pattern == "spamm":
+                depth = np.cos(np.pi * height_mm / SPAMM_PERIOD_MM) ** 2
+            else:
+                depth = sum(np.exp(-0.5 * ((height_mm - at_mm) / COMB_WIDTH_MM) ** 2) for at_mm in COMB_HEIGHTS_MM)
+            return np.asarray(1 - depth * np.exp(-delay_ms / fading_ms)[section.tissue])
+
+        return tags
+
+    shots = []
+    for view in range(2):
+        for phase in range(N_PHASES):
+            delay_s = _on_tick((phase + 0.5) * 0.9 * beat_s / N_PHASES)
+            time_s, signal = _on_tick(physiology.beats_s[0]) + delay_s, np.full(len(fading_ms), 0.5)
+            shots.append(
+                Shot(time_s, 1000 * delay_s, {"slice": view, "phase": phase}, signal, tags=tags_after(1000 * delay_s))
+            )
+    return Protocol("tagging", thorax.long_axes(), shots, beat_s=beat_s)

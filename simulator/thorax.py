@@ -1,0 +1,97 @@
+"""Any plane through the moving thorax, at any moment."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stillheart.models.arrays import Doubles, Floats, Shape
+from stillheart.models.compute import in_parallel, kernel
+from stillheart.simulator import anatomy
+from stillheart.simulator.motion import Pose, at_rest
+
+FINENESS = 2  # samples for each pixel along a row and a column
+LAYERS = 3  # samples through the slice
+TEXTURE_DEPTH = 0.12
+
+
+@dataclass(frozen=True)
+class SlicePlane:
+    """A slice in patient coordinates. `position_mm` is the centre of pixel (rows // 2, columns // 2)."""
+
+    position_mm: Doubles
+    read_dir: Doubles
+    phase_dir: Doubles
+    size_mm: tuple[float, float] = (270.0, 360.0)
+    thickness_mm: float = 8.0
+
+    @property
+    def normal(self) -> Doubles:
+        """The slice direction."""
+        return np.cross(self.read_dir, self.phase_dir)
+
+    @classmethod
+    def through(cls, point_mm: Doubles, normal: Doubles) -> "SlicePlane":
+        """The plane through a point, centred on the body and read along its longest side, so that nothing wraps."""
+        form = np.diag(np.array(anatomy.BODY_MM) ** -2)
+        in_plane = np.linalg.svd(normal[None])[2][1:]
+        read_dir = np.linalg.eigh(in_plane @ form @ in_plane.T)[1][:, 0] @ in_plane
+        read_dir *= np.sign(read_dir[np.argmax(np.abs(read_dir))])
+        toward = np.linalg.solve(form, normal)
+        return cls(toward * (point_mm @ normal) / (toward @ normal), read_dir, np.cross(normal, read_dir))
+
+    def points_mm(self, shape: Shape) -> Doubles:
+        """The patient position (row, column, 3) of each pixel."""
+        down, across = ((np.arange(n) - n // 2) * side / n for n, side in zip(shape, self.size_mm))
+        return np.asarray(self.position_mm + down[:, None, None] * self.phase_dir + across[:, None] * self.read_dir)
+
+
+def short_axis(share: float) -> SlicePlane:
+    """The short-axis plane a `share` of the way from the resting apex to the base."""
+    up = anatomy.HEART_AXES[2]
+    return SlicePlane.through(anatomy.APEX_MM + share * anatomy.HEART_LENGTH_MM * up, up)
+
+
+def long_axes() -> list[SlicePlane]:
+    """The horizontal and the vertical long-axis plane."""
+    return [SlicePlane.through(anatomy.HEART_CENTRE_MM, anatomy.HEART_AXES[axis]) for axis in (1, 0)]
+
+
+class Section(NamedTuple):
+    """Samples (layer, fine row, fine column) of a slice: the tissue, its relative density, and where it rests (3)."""
+
+    tissue: NDArray[np.uint8]
+    density: Floats
+    material_mm: Floats
+
+    def at_pixels(self, samples: NDArray[Any]) -> NDArray[Any]:
+        """The samples at the centres of the pixels."""
+        return samples[LAYERS // 2, ::FINENESS, ::FINENESS]
+
+
+def section(plane: SlicePlane, shape: Shape, pose: Pose, lesions: bool) -> Section:
+    """What lies in a slice with an even `shape`."""
+    fine = (FINENESS * shape[0], FINENESS * shape[1])
+    points_mm = plane.points_mm(fine)
+    offsets_mm = np.outer((np.arange(LAYERS) - LAYERS // 2) * plane.thickness_mm / LAYERS, plane.normal)
+    out = Section(*(np.empty((LAYERS, *fine, *more), kind) for kind, more in (("u1", ()), ("f4", ()), ("f4", (3,)))))
+    in_parallel(lambda rows: _sample(points_mm, offsets_mm, pose, lesions, rows.start, rows.stop, out), fine[0])
+    return out
+
+
+@kernel
+def _sample(
+    points_mm: Doubles, offsets_mm: Doubles, pose: Pose, lesions: bool, start: int, stop: int, out: Section
+) -> None:
+    for k in range(len(offsets_mm)):
+        for i in range(start, stop):
+            for j in range(points_mm.shape[1]):
+                x, y, z = points_mm[i, j, 0], points_mm[i, j, 1], points_mm[i, j, 2]
+                p, inside = at_rest((x + offsets_mm[k, 0], y + offsets_mm[k, 1], z + offsets_mm[k, 2]), pose)
+                mottle = anatomy.texture(p)
+                tissue = anatomy.organs(p, mottle, lesions) if inside else anatomy.chest_wall(p)
+                blood = tissue == anatomy.Tissue.LEFT_BLOOD or tissue == anatomy.Tissue.RIGHT_BLOOD
+                out.tissue[k, i, j] = tissue.value
+                out.density[k, i, j] = 1 if blood else 1 + TEXTURE_DEPTH * mottle
+                out.material_mm[k, i, j, 0], out.material_mm[k, i, j, 1], out.material_mm[k, i, j, 2] = p

@@ -60,9 +60,12 @@ class SliceReconstruction:
         centre = resized(to_kspace(self._along_readout(lines), (-1,)), (len(lines), kept))
         if whiten is not None:
             centre = np.tensordot(whiten, centre, 1)
-        weights = unmixing(centre, sensitivities(centre, grid.unaliased), acceleration)
+        maps = sensitivities(centre, grid.unaliased)
+        weights = unmixing(centre, maps, acceleration)
         if whiten is not None:
-            weights = np.tensordot(whiten.T, weights, 1)
+            # The shading is put back to the root sum of squares, so that the noise scan changes only the noise.
+            shading = np.linalg.norm(np.tensordot(np.linalg.pinv(whiten, 1e-5), maps, 1), axis=0)
+            weights = np.tensordot(whiten.T, weights, 1) * shading
         self._weights = np.asarray(fft.ifftshift(weights, 1))
 
     def __call__(self, lines: Mapping[int, Line]) -> Complexes:

@@ -124,8 +124,8 @@ class _Judge:
         if len(times_ms) < n_frames:
             return False, f"only {len(times_ms)} of {n_frames} frames were corrected before the next was sent"
         warm_ms = times_ms[len(self._slices()) :]
-        detail = f"first {times_ms[0]:.0f} ms, then median {np.median(warm_ms):.0f}, worst {max(warm_ms):.0f} (limit {limit_ms:g})"
-        return max(warm_ms) <= limit_ms, detail
+        detail = f"first {times_ms[0]:.0f} ms, then median {np.median(warm_ms):.0f}, worst {max(warm_ms):.0f}"
+        return max(warm_ms) <= limit_ms, f"{detail} (limit {limit_ms:g})"
 
     def _slices(self) -> range:
         return range(len(self._scanner.protocol.planes))

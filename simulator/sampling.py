@@ -77,7 +77,7 @@ class Sampling:
         return lines
 
     def sensitivities(self, points_mm: Doubles) -> Complexes:
-        """The coils (coil, ...) at patient positions (..., 3). They ring the chest, in turn above and below the heart."""
+        """The coils (coil, ...) at patient positions (..., 3). They ring the chest in two staggered rows."""
         n = np.arange(self.n_coils)
         angle = 2 * np.pi * (n + 0.3) / self.n_coils
         centres_mm = np.stack(

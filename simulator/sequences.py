@@ -1,6 +1,7 @@
 """Pulse sequences: which frames are taken when, and how bright each tissue is in them.
 
 A frame is taken at one instant, that of its centre line, and its readout does not disturb the magnetisation.
+Inversions are perfect, so a correct fit returns the true T1.
 """
 
 import re
@@ -16,7 +17,7 @@ from stillheart.simulator.physiology import Physiology
 from stillheart.simulator.thorax import Section, SlicePlane
 
 MOLLI_SCHEMES = ("5(3)3", "3(3)3(3)5", "4(1)3(1)2")
-FIRST_TI_MS, TI_STEP_MS, INVERSION_EFFICIENCY = 100, 80, 0.98
+FIRST_TI_MS, TI_STEP_MS = 100, 80
 DIASTASIS = 0.72  # of the mean beat
 SATURATION_MS, N_PROTON_DENSITY, PROTON_DENSITY_GAIN = 110.0, 2, 0.3
 MAX_FRAMES_A_SLICE = 2000
@@ -57,7 +58,7 @@ def _on_tick(time_s: float) -> float:
 
 
 def molli(physiology: Physiology, scheme: str = "5(3)3", post_contrast: bool = False) -> Protocol:
-    """One mid-ventricular slice. In a `scheme`, each number is an inversion's frames, and each (number) beats of rest."""
+    """One mid-ventricular slice. A `scheme` gives each inversion's frames and, in brackets, the beats of rest."""
     if scheme not in MOLLI_SCHEMES:
         raise ValueError(f"The scheme is {scheme!r}; it must be one of {', '.join(MOLLI_SCHEMES)}")
     t1_ms = tissues.POST_CONTRAST_T1_MS if post_contrast else tissues.NATIVE_T1_MS
@@ -76,7 +77,7 @@ def molli(physiology: Physiology, scheme: str = "5(3)3", post_contrast: bool = F
             time_s = next(readouts_s)
             if n == 0:
                 pulse_s = time_s - first_ti_ms[-1] / 1000
-                inverted_s, after_inversion = pulse_s, -INVERSION_EFFICIENCY * magnetisation(pulse_s)
+                inverted_s, after_inversion = pulse_s, -magnetisation(pulse_s)
             user_int, ti_ms = (0, 0, 0, 0, first_ti_ms[-1], inversion), round(1000 * (time_s - inverted_s), 1)
             shots.append(
                 Shot(time_s, 1000 * delay_s, {"slice": 0, "set": len(shots)}, magnetisation(time_s), user_int, ti_ms)

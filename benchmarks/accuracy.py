@@ -1,4 +1,4 @@
-"""Residual motion, Dice and time beside every rival. The rivals take most of half an hour."""
+"""Residual motion, Dice and time beside every rival. The rivals take about ten minutes."""
 
 import numpy as np
 
@@ -19,6 +19,8 @@ SAMPLE = ("molli_free", "molli_still", "perfusion_gasp", "stone_13", "multimappi
 
 def main():
     data = {name: cases(name)[name] for name in SAMPLE}
+    for warming in (refined, rivals.elastix_pairwise):
+        warming(data[SAMPLE[0]])
     rows = []
     for method, correct in METHODS.items():
         cells = []

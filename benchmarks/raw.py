@@ -40,7 +40,7 @@ def reconstruction():
         )
 
     # pygrappa gets k-space that is already assembled and free of oversampling, and keeps its weights.
-    kspace, centre = np.zeros((2, *sampling.shape, 16), np.complex64), sampling.calibration_lines
+    kspace, centre = np.zeros((2, *sampling.shape, 16), complex), sampling.calibration_lines
     for readout in frames[0, 0, 0, 0, 0]:
         kspace[[1] if readout.head.flags & CALIBRATION else [0, 1], readout.head.idx.kspace_encode_step_1] = (
             readout.data.T[::2]
@@ -68,8 +68,12 @@ def files_and_replay(folder):
         lambda: [r.head.acquisition_time_stamp for r in read_scan(path).items if isinstance(r, Readout)]
     )
     with ismrmrd.Dataset(path, mode="r") as file:
-        loop_s = timed(lambda: sum(file.read_acquisition(n).scan_counter for n in range(len(stamps))))[1]
-    rows += [["read it", ours_s], ["read it with read_acquisition", loop_s], ["the scan itself", np.ptp(stamps) / 400]]
+        loop_s = 10 * timed(lambda: [file.read_acquisition(n).scan_counter for n in range(len(stamps) // 10)])[1]
+    rows += [
+        ["read it", ours_s],
+        ["read it with read_acquisition (from a tenth)", loop_s],
+        ["the scan itself", np.ptp(stamps) / 400],
+    ]
     rows.append(["run perfusion, whole process", command_s("run", "perfusion", path, "-o", folder / "run")])
     with server() as (_, port):
         replay_s = command_s("replay", path, "--chain", "perfusion", "--port", str(port), "-o", folder / "replay")

@@ -27,7 +27,7 @@ def checked_pixels(pixels: ArrayLike, axes: tuple[str, ...]) -> NDArray[Any]:
     if array.ndim != len(axes) or array.dtype.kind not in "uifc" or not array.size:
         raise ValueError(f"images must be numbers shaped ({', '.join(axes)}), not {array.dtype} {array.shape}")
     # Writable too, because Numba would compile each kernel again for a read-only array.
-    array = np.require(array, np.complex64 if np.iscomplexobj(array) else np.float32, "CAW")
+    array = np.require(array, np.complex64 if np.iscomplexobj(array) else np.float32, ["C", "A", "W"])
     if not np.isfinite(array).all():
         raise ValueError("the pixels include NaN or infinity")
     return array

@@ -36,7 +36,8 @@ def sensitivities(centre: Complexes, shape: Shape) -> Complexes:
     images = to_image(resized(block * taper, (MAP_MATRIX, MAP_MATRIX)))
     images /= np.abs(images).max() or 1
     pixels = np.ascontiguousarray(images.transpose(1, 2, 0))
-    window = gaussian(*[np.arange(float(MAP_MATRIX))] * 2, MAP_WINDOW_PX).round(4).astype(np.float32)
+    positions = np.arange(float(MAP_MATRIX))
+    window = gaussian(positions, positions, MAP_WINDOW_PX).round(4).astype(np.float32)
     covariance = (pixels[..., None] * pixels[..., None, :].conj()).view(np.float32).reshape(MAP_MATRIX, MAP_MATRIX, -1)
     covariance = window @ np.tensordot(window, covariance, 1)
     local = covariance.view(np.complex64).reshape(*pixels.shape, -1)

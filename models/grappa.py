@@ -12,6 +12,7 @@ from stillheart.models.arrays import Complexes
 from stillheart.models.fourier import frequencies
 
 KERNEL_SAMPLES = 5
+AMPLE_COILS = 8  # for each step of acceleration
 CALIBRATION_SAMPLES = 96  # further out along the readout there is mostly noise
 REGULARISATION = 5e-4  # of the mean eigenvalue
 
@@ -47,7 +48,8 @@ def unmixing(centre: Complexes, maps: Complexes, acceleration: int) -> Complexes
 def _kernel(centre: Complexes, acceleration: int) -> Complexes:
     """The weights (target coil, source coil, line offset, sample offset) that fill in zero-filled k-space."""
     n_coils, n_lines, n_samples = centre.shape
-    n_sources = 4 if n_lines >= 3 * acceleration + 9 else 2
+    # Two source lines are enough with many coils, and all that a short calibration can determine.
+    n_sources = 4 if n_lines >= 3 * acceleration + 9 and n_coils < AMPLE_COILS * acceleration else 2
     span, before = (n_sources - 1) * acceleration + 1, (n_sources // 2 - 1) * acceleration
     first = max(0, (n_samples - CALIBRATION_SAMPLES) // 2)
     block = centre[:, :, first : first + CALIBRATION_SAMPLES] / (np.abs(centre).max() or 1)

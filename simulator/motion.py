@@ -70,10 +70,14 @@ def _exhaled(p: Point, pose: Pose) -> Point:
 def _relaxed(p: Point, contraction: float) -> Point:
     """The ventricle shortens toward a still apex and twists. Its cavity narrows and its wall keeps its volume."""
     x, y, height = to_heart(p)
-    radius = math.hypot(x, y)
-    reach = _ramp(math.hypot(x + 12, y), 72.0, 48.0) * _ramp(height, 140.0, HEART_LENGTH_MM) * _ramp(height, -20.0, 0.0)
+    reach = (
+        _ramp(math.sqrt((x + 12) ** 2 + y * y), 72.0, 48.0)
+        * _ramp(height, 140.0, HEART_LENGTH_MM)
+        * _ramp(height, -20.0, 0.0)
+    )
     if contraction == 0 or reach == 0:
         return p
+    radius = math.sqrt(x * x + y * y)
     right = _ramp(-x, EPICARDIUM_MM - 2, EPICARDIUM_MM + 14)  # the right ventricle's wall travels further
     length = 1 - contraction * BASAL_DESCENT_MM / HEART_LENGTH_MM * (1 + 0.4 * right)
     resting_height = height / length

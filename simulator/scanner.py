@@ -64,10 +64,10 @@ class Scanner:
         )
         return Scan(Header(document.encode()), self._images() if images else self._raw())
 
-    def look(self, shot: Shot) -> Section:
-        """What lies in a frame's slice when it is taken."""
+    def look(self, shot: Shot, **density: int) -> Section:
+        """What lies in a frame's slice when it is taken. `density` is passed to `section`."""
         plane, pose = self.protocol.planes[shot.counters["slice"]], self.physiology.pose(shot.time_s)
-        return section(plane, self.sampling.shape, pose, self.physiology.subject.lesions)
+        return section(plane, self.sampling.shape, pose, self.physiology.subject.lesions, **density)
 
     def _images(self) -> Iterator[Image]:
         random = np.random.default_rng([self._seed, 1])

@@ -1,7 +1,7 @@
 """Any plane through the moving thorax, at any moment."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,17 +65,15 @@ class Section(NamedTuple):
     density: Floats
     material_mm: Floats
 
-    def at_pixels(self, samples: NDArray[Any]) -> NDArray[Any]:
-        """The samples at the centres of the pixels."""
-        return samples[LAYERS // 2, ::FINENESS, ::FINENESS]
 
-
-def section(plane: SlicePlane, shape: Shape, pose: Pose, lesions: bool) -> Section:
+def section(
+    plane: SlicePlane, shape: Shape, pose: Pose, lesions: bool, fineness: int = FINENESS, layers: int = LAYERS
+) -> Section:
     """What lies in a slice with an even `shape`."""
-    fine = (FINENESS * shape[0], FINENESS * shape[1])
+    fine = (fineness * shape[0], fineness * shape[1])
     points_mm = plane.points_mm(fine)
-    offsets_mm = np.outer((np.arange(LAYERS) - LAYERS // 2) * plane.thickness_mm / LAYERS, plane.normal)
-    out = Section(*(np.empty((LAYERS, *fine, *more), kind) for kind, more in (("u1", ()), ("f4", ()), ("f4", (3,)))))
+    offsets_mm = np.outer((np.arange(layers) - layers // 2) * plane.thickness_mm / layers, plane.normal)
+    out = Section(*(np.empty((layers, *fine, *more), kind) for kind, more in (("u1", ()), ("f4", ()), ("f4", (3,)))))
     in_parallel(lambda rows: _sample(points_mm, offsets_mm, pose, lesions, rows.start, rows.stop, out), fine[0])
     return out
 
@@ -89,7 +87,7 @@ def _sample(
             for j in range(points_mm.shape[1]):
                 x, y, z = points_mm[i, j, 0], points_mm[i, j, 1], points_mm[i, j, 2]
                 p, inside = at_rest((x + offsets_mm[k, 0], y + offsets_mm[k, 1], z + offsets_mm[k, 2]), pose)
-                mottle = anatomy.texture(p)
+                mottle = anatomy.texture(p) if anatomy.ellipsoid(p[0], p[1], p[2], anatomy.BODY_MM) <= 1 else 0.0
                 tissue = anatomy.organs(p, mottle, lesions) if inside else anatomy.chest_wall(p)
                 blood = tissue == anatomy.Tissue.LEFT_BLOOD or tissue == anatomy.Tissue.RIGHT_BLOOD
                 out.tissue[k, i, j] = tissue.value

@@ -12,6 +12,8 @@ from stillheart.simulator.physiology import contraction
 from stillheart.simulator.scanner import Scanner, image_of
 from stillheart.simulator.thorax import section
 
+_PIXEL_CENTRES = {"fineness": 1, "layers": 1}
+
 
 @dataclass(frozen=True)
 class Truth:
@@ -46,16 +48,17 @@ def truth_of(scanner: Scanner) -> Truth:
     for shot in sorted(protocol.shots, key=lambda shot: shot.counters["slice"]):
         if still_at != (still_at := (shot.counters["slice"], shot.trigger_ms)):
             pose = Pose(contraction=contraction(shot.trigger_ms / 1000, 60 / subject.heart_rate_bpm))
-            still = section(protocol.planes[shot.counters["slice"]], shape, pose, subject.lesions)
-        seen = scanner.look(shot)
+            view = (protocol.planes[shot.counters["slice"]], shape, pose, subject.lesions)
+            still, still_tissue = section(*view), section(*view, **_PIXEL_CENTRES).tissue[0]
+        seen = scanner.look(shot, **_PIXEL_CENTRES)
         rows.append(
             (
                 shot.time_s,
                 shot.trigger_ms,
                 np.nan if shot.ti_ms is None else shot.ti_ms,
-                seen.at_pixels(seen.tissue).copy(),
-                seen.at_pixels(seen.material_mm).transpose(2, 0, 1).copy(),
-                still.at_pixels(still.tissue),
+                seen.tissue[0],
+                seen.material_mm[0].transpose(2, 0, 1),
+                still_tissue,
                 np.abs(image_of(shot, still)),
             )
         )

@@ -24,9 +24,15 @@ N_SLICES = 3
 @contextlib.contextmanager
 def server():
     """A server process, and its port."""
-    with subprocess.Popen(
-        [*STILLHEART, "serve", "--port", "0"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-    ) as process:
+    with (
+        tempfile.TemporaryDirectory() as state,
+        subprocess.Popen(
+            [*STILLHEART, "serve", "--port", "0", "--state", state],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        ) as process,
+    ):
         try:
             yield process, int(re.search(r":(\d+)$", process.stdout.readline())[1])
         finally:

@@ -1,5 +1,6 @@
 """`stillheart demo`."""
 
+import tempfile
 from pathlib import Path
 
 from stillheart.cli.main import LOOPBACK
@@ -9,15 +10,17 @@ from stillheart.gadgets import wire
 from stillheart.gadgets.server import listening
 from stillheart.gadgets.settings import Settings
 from stillheart.simulator.exam import simulate
+from stillheart.simulator.loop import ClosedLoop
 
-SCANS = ("molli", "perfusion")
+SEQUENCE_OF_CHAIN = {"tracking": "tagging", "perfusion": "perfusion", "molli": "molli"}
 
 
 def main(output: Path, force: bool) -> None:
-    """Stream simulated raw data, as it is made, through a server on a free port."""
-    for name in SCANS:
-        refuse_overwrite(output / name, None, force)
+    """Stream an exam's raw data, as it is made, through a server on a free port that steers the scanner."""
+    for chain in SEQUENCE_OF_CHAIN:
+        refuse_overwrite(output / chain, None, force)
     print("Starting the server (the first start compiles its kernels)")
-    with listening(LOOPBACK, 0) as port:
-        for name in SCANS:
-            send(simulate(name).scan(), wire.ChainName(name), (LOOPBACK, port), vars(Settings(name)), output / name)
+    with tempfile.TemporaryDirectory() as state, listening(LOOPBACK, 0, state=Path(state)) as port:
+        for chain, sequence in SEQUENCE_OF_CHAIN.items():
+            loop, settings = ClosedLoop(simulate(sequence)), vars(Settings(chain))
+            send(loop.scan(), wire.ChainName(chain), (LOOPBACK, port), settings, output / chain, on_reply=loop.hear)

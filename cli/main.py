@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
 
-    demo = command("demo", "stream simulated scans through the server and write their reports")
+    demo = command("demo", "stream a simulated exam through the server and write its reports")
     _add_output(demo, "DIR", default=Path("demo-output"))
 
     run = command("run", "process a file offline")
@@ -49,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         "--port", type=_port, help=f"for MRD clients (default: {CLIENT_PORT}, or off with --gadget-port)"
     )
     serve.add_argument("--gadget-port", type=_port, help=f"for Gadgetron's <connect> (by convention {GADGET_PORT})")
+    serve.add_argument("--state", metavar="DIR", type=Path, help="the folder that keeps tracking models between scans")
 
     replay = command("replay", "send a file to any MRD server")
     _add_input(replay)
@@ -93,8 +94,9 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
             add("--slices", dest="n_slices", metavar="N", type=int)
             add("--beats", dest="n_beats", metavar="N", type=int)
         else:
-            add("--pattern", help="comb or spamm")
+            add("--pattern", help="comb, spamm, grid or diagonal")
         add("--heart-rate", dest="heart_rate_bpm", metavar="BPM", type=float)
+        add("--descent-mm", type=float, help="the base's travel in systole")
         if name != "tagging":
             add("--breath-mm", type=float, help="the diaphragm's travel; 0 is a breath-hold")
         add("--matrix", dest="shape", metavar=("ROWS", "COLUMNS"), type=int, nargs=2)

@@ -1,4 +1,4 @@
-"""The folder of results: images.h5, summary.json and report.html."""
+"""The folder of results: images.h5, summary.json, report.html and, from tracking, planes.json."""
 
 import contextlib
 import json
@@ -12,12 +12,15 @@ from typing import Any
 from stillheart.cli import report
 from stillheart.cli.slices import by_slice
 from stillheart.gadgets.errors import describe
+from stillheart.gadgets.exam import Exam
 from stillheart.gadgets.files import write_scan
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.records import Image, Scan
 from stillheart.gadgets.results import Outcome, Verdict
+from stillheart.gadgets.store import Tagging
+from stillheart.gadgets.updates import scheduled_model
 
-IMAGES, SUMMARY, REPORT = "images.h5", "summary.json", "report.html"
+IMAGES, SUMMARY, REPORT, PLANES = "images.h5", "summary.json", "report.html", "planes.json"
 
 
 def refuse_existing(paths: Iterable[Path], force: bool) -> None:
@@ -83,6 +86,7 @@ def _summary(
                 "verdict": verdict.outcome.value,
                 "reason": verdict.reason,
                 "images": counts,
+                **({"tracking": tracking} if (tracking := results.tracking()) else {}),
             }
         )
     return {
@@ -99,4 +103,8 @@ def _write(folder: Path, header: Header, images: list[Image], summary: dict[str,
     with all_at_once(folder) as partial:
         write_scan(partial / IMAGES, Scan(header, images))
         (partial / REPORT).write_text(report.render(images, summary), encoding="utf-8")
+        if model := scheduled_model(images):
+            (partial / PLANES).write_text(Tagging(Exam.of(header, images[0]), model).to_json(), encoding="utf-8")
+        elif summary["settings"]["pipeline"] == "tracking":
+            (folder / PLANES).unlink(missing_ok=True)  # an earlier run's planes must not pass for this one's
         (partial / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")

@@ -1,6 +1,6 @@
 """`stillheart replay`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,7 @@ def send(
     output: Path,
     *,
     realtime: bool = False,
+    on_reply: Callable[[Image], None] = lambda _: None,
 ) -> None:
     """Replay a scan behind a progress bar, write the result folder and print the latencies."""
     progress = Progress(console=Console(stderr=True), transient=True, refresh_per_second=4)
@@ -55,7 +56,9 @@ def send(
 
     def replies() -> Iterator[Image]:
         with progress:
-            yield from replay
+            for reply in replay:
+                on_reply(reply)
+                yield reply
 
     collect(replies(), scan.header, settings, output, replay.timings)
     if timings := replay.timings():

@@ -59,6 +59,7 @@ def _section(results: SliceResults) -> dict[str, Any]:
     return {
         "number": results.number,
         "verdict": results.verdict(),
+        "tracking": results.tracking(),
         "aspect": width_mm / height_mm if height_mm > 0 else first.shape[2] / first.shape[1],
         "n_frames": len(first),
         "cines": [_cine(CINES.get(name, name), frames, white) for name, frames in cines.items()],

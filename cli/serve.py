@@ -3,12 +3,13 @@
 import contextlib
 import logging
 import threading
+from pathlib import Path
 
 from stillheart.cli.main import CLIENT_PORT
 from stillheart.gadgets.server import listening
 
 
-def main(host: str, port: int | None, gadget_port: int | None) -> None:
+def main(host: str, port: int | None, gadget_port: int | None, state: Path | None) -> None:
     """Serve until interrupted. Beside a Gadgetron, which owns the client port, only the gadget port opens."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     if port is None and gadget_port is None:
@@ -16,6 +17,6 @@ def main(host: str, port: int | None, gadget_port: int | None) -> None:
     with contextlib.ExitStack() as listeners:
         for peer, wanted in (("MRD clients", port), ("Gadgetron", gadget_port)):
             if wanted is not None:
-                bound = listeners.enter_context(listening(host, wanted, for_gadgetron=peer == "Gadgetron"))
+                bound = listeners.enter_context(listening(host, wanted, for_gadgetron=peer == "Gadgetron", state=state))
                 print(f"Listening for {peer} on {host}:{bound}", flush=True)
         threading.Event().wait()

@@ -11,6 +11,7 @@ from stillheart.gadgets.files import write_scan
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.physiology import Subject
 from stillheart.simulator.sampling import Sampling
+from stillheart.simulator.tracking_truth import rings_mm
 from stillheart.simulator.truth import truth_of
 
 
@@ -23,7 +24,8 @@ def main(sequence: str, output: Path, force: bool, seed: int, images: bool, **op
     scanner = simulate(sequence, seed, subject, sampling, **options)  # type: ignore[arg-type]
     truth = output.with_name(f"{output.stem}_truth.npz")
     refuse_existing([output, truth], force)
+    rings: dict[str, Any] = {"rings_mm": rings_mm(scanner)} if sequence == "tagging" else {}
     with all_at_once(output.parent) as partial:
         write_scan(partial / output.name, scanner.scan(images=images))
-        np.savez(partial / truth.name, **vars(truth_of(scanner)))
+        np.savez(partial / truth.name, **vars(truth_of(scanner)), **rings)
     print(output, truth, sep="\n")

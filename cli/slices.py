@@ -1,5 +1,6 @@
 """Result images, sorted back into slices and series."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import REVISION_KEY, SERIES_KEY, Verdict
+from stillheart.gadgets.steering import TRACKING_KEY
+from stillheart.gadgets.updates import KIND_KEY, SCHEDULE
 from stillheart.models.arrays import Floats, magnitude
 
 
@@ -28,11 +31,17 @@ class SliceResults:
             verdict |= Verdict.read(image.meta)
         return verdict
 
+    def tracking(self) -> dict[str, int]:
+        """How many frames were answered with a slice update, and how many were not, for each reason."""
+        return dict(Counter(str(i.meta[TRACKING_KEY]) for i in self.series.get("ORIG", ()) if TRACKING_KEY in i.meta))
+
 
 def by_slice(images: Iterable[Image]) -> list[SliceResults]:
     """The results of each slice, in slice order."""
     slices: dict[int, SliceResults] = {}
     for image in images:
+        if image.meta.get(KIND_KEY) == SCHEDULE:
+            continue  # its `slice` numbers a tag plane
         series = slices.setdefault(image.head.slice, SliceResults(image.head.slice)).series
         index = image.head.image_series_index
         name = str(image.meta.get(SERIES_KEY) or f"series {index}")

@@ -1,24 +1,53 @@
 """The stages of each pipeline. Every host runs a scan through `process`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import cast
 
+from stillheart.gadgets.exam import Exam
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.online import OnlineStage
+from stillheart.gadgets.pulse import Pulse
 from stillheart.gadgets.recon import ReconStage
 from stillheart.gadgets.records import Image
 from stillheart.gadgets.refine import RefineStage
 from stillheart.gadgets.results import LabelStage, OriginalsStage
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import Stage, flow
+from stillheart.gadgets.steering import SteeringStage
+from stillheart.gadgets.store import Store, Tagging
 from stillheart.gadgets.t1 import T1Stage
+from stillheart.gadgets.tracking import TrackingStage
 
 
-def process(items: Iterable[object], header: Header, settings: Settings) -> Iterator[Image]:
-    """The result images of one scan, each as soon as it exists. The next item is read only after that."""
-    stages: list[Stage] = [ReconStage(header), OriginalsStage()]
-    if settings.pipeline != "recon":
-        stages += [OnlineStage(header, settings), RefineStage(header, settings)]
+def process(items: Iterable[object], header: Header, settings: Settings, store: Store | None = None) -> Iterator[Image]:
+    """The result images of one scan, each as soon as it exists. The next item is read only after that.
+
+    `store` carries tracking models from scan to scan. Without one, nothing outlives the scan.
+    """
+    return cast("Iterator[Image]", flow(items, [*_stages(header, settings, store), LabelStage()]))
+
+
+def _stages(header: Header, settings: Settings, store: Store | None) -> list[Stage]:
+    recon, originals = ReconStage(header), OriginalsStage()
+    if settings.pipeline == "recon":
+        return [recon, originals]
+    if settings.pipeline == "tracking":
+        pulse = Pulse()
+        return [pulse, recon, originals, TrackingStage(header, pulse, store)]
+    correction: list[Stage] = [originals, OnlineStage(header, settings), RefineStage(header, settings)]
     if settings.pipeline == "molli":
-        stages.append(T1Stage(header, settings))
-    return cast("Iterator[Image]", flow(items, [*stages, LabelStage()]))
+        return [recon, *correction, T1Stage(header, settings)]
+    return [recon, SteeringStage(header, _model_source(settings, store)), *correction]
+
+
+def _model_source(settings: Settings, store: Store | None) -> Callable[[Exam], Tagging]:
+    if not settings.track:
+        found = Tagging(None, None, "tracking is switched off")
+    elif settings.planes:
+        found = Tagging.read(Path(settings.planes))
+    elif store:
+        return store.load
+    else:
+        found = Tagging(None, None, "no tracking model was given")
+    return lambda _: found

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.header import Header
+from stillheart.models.geometry import SlicePlane, unit
 
 Meta = dict[str, Any]
 
@@ -48,6 +49,16 @@ class Image:
             return float(value[0] if isinstance(value, list) else value)
         except (IndexError, TypeError, ValueError):
             raise ScanError(f"The image attribute {key} is {value!r}, not a number") from None
+
+    def plane(self) -> SlicePlane:
+        """Where the image lies in the patient."""
+        head = self.head
+        position_mm, *directions = (np.array(vector[:]) for vector in (head.position, head.read_dir, head.phase_dir))
+        width_mm, height_mm, thickness_mm = head.field_of_view
+        square = np.allclose(np.inner(directions, directions), np.eye(2), atol=1e-2)
+        if not (square and np.isfinite(position_mm).all() and 0 < width_mm * height_mm < np.inf):
+            raise ScanError(f"an image of slice {head.slice} lacks its position, directions or field of view")
+        return SlicePlane(position_mm, unit(directions[0]), unit(directions[1]), (height_mm, width_mm), thickness_mm)
 
     def physical(self) -> NDArray[Any]:
         """The pixels of a single 2D image in physical units, as (row, column)."""

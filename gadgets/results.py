@@ -27,6 +27,7 @@ class Series(IntEnum):
     T1 = 4
     T1SD = 5
     DISPLACEMENT = 8
+    SLICE_UPDATE = 9
 
 
 class Outcome(Enum):

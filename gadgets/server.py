@@ -5,10 +5,12 @@ import socket
 import socketserver
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 from stillheart.gadgets import wire
 from stillheart.gadgets.connection import Connection
 from stillheart.gadgets.session import ErrorForm, error_for_client, serve_scan
+from stillheart.gadgets.store import Store
 from stillheart.gadgets.warmup import warm_up
 from stillheart.models.compute import serial_blas
 
@@ -20,23 +22,24 @@ class _Listener(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, address: tuple[str, int], error_form: ErrorForm) -> None:
+    def __init__(self, address: tuple[str, int], error_form: ErrorForm, store: Store) -> None:
         super().__init__(address, socketserver.BaseRequestHandler)
-        self._error_form = error_form
+        self._error_form, self._store = error_form, store
 
     def finish_request(self, request: socket.socket, client_address: object) -> None:  # type: ignore[override]
-        serve_scan(Connection(request), self._error_form)
+        serve_scan(Connection(request), self._error_form, self._store)
 
 
 @contextlib.contextmanager
-def listening(host: str, port: int, *, for_gadgetron: bool = False) -> Iterator[int]:
+def listening(host: str, port: int, *, for_gadgetron: bool = False, state: Path | None = None) -> Iterator[int]:
     """Serve scans in the background, each in its own thread, and yield the port (0 picks a free one).
 
     The kernels are compiled before the port opens. Gadgetron and MRD clients cannot take each other's error
-    messages, so a listener serves one kind of peer.
+    messages, so a listener serves one kind of peer. `state` is the folder of tracking models, if not the default.
     """
     warm_up()
-    with serial_blas(), _Listener((host, port), wire.GadgetError if for_gadgetron else error_for_client) as listener:
+    error_form: ErrorForm = wire.GadgetError if for_gadgetron else error_for_client
+    with serial_blas(), _Listener((host, port), error_form, Store(state)) as listener:
         threading.Thread(target=listener.serve_forever, args=(POLL_S,), daemon=True).start()
         try:
             yield listener.server_address[1]

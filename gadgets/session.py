@@ -5,11 +5,13 @@ import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
 
-from stillheart.gadgets import chain, wire
+from stillheart.gadgets import chain, updates, wire
 from stillheart.gadgets.connection import Connection
 from stillheart.gadgets.errors import ScanError, describe
 from stillheart.gadgets.header import Header
+from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -21,18 +23,23 @@ def error_for_client(reason: str) -> wire.Message:
     return wire.Text(f"ERROR {reason}")
 
 
-def serve_scan(connection: Connection, error_form: ErrorForm, preamble: Iterable[wire.Message] = ()) -> None:
+def serve_scan(
+    connection: Connection, error_form: ErrorForm, store: Store, preamble: Iterable[wire.Message] = ()
+) -> None:
     """Run the scan that arrives on `connection`, and close it. No failure ends without its reason being sent.
 
     `preamble` holds the opening messages, where the host has already read them.
     """
     try:
-        # Imported here so that even a broken installation reaches the client as an error.
-        from stillheart.gadgets.pipeline import process
-
         messages = itertools.chain(preamble, connection.messages)
         settings, header = _opening(messages)
-        for image in process(messages, header, settings):
+        if settings.planes:
+            raise ScanError("The setting planes names a file, so it is only for offline runs")
+        if settings.feedback and error_form is wire.GadgetError:
+            raise ScanError("The setting feedback needs a direct connection; Gadgetron cannot pass message 1028 on")
+        for image in process(messages, header, settings, store):
+            if settings.feedback and image.meta.get(updates.KIND_KEY) == updates.APPLY:
+                connection.send(updates.feedback(image))
             connection.send(image)
         log.info("Finished a %s scan", settings.pipeline)
     except Exception as error:

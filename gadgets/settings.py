@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from stillheart.gadgets.errors import ScanError
 
-PIPELINES = ("molli", "perfusion", "recon")
+PIPELINES = ("molli", "perfusion", "tracking", "recon")
 _SWITCH = {
     "true": True,
     "on": True,
@@ -35,6 +36,12 @@ class Settings:
         Report T1* (B / A - 1). Turn it off for sequences that read one image after each inversion (STONE).
     displacement
         Also return the refined displacement fields.
+    track
+        In a perfusion scan, send slice updates if the exam has a tracking model.
+    feedback
+        Send each slice update as message 1028 too. Gadgetron cannot pass that on.
+    planes
+        The planes.json that an offline perfusion run is to use.
     """
 
     pipeline: str
@@ -42,6 +49,9 @@ class Settings:
     rpca: bool = True
     look_locker: bool = True
     displacement: bool = False
+    track: bool = True
+    feedback: bool = False
+    planes: str = ""
 
     def __post_init__(self) -> None:
         if self.pipeline not in PIPELINES:
@@ -52,14 +62,13 @@ class Settings:
     @classmethod
     def parse(cls, properties: Mapping[str, str]) -> "Settings":
         """Settings from their text. An unknown name or value is refused."""
-        settings = cls(properties.get("pipeline", ""))
-        names = [field.name for field in dataclasses.fields(cls)]
+        kinds = {field.name: field.type for field in dataclasses.fields(cls)}
+        values: dict[str, Any] = {"pipeline": ""}
         for name, text in properties.items():
-            if name not in names:
-                raise ScanError(f"Unknown setting {name!r}; the settings are {', '.join(names)}")
-            if name != "pipeline":
-                settings = dataclasses.replace(settings, **{name: _switch(name, text)})  # type: ignore[arg-type]
-        return settings
+            if name not in kinds:
+                raise ScanError(f"Unknown setting {name!r}; the settings are {', '.join(kinds)}")
+            values[name] = _switch(name, text) if kinds[name] is bool else text
+        return cls(**values)
 
 
 def _switch(name: str, text: str) -> bool:

@@ -25,6 +25,11 @@ def elapsed_ms(stamp: int, since: int) -> float:
     return ((stamp - since + half_day) % TICKS_PER_DAY - half_day) * TICK_MS
 
 
+def trigger_delay_ms(image: Image) -> float:
+    """The time from the R wave to a frame; zero if it is not recorded."""
+    return float(image.head.physiology_time_stamp[0] * TICK_MS)
+
+
 def inversion_times_ms(images: Sequence[Image], header: Header) -> NDArray[np.float64]:
     """The inversion time of each frame of one slice. It is never guessed.
 

@@ -36,6 +36,7 @@ class Id(IntEnum):
     RECON_DATA = 1023
     IMAGE_ARRAY = 1024
     WAVEFORM = 1026
+    FEEDBACK = 1028
     BUCKET = 1050
 
 
@@ -67,7 +68,15 @@ class GadgetError:
     text: str
 
 
-Message = ChainName | ChainXml | Header | Text | GadgetError | Data
+@dataclass(frozen=True)
+class Feedback:
+    """Named bytes for the running sequence, as several public forks of the MRD servers send them."""
+
+    name: str
+    payload: bytes
+
+
+Message = ChainName | ChainXml | Header | Text | GadgetError | Feedback | Data
 CLOSE = struct.pack("<H", Id.CLOSE)
 
 
@@ -85,6 +94,8 @@ def encode(message: Message) -> bytes:
             kind, parts = Id.TEXT, _counted("<I", text.encode())
         case GadgetError(text):
             kind, parts = Id.GADGET_ERROR, _counted("<Q", text.encode())
+        case Feedback(name, payload):
+            kind, parts = Id.FEEDBACK, [*_counted("<I", name.encode() + b"\0"), *_counted("<I", payload)]
         case Readout(head, data, trajectory):
             kind, parts = Id.READOUT, [head, trajectory, np.ascontiguousarray(data)]
         case Waveform(head, samples):
@@ -138,6 +149,9 @@ class Reader:
                 return Text(self._counted("<I").decode(errors="replace"))
             case Id.GADGET_ERROR:
                 return GadgetError(self._counted("<Q").decode(errors="replace"))
+            case Id.FEEDBACK:
+                name = self._counted("<I").decode(errors="replace")
+                return Feedback(name, self._bytes(self._integer("<I"), MAX_TEXT_BYTES))
             case Id.RECON_DATA | Id.BUCKET:
                 raise ScanError(
                     f"Message {kind} is buffered k-space; put Stillheart after Gadgetron's reconstruction gadgets"

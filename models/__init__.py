@@ -7,17 +7,30 @@ from stillheart.models.correction import (
     correct_perfusion,
     correct_series,
 )
+from stillheart.models.geometry import SlicePlane
+from stillheart.models.motion_model import MotionModel, TrackedSlice, UnsafePoseError
 from stillheart.models.online import OnlineFrame, OnlineRegistration
+from stillheart.models.planes import fit_planes
 from stillheart.models.t1 import T1Map, fit_t1
+from stillheart.models.tags import TagMotion, track_tags
+from stillheart.models.ventricle import Cine
 
 __all__ = [
+    "Cine",
     "Correction",
     "MolliCorrection",
+    "MotionModel",
     "OnlineFrame",
     "OnlineRegistration",
+    "SlicePlane",
     "T1Map",
+    "TagMotion",
+    "TrackedSlice",
+    "UnsafePoseError",
     "correct_molli",
     "correct_perfusion",
     "correct_series",
+    "fit_planes",
     "fit_t1",
+    "track_tags",
 ]

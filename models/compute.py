@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
@@ -12,6 +12,9 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 
 MAX_THREADS = 4  # beyond this the interpreter lock, not arithmetic, sets the pace
 
@@ -69,3 +72,10 @@ def in_parallel(work: Callable[[slice], object], count: int, *, at_most: int | N
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+
+
+def map_in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
+    """The outcome of `work` for each of `items`, in their order."""
+    outcomes: dict[int, Outcome] = {}
+    in_parallel(lambda run: outcomes.update({run.start: work(items[run.start])}), len(items), at_most=1)
+    return [outcomes[n] for n in range(len(items))]

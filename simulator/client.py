@@ -13,6 +13,7 @@ import numpy as np
 from stillheart.gadgets import readouts, wire
 from stillheart.gadgets.connection import open_reader
 from stillheart.gadgets.errors import ScanError
+from stillheart.gadgets.exam import rehearsed
 from stillheart.gadgets.records import Data, Image, Readout, Scan, Waveform
 from stillheart.gadgets.results import SERIES_KEY, Series
 from stillheart.gadgets.timing import elapsed_ms
@@ -41,7 +42,8 @@ def frame_of(item: Data) -> tuple[int, ...] | None:
 class Replay:
     """One scan sent to one server. Iterating gives the server's images as they arrive.
 
-    A server's error, or a connection that ends without a close, raises `ScanError`.
+    A server's error, or a connection that ends without a close, raises `ScanError`. The header goes out
+    `rehearsed`, so that nothing a replay sends can move a real slice.
 
     Parameters
     ----------
@@ -99,6 +101,8 @@ class Replay:
         return {name: round(value, 2) for name, value in figures.items()}
 
     def _note(self, reply: Image) -> None:
+        if reply.meta.get(SERIES_KEY) == Series.SLICE_UPDATE.name:
+            return
         if (sent_at := self._sent_at.get(frame_of(reply))) is not None:
             series = str(reply.meta.get(SERIES_KEY, reply.head.image_series_index))
             self._latencies_ms[series].append(1000 * (time.perf_counter() - sent_at))
@@ -106,7 +110,7 @@ class Replay:
     def _send(self, sock: socket.socket) -> bool:
         """Whether all of the scan went out."""
         try:
-            sock.sendall(wire.encode(self._chain) + wire.encode(self._scan.header))
+            sock.sendall(wire.encode(self._chain) + wire.encode(rehearsed(self._scan.header)))
             for item in self._paced() if self._realtime else self._scan.items:
                 if self._stop.is_set():
                     return False

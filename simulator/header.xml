@@ -1,10 +1,12 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD">
   <subjectInformation><patientID>simulated-{{ seed }}</patientID></subjectInformation>
+  <studyInformation><studyInstanceUID>2.25.1{{ seed }}</studyInstanceUID></studyInformation>
   <measurementInformation>
     <measurementID>simulated_{{ seed }}_0_{{ protocol.name }}</measurementID>
     <patientPosition>HFS</patientPosition>
     <protocolName>simulated {{ protocol.name }}</protocolName>
+    <frameOfReferenceUID>2.25.2{{ seed }}</frameOfReferenceUID>
   </measurementInformation>
   <acquisitionSystemInformation>
     <systemVendor>Stillheart simulator</systemVendor>

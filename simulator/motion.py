@@ -33,12 +33,14 @@ class Pose(NamedTuple):
     """The state of the body.
 
     `diaphragm_mm` is its descent. `ribs_mm` is the same signal a moment earlier, so that breathing in and
-    breathing out take different paths. `contraction` runs from 0 at end-diastole to 1 at end-systole.
+    breathing out take different paths. `contraction` runs from 0 at end-diastole to 1 at end-systole, when
+    the base has come down by `descent_mm`.
     """
 
     diaphragm_mm: float = 0.0
     ribs_mm: float = 0.0
     contraction: float = 0.0
+    descent_mm: float = BASAL_DESCENT_MM
 
 
 @kernel
@@ -53,7 +55,7 @@ def at_rest(p: Point, pose: Pose) -> tuple[Point, bool]:
     in_wall = (p[0], p[1] / (1 + CHEST_EXPANSION * pose.ribs_mm) if p[1] < 0 else p[1], p[2])
     if ellipsoid(in_wall[0], in_wall[1], in_wall[2], BODY_MM) > CAVITY_DEPTH**2:
         return in_wall, False
-    return _relaxed(_exhaled(p, pose), pose.contraction), True
+    return _relaxed(_exhaled(p, pose), pose.contraction, pose.descent_mm), True
 
 
 @kernel
@@ -67,7 +69,7 @@ def _exhaled(p: Point, pose: Pose) -> Point:
 
 
 @kernel
-def _relaxed(p: Point, contraction: float) -> Point:
+def _relaxed(p: Point, contraction: float, descent_mm: float) -> Point:
     """The ventricle shortens toward a still apex and twists. Its cavity narrows and its wall keeps its volume."""
     x, y, height = to_heart(p)
     reach = (
@@ -79,7 +81,7 @@ def _relaxed(p: Point, contraction: float) -> Point:
         return p
     radius = math.sqrt(x * x + y * y)
     right = _ramp(-x, EPICARDIUM_MM - 2, EPICARDIUM_MM + 14)  # the right ventricle's wall travels further
-    length = 1 - contraction * BASAL_DESCENT_MM / HEART_LENGTH_MM * (1 + 0.4 * right)
+    length = 1 - contraction * descent_mm / HEART_LENGTH_MM * (1 + 0.4 * right)
     resting_height = height / length
     narrowing, cavity = 1 - CAVITY_SHRINKAGE * contraction, cavity_radius_squared_mm2(resting_height)
     scale = 1 / narrowing

@@ -12,6 +12,7 @@ import ismrmrd
 
 from stillheart.gadgets.connection import PromptReceiver
 from stillheart.gadgets.errors import ScanError, describe
+from stillheart.gadgets.exam import rehearsed
 from stillheart.gadgets.readouts import LAST_OF_FRAME, frame_key
 from stillheart.gadgets.records import Data, Image, Readout, Scan
 from stillheart.gadgets.results import SERIES_KEY, Series
@@ -64,7 +65,7 @@ def exchange(scan: Scan, chain: str, address: tuple[str, int]) -> Exchange:
         # A server that hangs up is reported by the receiver, with its reason.
         with contextlib.suppress(OSError), sock.makefile("wb") as stream, ismrmrd.ProtocolSerializer(stream) as sender:
             sender.serialize(ismrmrd.ConfigFile(chain))
-            sender.serialize(ismrmrd.xsd.CreateFromDocument(scan.header.document))
+            sender.serialize(ismrmrd.xsd.CreateFromDocument(rehearsed(scan.header).document))
             inline = True
             for item in scan.items:
                 sender.serialize(_package_form(item))

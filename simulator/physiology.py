@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stillheart.models.arrays import Doubles
-from stillheart.simulator.motion import Pose
+from stillheart.simulator.motion import BASAL_DESCENT_MM, Pose
 
 MAX_BEATS = 4096
 BREATH_S, BREATH_VARIATION = 4.2, 0.12
@@ -25,6 +25,7 @@ class Subject:
     missed_trigger_share: float = 0.03
     breath_mm: float = 10.0
     gasp_share: float = 0.07
+    descent_mm: float = BASAL_DESCENT_MM
     lesions: bool = True
 
     def __post_init__(self) -> None:
@@ -32,6 +33,8 @@ class Subject:
             raise ValueError(f"The heart rate is {self.heart_rate_bpm:g}; it must be from 30 to 150 a minute")
         if not 0 <= self.breath_mm <= 30:
             raise ValueError(f"The breath is {self.breath_mm:g} mm; it must be from 0 to 30")
+        if not 0 <= self.descent_mm <= 20:
+            raise ValueError(f"The basal descent is {self.descent_mm:g} mm; it must be from 0 to 20")
 
 
 class Physiology:
@@ -55,7 +58,10 @@ class Physiology:
         beat = int(np.searchsorted(self.beats_s, time_s, "right")) - 1
         since_s, length_s = time_s - self.beats_s[beat], self.beats_s[beat + 1] - self.beats_s[beat]
         return Pose(
-            self._diaphragm_mm(time_s), self._diaphragm_mm(time_s - HYSTERESIS_S), contraction(since_s, length_s)
+            self._diaphragm_mm(time_s),
+            self._diaphragm_mm(time_s - HYSTERESIS_S),
+            contraction(since_s, length_s),
+            float(self.subject.descent_mm),
         )
 
     def _diaphragm_mm(self, time_s: float) -> float:

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import resources
 from typing import Any
 
@@ -11,9 +11,11 @@ import jinja2
 import numpy as np
 
 from stillheart.gadgets.header import Header
+from stillheart.gadgets.pulse import INTERVAL_KEY
 from stillheart.gadgets.readouts import CALIBRATION, NOISE, flags
 from stillheart.gadgets.records import Data, Image, Readout, Scan, Waveform
 from stillheart.gadgets.timing import TICK_MS, ticks
+from stillheart.models import SlicePlane
 from stillheart.models.arrays import Complexes
 from stillheart.models.fourier import resized, to_image, to_kspace
 from stillheart.simulator import tissues
@@ -40,18 +42,25 @@ def image_of(shot: Shot, seen: Section) -> Complexes:
 
 
 class Scanner:
-    """One seeded scan. Each pass over its data gives the same bits."""
+    """One seeded scan. Each pass over its data gives the same bits.
+
+    `steered` holds the poses that replace the planned ones, by slice and repetition.
+    """
 
     def __init__(self, protocol: Protocol, physiology: Physiology, sampling: Sampling, seed: int) -> None:
         self.protocol, self.physiology, self.sampling, self._seed = protocol, physiology, sampling, seed
-        self._coils = [sampling.sensitivities(plane.points_mm(sampling.shape)) for plane in protocol.planes]
+        self.steered: dict[tuple[int, int], SlicePlane] = {}
+        self._planned_coils = [sampling.sensitivities(plane.points_mm(sampling.shape)) for plane in protocol.planes]
         self._n_lines = max(len(sampling.lines(n)) for n in range(sampling.acceleration))
         gaps_s = [b.time_s - a.time_s for a, b in itertools.pairwise(protocol.shots) if b.time_s > a.time_s]
         at_once = LINES_A_BEAT if protocol.beat_s else self._n_lines
         self._line_s = min(LINE_MS / 1000, 0.9 * min(gaps_s, default=1) / at_once)
 
-    def scan(self, *, images: bool = False) -> Scan:
-        """The raw data or, with `images`, magnitude images as an ideal reconstruction would give them."""
+    def scan(self, *, images: bool = False, before: Callable[[Shot], None] = lambda _: None) -> Scan:
+        """The raw data or, with `images`, magnitude images as an ideal reconstruction would give them.
+
+        `before` is called ahead of each frame.
+        """
         template = resources.files("stillheart.simulator").joinpath("header.xml").read_text(encoding="utf-8")
         document = jinja2.Template(template).render(
             protocol=self.protocol,
@@ -62,37 +71,54 @@ class Scanner:
             line_ms=round(1000 * self._line_s, 3),
             seed=self._seed,
         )
-        return Scan(Header(document.encode()), self._images() if images else self._raw())
+
+        def shots() -> Iterator[Shot]:
+            for shot in self.protocol.shots:
+                before(shot)
+                yield shot
+
+        return Scan(Header(document.encode()), self._images(shots()) if images else self._raw(shots()))
+
+    def plane_of(self, shot: Shot) -> SlicePlane:
+        """Where a frame is acquired."""
+        number = shot.counters["slice"]
+        return self.steered.get((number, shot.counters.get("repetition", 0)), self.protocol.planes[number])
 
     def look(self, shot: Shot, **density: int) -> Section:
         """What lies in a frame's slice when it is taken. `density` is passed to `section`."""
-        plane, pose = self.protocol.planes[shot.counters["slice"]], self.physiology.pose(shot.time_s)
+        plane, pose = self.plane_of(shot), self.physiology.pose(shot.time_s)
         return section(plane, self.sampling.shape, pose, self.physiology.subject.lesions, **density)
 
-    def _images(self) -> Iterator[Image]:
+    def _coils(self, shot: Shot) -> Complexes:
+        plane, number = self.plane_of(shot), shot.counters["slice"]
+        if plane is self.protocol.planes[number]:
+            return self._planned_coils[number]
+        return self.sampling.sensitivities(plane.points_mm(self.sampling.shape))
+
+    def _images(self, shots: Iterator[Shot]) -> Iterator[Image]:
         random = np.random.default_rng([self._seed, 1])
-        shading = [np.linalg.norm(coils, axis=0) for coils in self._coils]
-        for index, shot in enumerate(self.protocol.shots, start=1):
-            clean = image_of(shot, self.look(shot)) * shading[shot.counters["slice"]]
+        stated = {INTERVAL_KEY: str(1000 * self.protocol.beat_s)} if self.protocol.beat_s else {}
+        for index, shot in enumerate(shots, start=1):
+            clean = image_of(shot, self.look(shot)) * np.linalg.norm(self._coils(shot), axis=0)
             pixels = np.abs(
                 clean + self.sampling.noise * self.sampling.acceleration * _unit_noise(random, *clean.shape)
             )
-            plane, time_s = self.protocol.planes[shot.counters["slice"]], self._line_time_s(shot, 0, 0)
+            plane, time_s = self.plane_of(shot), self._line_time_s(shot, 0, 0)
             yield Image.of(
                 pixels,
                 ismrmrd.ImageHeader(**self._common_fields(shot, time_s, 0), **shot.counters),
-                {} if shot.ti_ms is None else {"InversionTime": str(shot.ti_ms)},
+                dict(stated) if shot.ti_ms is None else {"InversionTime": str(shot.ti_ms)},
                 field_of_view=(*plane.size_mm[::-1], plane.thickness_mm),
                 image_type=ismrmrd.IMTYPE_MAGNITUDE,
                 image_index=index,
             )
 
-    def _raw(self) -> Iterator[Data]:
+    def _raw(self, shots: Iterator[Shot]) -> Iterator[Data]:
         random = np.random.default_rng([self._seed, 1])
         counter = itertools.count(1)
         beats = self._ecg()
         next_s, waveform = next(beats)
-        for time_s, readout in itertools.chain(self._preparation(random), self._imaging(random)):
+        for time_s, readout in itertools.chain(self._preparation(random), self._imaging(shots, random)):
             while next_s <= time_s:
                 yield waveform
                 next_s, waveform = next(beats)
@@ -113,9 +139,9 @@ class Scanner:
                 for (line, flag), data in zip(lines, self._acquire(shot, lines, random)):
                     yield 0.0, self._readout(shot, line, flag, data, 0.0, 0.0)
 
-    def _imaging(self, random: np.random.Generator) -> Iterator[Timed]:
+    def _imaging(self, shots: Iterator[Shot], random: np.random.Generator) -> Iterator[Timed]:
         """A segmented slice interleaves the lines of its frames; otherwise frames follow one another."""
-        frames = (self._frame(shot, random) for shot in self.protocol.shots)
+        frames = (self._frame(shot, random) for shot in shots)
         per_slice = len(self.protocol.shots) // len(self.protocol.planes)
         while together := list(itertools.islice(frames, per_slice if self.protocol.beat_s else 1)):
             yield from heapq.merge(*together, key=lambda timed: timed[0])
@@ -150,7 +176,7 @@ class Scanner:
     def _acquire(self, shot: Shot, lines: list[tuple[int, int]], random: np.random.Generator) -> Complexes:
         """The samples (line, coil, sample), with noise."""
         sampling = self.sampling
-        coil_images = self._coils[shot.counters["slice"]] * image_of(shot, self.look(shot))
+        coil_images = self._coils(shot) * image_of(shot, self.look(shot))
         hybrid = to_kspace(coil_images, (-2,))[:, [line for line, _ in lines]]
         kspace = to_kspace(resized(hybrid, (len(lines), OVERSAMPLING * sampling.shape[1])), (-1,))
         kept = kspace.transpose(1, 0, 2)[..., sampling.first_sample :]
@@ -177,7 +203,7 @@ class Scanner:
         )
 
     def _common_fields(self, shot: Shot, time_s: float, within_s: float) -> dict[str, Any]:
-        plane = self.protocol.planes[shot.counters["slice"]]
+        plane = self.plane_of(shot)
         return {
             "position": tuple(plane.position_mm),
             "read_dir": tuple(plane.read_dir),

@@ -11,19 +11,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from stillheart.gadgets.timing import TICK_MS
+from stillheart.models import SlicePlane
 from stillheart.models.arrays import Doubles
 from stillheart.simulator import anatomy, thorax, tissues
 from stillheart.simulator.physiology import Physiology
-from stillheart.simulator.thorax import Section, SlicePlane
+from stillheart.simulator.thorax import Section
 
 MOLLI_SCHEMES = ("5(3)3", "3(3)3(3)5", "4(1)3(1)2")
 FIRST_TI_MS, TI_STEP_MS = 100, 80
 DIASTASIS = 0.72  # of the mean beat
 SATURATION_MS, N_PROTON_DENSITY, PROTON_DENSITY_GAIN = 110.0, 2, 0.3
 MAX_FRAMES_A_SLICE = 2000
-TAG_PATTERNS = ("comb", "spamm")
+TAG_PATTERNS = ("comb", "spamm", "grid", "diagonal")
 N_PHASES, LINES_A_BEAT = 20, 8
 COMB_HEIGHTS_MM, COMB_WIDTH_MM, SPAMM_PERIOD_MM = (27.0, 43.0, 59.0, 75.0), 1.8, 8.0
+SPAMM_HEIGHTS_MM = (24.0, 32.0, 40.0, 48.0, 56.0, 64.0, 72.0, 80.0)  # those that cut the whole ring of the wall
 BLOOD_WASHOUT_MS = 60.0
 
 
@@ -51,6 +53,7 @@ class Protocol:
     t1_ms: Doubles = field(default_factory=lambda: tissues.NATIVE_T1_MS)
     n_proton_density: int = 0
     beat_s: float | None = None
+    tag_heights_mm: tuple[float, ...] = ()
 
 
 def _on_tick(time_s: float) -> float:
@@ -118,13 +121,10 @@ def tagging(physiology: Physiology, pattern: str = "comb") -> Protocol:
     fading_ms = tissues.NATIVE_T1_MS.copy()
     fading_ms[tissues.BLOOD] = BLOOD_WASHOUT_MS
 
-    def tags_after(delay_ms: float) -> Callable[[Section], Doubles]:
+    def tags_after(delay_ms: float, view: int) -> Callable[[Section], Doubles]:
         def tags(section: Section) -> Doubles:
-            height_mm = (section.material_mm - anatomy.APEX_MM) @ anatomy.HEART_AXES[2]
-            if pattern == "spamm":
-                depth = np.cos(np.pi * height_mm / SPAMM_PERIOD_MM) ** 2
-            else:
-                depth = sum(np.exp(-0.5 * ((height_mm - at_mm) / COMB_WIDTH_MM) ** 2) for at_mm in COMB_HEIGHTS_MM)
+            in_heart_mm = (section.material_mm - anatomy.APEX_MM) @ anatomy.HEART_AXES.T
+            depth = _saturation(pattern, in_heart_mm[..., 2], in_heart_mm[..., view])
             return np.asarray(1 - depth * np.exp(-delay_ms / fading_ms)[section.tissue])
 
         return tags
@@ -135,6 +135,25 @@ def tagging(physiology: Physiology, pattern: str = "comb") -> Protocol:
             delay_s = _on_tick((phase + 0.5) * 0.9 * beat_s / N_PHASES)
             time_s, signal = _on_tick(physiology.beats_s[0]) + delay_s, np.full(len(fading_ms), 0.5)
             shots.append(
-                Shot(time_s, 1000 * delay_s, {"slice": view, "phase": phase}, signal, tags=tags_after(1000 * delay_s))
+                Shot(
+                    time_s,
+                    1000 * delay_s,
+                    {"slice": view, "phase": phase},
+                    signal,
+                    tags=tags_after(1000 * delay_s, view),
+                )
             )
-    return Protocol("tagging", thorax.long_axes(), shots, beat_s=beat_s)
+    heights_mm = COMB_HEIGHTS_MM if pattern == "comb" else SPAMM_HEIGHTS_MM
+    return Protocol("tagging", thorax.long_axes(), shots, beat_s=beat_s, tag_heights_mm=heights_mm)
+
+
+def _saturation(pattern: str, height_mm: Doubles, offset_mm: Doubles) -> Doubles:
+    """The share of the magnetisation that tagging removes, at a height along the long axis and an offset from it."""
+    if pattern == "comb":
+        return np.asarray(sum(np.exp(-0.5 * ((height_mm - at_mm) / COMB_WIDTH_MM) ** 2) for at_mm in COMB_HEIGHTS_MM))
+    across_mm = {
+        "spamm": [height_mm],
+        "grid": [height_mm, offset_mm],
+        "diagonal": [(height_mm + offset_mm) / np.sqrt(2), (height_mm - offset_mm) / np.sqrt(2)],
+    }[pattern]
+    return np.asarray(1 - np.prod(np.sin(np.pi / SPAMM_PERIOD_MM * np.array(across_mm)) ** 2, axis=0))

@@ -1,6 +1,5 @@
 """Any plane through the moving thorax, at any moment."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,54 +7,36 @@ from numpy.typing import NDArray
 
 from stillheart.models.arrays import Doubles, Floats, Shape
 from stillheart.models.compute import in_parallel, kernel
+from stillheart.models.geometry import SlicePlane
 from stillheart.simulator import anatomy
 from stillheart.simulator.motion import Pose, at_rest
 
 FINENESS = 2  # samples for each pixel along a row and a column
 LAYERS = 3  # samples through the slice
 TEXTURE_DEPTH = 0.12
+FIELD_OF_VIEW_MM, THICKNESS_MM = (270.0, 360.0), 8.0
 
 
-@dataclass(frozen=True)
-class SlicePlane:
-    """A slice in patient coordinates. `position_mm` is the centre of pixel (rows // 2, columns // 2)."""
-
-    position_mm: Doubles
-    read_dir: Doubles
-    phase_dir: Doubles
-    size_mm: tuple[float, float] = (270.0, 360.0)
-    thickness_mm: float = 8.0
-
-    @property
-    def normal(self) -> Doubles:
-        """The slice direction."""
-        return np.cross(self.read_dir, self.phase_dir)
-
-    @classmethod
-    def through(cls, point_mm: Doubles, normal: Doubles) -> "SlicePlane":
-        """The plane through a point, centred on the body and read along its longest side, so that nothing wraps."""
-        form = np.diag(np.array(anatomy.BODY_MM) ** -2)
-        in_plane = np.linalg.svd(normal[None])[2][1:]
-        read_dir = np.linalg.eigh(in_plane @ form @ in_plane.T)[1][:, 0] @ in_plane
-        read_dir *= np.sign(read_dir[np.argmax(np.abs(read_dir))])
-        toward = np.linalg.solve(form, normal)
-        return cls(toward * (point_mm @ normal) / (toward @ normal), read_dir, np.cross(normal, read_dir))
-
-    def points_mm(self, shape: Shape) -> Doubles:
-        """The patient position (row, column, 3) of each pixel."""
-        down, across = ((np.arange(n) - n // 2) * side / n for n, side in zip(shape, self.size_mm))
-        return np.asarray(self.position_mm + down[:, None, None] * self.phase_dir + across[:, None] * self.read_dir)
+def plane_through(point_mm: Doubles, normal: Doubles) -> SlicePlane:
+    """The plane through a point, centred on the body and read along its longest side, so that nothing wraps."""
+    form = np.diag(np.array(anatomy.BODY_MM) ** -2)
+    in_plane = np.linalg.svd(normal[None])[2][1:]
+    read_dir = np.linalg.eigh(in_plane @ form @ in_plane.T)[1][:, 0] @ in_plane
+    read_dir *= np.sign(read_dir[np.argmax(np.abs(read_dir))])
+    toward = np.linalg.solve(form, normal)
+    position_mm = toward * (point_mm @ normal) / (toward @ normal)
+    return SlicePlane(position_mm, read_dir, np.cross(normal, read_dir), FIELD_OF_VIEW_MM, THICKNESS_MM)
 
 
 def short_axis(share: float) -> SlicePlane:
     """The short-axis plane a `share` of the way from the resting apex to the base."""
     up = anatomy.HEART_AXES[2]
-    return SlicePlane.through(anatomy.APEX_MM + share * anatomy.HEART_LENGTH_MM * up, up)
+    return plane_through(anatomy.APEX_MM + share * anatomy.HEART_LENGTH_MM * up, up)
 
 
 def long_axes() -> list[SlicePlane]:
     """The horizontal and the vertical long-axis plane."""
-    return [SlicePlane.through(anatomy.HEART_CENTRE_MM, anatomy.HEART_AXES[axis]) for axis in (1, 0)]
+    return [plane_through(anatomy.HEART_CENTRE_MM, anatomy.HEART_AXES[axis]) for axis in (1, 0)]
 
 
 class Section(NamedTuple):

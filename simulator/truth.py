@@ -12,8 +12,6 @@ from stillheart.simulator.physiology import contraction
 from stillheart.simulator.scanner import Scanner, image_of
 from stillheart.simulator.thorax import section
 
-_PIXEL_CENTRES = {"fineness": 1, "layers": 1}
-
 
 @dataclass(frozen=True)
 class Truth:
@@ -46,11 +44,15 @@ def truth_of(scanner: Scanner) -> Truth:
     protocol, subject, shape = scanner.protocol, scanner.physiology.subject, scanner.sampling.shape
     rows, still_at = [], None
     for shot in sorted(protocol.shots, key=lambda shot: shot.counters["slice"]):
-        if still_at != (still_at := (shot.counters["slice"], shot.trigger_ms)):
-            pose = Pose(contraction=contraction(shot.trigger_ms / 1000, 60 / subject.heart_rate_bpm))
-            view = (protocol.planes[shot.counters["slice"]], shape, pose, subject.lesions)
-            still, still_tissue = section(*view), section(*view, **_PIXEL_CENTRES).tissue[0]
-        seen = scanner.look(shot, **_PIXEL_CENTRES)
+        plane = scanner.plane_of(shot)
+        if still_at != (still_at := (*plane.position_mm, *plane.normal, shot.trigger_ms)):
+            pose = Pose(
+                contraction=contraction(shot.trigger_ms / 1000, 60 / subject.heart_rate_bpm),
+                descent_mm=float(subject.descent_mm),
+            )
+            view = (plane, shape, pose, subject.lesions)
+            still, still_tissue = section(*view), section(*view, fineness=1, layers=1).tissue[0]
+        seen = scanner.look(shot, fineness=1, layers=1)
         rows.append(
             (
                 shot.time_s,

@@ -17,6 +17,14 @@ def require(present, reason):
         (pytest.fail if os.environ.get("STILLHEART_REQUIRE_ALL") else pytest.skip)(reason)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state(tmp_path_factory):
+    """Keeps the tests' tracking models out of the user's own state folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STILLHEART_STATE", str(folder := tmp_path_factory.mktemp("state")))
+        yield folder
+
+
 @pytest.fixture(scope="session")
 def tool():
     """Runs one of the programs from Debian's ismrmrd-tools or libxml2-utils."""

@@ -14,6 +14,7 @@ from support import TIMEOUT_S, configuration, exchange_bytes
 
 from stillheart.gadgets import chain, wire
 from stillheart.gadgets.errors import ScanError
+from stillheart.simulator.exam import simulate
 
 
 @pytest.fixture(params=["connect", "execute"])
@@ -54,6 +55,14 @@ def gadget(request, gadget_port):
 def with_properties(recording, **properties):
     (length,) = struct.unpack_from("<I", recording, 2)
     return wire.encode(wire.ChainXml(configuration(**properties).encode())) + recording[6 + length :]
+
+
+def test_the_tracking_model_outlives_the_gadget_that_made_it(gadget):
+    for sequence, pipeline, options in (("tagging", "tracking", {}), ("perfusion", "perfusion", {"n_beats": 2})):
+        scan = simulate(sequence, 5, **options).scan(images=True)
+        opening = [wire.ChainXml(configuration(pipeline=pipeline).encode()), scan.header]
+        replies = gadget(b"".join(map(wire.encode, [*opening, *scan.items])) + wire.CLOSE)
+    assert names(replies).count("SLICE_UPDATE") == 3
 
 
 def names(messages):

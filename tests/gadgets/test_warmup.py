@@ -16,12 +16,13 @@ def compiled():
     return sum(len(k.signatures) for k in gc.get_objects() if type(k) is numba.core.registry.CPUDispatcher)
 
 scans = [simulate("molli", sampling=Sampling((72, 96))).scan(images=images) for images in (False, True)]
+scans.append(simulate("tagging").scan(images=True))
 sent = [b"".join(map(wire.encode, scan.items)) + wire.CLOSE for scan in scans]
 cold = compiled()
 warm_up()
 warm = compiled()
-for scan, data in zip(scans, sent):
-    list(process(wire.Reader(io.BytesIO(data)), scan.header, Settings("molli")))
+for scan, data, pipeline in zip(scans, sent, ("molli", "molli", "tracking")):
+    list(process(wire.Reader(io.BytesIO(data)), scan.header, Settings(pipeline)))
 print(warm - cold, compiled() - warm)
 """
 

@@ -43,7 +43,7 @@ def timed(work, repeats=1):
 def show(title, columns, rows):
     table = Table(*columns, title=title, box=box.MARKDOWN, title_justify="left")
     for row in rows:
-        table.add_row(*(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row))
+        table.add_row(*(f"{cell:.3g}" if isinstance(cell, float | np.floating) else str(cell) for cell in row))
     Console(width=170).print(table)
 
 

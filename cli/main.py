@@ -93,6 +93,9 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         elif name == "perfusion":
             add("--slices", dest="n_slices", metavar="N", type=int)
             add("--beats", dest="n_beats", metavar="N", type=int)
+            add("--flow", dest="flow_ml_min_g", metavar="ML_MIN_G", type=float, help="of normal muscle")
+            add("--dual", action="store_true", help="add low-resolution frames for the arterial input")
+            add("--no-bolus", dest="bolus", action="store_false")
         else:
             add("--pattern", help="comb, spamm, grid or diagonal")
         add("--heart-rate", dest="heart_rate_bpm", metavar="BPM", type=float)

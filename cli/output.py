@@ -1,6 +1,7 @@
-"""The folder of results: images.h5, summary.json, report.html and, from tracking, planes.json."""
+"""The folder of results: images.h5, summary.json, report.html and, where they apply, planes.json and curves.csv."""
 
 import contextlib
+import csv
 import json
 import tempfile
 import time
@@ -19,8 +20,11 @@ from stillheart.gadgets.records import Image, Scan
 from stillheart.gadgets.results import Outcome, Verdict
 from stillheart.gadgets.store import Tagging
 from stillheart.gadgets.updates import scheduled_model
+from stillheart.models.sectors import SECTOR_NAMES
 
-IMAGES, SUMMARY, REPORT, PLANES = "images.h5", "summary.json", "report.html", "planes.json"
+IMAGES, SUMMARY, REPORT = "images.h5", "summary.json", "report.html"
+PLANES, CURVES = "planes.json", "curves.csv"
+OPTIONAL = {PLANES, CURVES}
 
 
 def refuse_existing(paths: Iterable[Path], force: bool) -> None:
@@ -87,6 +91,8 @@ def _summary(
                 "reason": verdict.reason,
                 "images": counts,
                 **({"tracking": tracking} if (tracking := results.tracking()) else {}),
+                **({"flow": note} if (note := results.flow_note()) else {}),
+                **({"curves": curves} if (curves := results.curves()) else {}),
             }
         )
     return {
@@ -105,6 +111,20 @@ def _write(folder: Path, header: Header, images: list[Image], summary: dict[str,
         (partial / REPORT).write_text(report.render(images, summary), encoding="utf-8")
         if model := scheduled_model(images):
             (partial / PLANES).write_text(Tagging(Exam.of(header, images[0]), model).to_json(), encoding="utf-8")
-        elif summary["settings"]["pipeline"] == "tracking":
-            (folder / PLANES).unlink(missing_ok=True)  # an earlier run's planes must not pass for this one's
+        if rows := list(_curve_rows(summary)):
+            with (partial / CURVES).open("w", newline="", encoding="utf-8") as file:
+                csv.writer(file).writerows([("slice", "sector", "time_s", "before", "after"), *rows])
         (partial / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+        written = {path.name for path in partial.iterdir()}
+    for name in OPTIONAL - written:  # an earlier result's files must not pass for this one's
+        if (folder / name).resolve() != Path(summary["settings"].get("planes") or "").resolve():
+            (folder / name).unlink(missing_ok=True)
+
+
+def _curve_rows(summary: dict[str, Any]) -> Iterator[tuple[object, ...]]:
+    for entry in summary["slices"]:
+        curves = entry.get("curves", {})
+        for name in SECTOR_NAMES:
+            if sector := curves.get("sectors", {}).get(name):
+                for values in zip(curves["time_s"], sector["before"], sector["after"]):
+                    yield entry["slice"], name, *map(float, values)

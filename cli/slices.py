@@ -1,11 +1,14 @@
 """Result images, sorted back into slices and series."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from stillheart.gadgets.perfusion import CURVES_KEY, FLOW_KEY
 from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import REVISION_KEY, SERIES_KEY, Verdict
 from stillheart.gadgets.steering import TRACKING_KEY
@@ -30,6 +33,15 @@ class SliceResults:
         for image in self.series.get("MOCO") or [image for members in self.series.values() for image in members]:
             verdict |= Verdict.read(image.meta)
         return verdict
+
+    def flow_note(self) -> str:
+        """The units of the flow map, or why there is none."""
+        return str(next((image.meta.get(FLOW_KEY, "") for image in self.series.get("MOCO", ())), ""))
+
+    def curves(self) -> dict[str, Any] | None:
+        """The sectors' and the factors' curves, which travel with the flow map."""
+        text = next((image.meta.get(CURVES_KEY) for image in self.series.get("FLOW", ())), None)
+        return dict(json.loads(text)) if text else None
 
     def tracking(self) -> dict[str, int]:
         """How many frames were answered with a slice update, and how many were not, for each reason."""

@@ -57,6 +57,6 @@ class Encoding:
             (int(low - centre), int(high - centre)),
             max(1, int(header.number(f"{root}/parallelImaging/accelerationFactor/kspace_encoding_step_1", 1))),
             int(header.number(f"{root}/encodingLimits/average/maximum", 0)) + 1,
-            int(header.number("userParameters/userParameterLong[name='NumOfProtonDensityImages']/value", 0)),
+            header.n_proton_density,
             header.count("set") > 1 and len(header.numbers("sequenceParameters/TI")) > 1,
         )

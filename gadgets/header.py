@@ -45,6 +45,15 @@ class Header:
             raise ScanError(f"The MRD header lacks {path}")
         return default
 
+    def user_number(self, name: str) -> float:
+        """A numeric user parameter, or zero."""
+        return self.number(f"userParameters/*[name='{name}']/value", 0)
+
+    @property
+    def n_proton_density(self) -> int:
+        """How many of a slice's first frames are declared to show proton density."""
+        return int(self.user_number("NumOfProtonDensityImages"))
+
     def count(self, counter: str) -> int:
         """How many values of `counter` (`set`, `repetition`, ...) the header promises; 1 if it is silent."""
         limits = f"encoding[1]/encodingLimits/{counter}"

@@ -11,7 +11,7 @@ import numpy as np
 from stillheart.gadgets.errors import ScanError, describe
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.records import Image
-from stillheart.gadgets.results import Outcome, Result, Series, Verdict
+from stillheart.gadgets.results import Outcome, Result, Series, Verdict, has_role
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.timing import elapsed_ms
 from stillheart.models import OnlineRegistration
@@ -19,7 +19,8 @@ from stillheart.models.arrays import Floats, PixelSize, magnitude
 
 log = logging.getLogger(__name__)
 
-SliceKey = tuple[int, int]
+SliceKey = tuple[int, int, bool]  # the slice, its repeat, and whether it is for the arterial input
+ARTERIAL_PIXEL_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ class OnlineStage:
         self._header, self._settings = header, settings
         across = counters(header, settings)[1]
         self._across = across if header.count(across) > 1 else None
+        self._n_pixels = max(
+            math.prod(header.number(f"encoding[{n}]/reconSpace/matrixSize/{axis}", 0) for axis in "xy") for n in (1, 2)
+        )
         self._slices: dict[SliceKey, _Slice] = {}
 
     def push(self, item: object) -> Iterator[object]:
@@ -61,7 +65,7 @@ class OnlineStage:
         if item.head.image_type == ismrmrd.IMTYPE_PHASE:
             return
 
-        key = (item.head.slice, getattr(item.head, self._across) if self._across else 0)
+        key = (item.head.slice, getattr(item.head, self._across) if self._across else 0, self._is_arterial(item))
         pixels = item.physical()
         current = self._slice(key, item)
         time_s = elapsed_ms(item.head.acquisition_time_stamp, current.first.head.acquisition_time_stamp) / 1000
@@ -82,6 +86,11 @@ class OnlineStage:
     def close(self) -> tuple[()]:
         """Nothing is held back."""
         return ()
+
+    def _is_arterial(self, image: Image) -> bool:
+        """A dual sequence may give its coarse frames the number of a myocardial slice."""
+        coarse = image.data.size <= ARTERIAL_PIXEL_SHARE * self._n_pixels
+        return self._settings.pipeline == "perfusion" and (coarse or has_role(image, "AIF"))
 
     def _slice(self, key: SliceKey, image: Image) -> _Slice:
         if key not in self._slices:

@@ -7,6 +7,7 @@ from typing import cast
 from stillheart.gadgets.exam import Exam
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.online import OnlineStage
+from stillheart.gadgets.perfusion import PerfusionStage
 from stillheart.gadgets.pulse import Pulse
 from stillheart.gadgets.recon import ReconStage
 from stillheart.gadgets.records import Image
@@ -38,7 +39,7 @@ def _stages(header: Header, settings: Settings, store: Store | None) -> list[Sta
     correction: list[Stage] = [originals, OnlineStage(header, settings), RefineStage(header, settings)]
     if settings.pipeline == "molli":
         return [recon, *correction, T1Stage(header, settings)]
-    return [recon, SteeringStage(header, _model_source(settings, store)), *correction]
+    return [recon, SteeringStage(header, _model_source(settings, store)), *correction, PerfusionStage(header, settings)]
 
 
 def _model_source(settings: Settings, store: Store | None) -> Callable[[Exam], Tagging]:

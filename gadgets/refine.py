@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from stillheart.gadgets.errors import describe
 from stillheart.gadgets.header import Header
-from stillheart.gadgets.online import Frame, SliceKey, counters
+from stillheart.gadgets.online import ARTERIAL_PIXEL_SHARE, Frame, SliceKey, counters
 from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import Outcome, Result, Series, Verdict
 from stillheart.gadgets.settings import Settings
-from stillheart.models import correct_series
+from stillheart.gadgets.timing import times_s
+from stillheart.models import Correction, correct_perfusion, correct_series
 from stillheart.models.arrays import Floats, PixelSize, magnitude
 
 log = logging.getLogger(__name__)
@@ -22,8 +23,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RefinedSlice:
-    """A slice for the stages that make maps. `images` is (frame, row, column), one for each of `sources`."""
+    """A slice for the stages that make maps. `images` is (frame, row, column), one for each of `sources`.
 
+    An `arterial` slice is a dual sequence's, and comes before the others. `first_stamp` is that of the whole scan.
+    """
+
+    key: SliceKey
+    arterial: bool
+    first_stamp: int
     sources: list[Image]
     images: NDArray[Any]
     pixel_mm: PixelSize
@@ -58,16 +65,35 @@ class RefineStage:
         self._series.setdefault(item.key, _Series()).frames.append(item)
         waiting = [series for series in self._series.values() if not series.n_refined]
         if self._promised > 1 and all(len(series.frames) == self._promised for series in waiting):
-            for series in waiting:
-                yield from self._refine(series)
+            yield from self._refine_all(waiting)
 
     def close(self) -> Iterator[object]:
         """Refine whatever has not been."""
-        for series in self._series.values():
-            if series.n_refined < len(series.frames):
-                yield from self._refine(series)
+        yield from self._refine_all([each for each in self._series.values() if each.n_refined < len(each.frames)])
 
-    def _refine(self, series: _Series) -> Iterator[object]:
+    def _refine_all(self, batch: list[_Series]) -> Iterator[object]:
+        firsts = [series.frames[0] for series in self._series.values()]
+        largest = max((frame.image.data.size for frame in firsts), default=0)
+
+        def arterial(series: _Series) -> bool:
+            first = series.frames[0]
+            marked = first.key[2] and not all(frame.key[2] for frame in firsts)
+            return marked or first.image.data.size <= ARTERIAL_PIXEL_SHARE * largest
+
+        for series in sorted(batch, key=arterial, reverse=True):
+            yield from self._refine(series, arterial(series), firsts[0].image.head.acquisition_time_stamp)
+
+    def _correct(self, images: NDArray[Any], frames: list[Frame]) -> Correction:
+        settings, pixel_mm = self._settings, frames[0].pixel_mm
+        if settings.method == "paper":
+            time_s = times_s([frame.image for frame in frames], frames[0].image.head.acquisition_time_stamp)
+            navigator = None if frames[0].key[2] else settings.navigator or None
+            return correct_perfusion(
+                images, time_s, pixel_mm=pixel_mm, plsr=settings.plsr, method="paper", navigator=navigator
+            )
+        return correct_series(images, pixel_mm, rpca=settings.rpca, start_mm=_start(frames))
+
+    def _refine(self, series: _Series, arterial: bool, first_stamp: int) -> Iterator[object]:
         frames, revision = series.frames, int(series.n_refined > 0)
         series.n_refined = len(frames)
         images = np.array([frame.image.physical() for frame in frames])
@@ -81,9 +107,7 @@ class RefineStage:
             verdict |= Verdict(Outcome.INCOMPLETE, f"{np.sum(~usable)} frames with NaN or infinite pixels left out")
         kept = [frame for frame, keep in zip(frames, usable) if keep]
         try:
-            corrected = correct_series(
-                images[usable], frames[0].pixel_mm, rpca=self._settings.rpca, start_mm=_start(kept)
-            )
+            corrected = self._correct(images[usable], kept or frames)
         except Exception as error:
             log.warning("Slice %d: refinement failed", frames[0].key[0], exc_info=not isinstance(error, ValueError))
             verdict |= Verdict(Outcome.FAILED, f"not corrected: {describe(error)}")
@@ -98,7 +122,16 @@ class RefineStage:
             yield Result(Series.MOCO, magnitude(pixels), frame.image, verdict, revision=revision)
             if self._settings.displacement:
                 yield Result(Series.DISPLACEMENT, field_mm[:, None], frame.image, verdict, {"Units": "mm"}, revision)
-        yield RefinedSlice([frame.image for frame in frames], images, frames[0].pixel_mm, verdict, revision)
+        yield RefinedSlice(
+            frames[0].key,
+            arterial,
+            first_stamp,
+            [frame.image for frame in frames],
+            images,
+            frames[0].pixel_mm,
+            verdict,
+            revision,
+        )
 
 
 def _start(frames: list[Frame]) -> Floats | None:

@@ -26,8 +26,13 @@ class Series(IntEnum):
     MOCO = 3
     T1 = 4
     T1SD = 5
+    FACTOR = 6
+    FLOW = 7
     DISPLACEMENT = 8
     SLICE_UPDATE = 9
+    UPSLOPE = 10
+    PEAK = 11
+    TTP = 12
 
 
 class Outcome(Enum):
@@ -73,7 +78,7 @@ class Result:
     revision: int = 0
 
 
-_ROLES = {Series.ORIG: "Image", Series.MOCO_ONLINE: "MOCO"}
+_ROLES = {Series.ORIG: "Image", Series.MOCO_ONLINE: "MOCO", Series.FLOW: "Perf_Map"}
 _GADGETRON_SPELLINGS = {
     "DataRole": "GADGETRON_DataRole",
     SERIES_KEY: "GADGETRON_SeqDescription",
@@ -85,6 +90,11 @@ _GADGETRON_SPELLINGS = {
     "WindowWidth": "GADGETRON_WindowWidth",
 }
 _OF_THE_SOURCE_PIXELS = ("RescaleSlope", "RescaleIntercept", "GADGETRON_ScaleRatio", "GADGETRON_ScaleOffset")
+
+
+def has_role(image: Image, role: str) -> bool:
+    """Whether an image's sender has marked it with a role, such as AIF or PD."""
+    return any(role in np.atleast_1d(image.meta.get(key, "")).tolist() for key in ("DataRole", "GADGETRON_DataRole"))
 
 
 class OriginalsStage:
@@ -161,13 +171,14 @@ def _meta(result: Result, number: int) -> Meta:
         "DataRole": _ROLES.get(result.series, name),
         SERIES_KEY: name,
         VERDICT_KEY: verdict.outcome.value,
-        COMMENT_KEY: f"{name} {verdict.outcome.name}: {verdict.reason}" if verdict.reason else name,
         "ImageProcessingHistory": "STILLHEART",
         "ImageNumber": number,
         REVISION_KEY: str(result.revision),
         **({REASON_KEY: verdict.reason} if verdict.reason else {}),
         **result.meta,
     }
+    comment = own.get(COMMENT_KEY, name)
+    own[COMMENT_KEY] = f"{comment} {verdict.outcome.name}: {verdict.reason}" if verdict.reason else comment
     defaults = {
         "RescaleSlope": 1,
         "RescaleIntercept": 0,

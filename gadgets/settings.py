@@ -1,6 +1,7 @@
 """What a chain or a user may choose."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from stillheart.gadgets.errors import ScanError
 
 PIPELINES = ("molli", "perfusion", "tracking", "recon")
+_CHOICES = {"pipeline": PIPELINES, "method": ("groupwise", "paper")}
 _SWITCH = {
     "true": True,
     "on": True,
@@ -42,6 +44,12 @@ class Settings:
         Send each slice update as message 1028 too. Gadgetron cannot pass that on.
     planes
         The planes.json that an offline perfusion run is to use.
+    method, navigator
+        How a first pass is refined; see `correct_perfusion`.
+    saturation_ms, flip_deg, tr_ms, n_pulses, pd_flip_deg
+        The perfusion sequence; see `SaturationRecovery`. Zero stands for unknown.
+    arterial_saturation_ms
+        The same as `saturation_ms`, for a dual sequence's arterial frames.
     """
 
     pipeline: str
@@ -52,12 +60,23 @@ class Settings:
     track: bool = True
     feedback: bool = False
     planes: str = ""
+    method: str = "groupwise"
+    navigator: tuple[int, ...] = ()
+    saturation_ms: float = 0.0
+    arterial_saturation_ms: float = 0.0
+    flip_deg: float = 0.0
+    tr_ms: float = 0.0
+    n_pulses: float = 0.0
+    pd_flip_deg: float = 0.0
 
     def __post_init__(self) -> None:
-        if self.pipeline not in PIPELINES:
-            raise ScanError(
-                f"The chain's property 'pipeline' is {self.pipeline!r}; it must be one of {', '.join(PIPELINES)}"
-            )
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise ScanError(f"The chain's property {name!r} is {value!r}; it must be one of {', '.join(choices)}")
+        if self.method == "paper" and self.pipeline != "perfusion":
+            raise ScanError("The method paper is for the perfusion chain")
+        if self.navigator and (self.method != "paper" or len(self.navigator) != 4):
+            raise ScanError("The setting navigator needs method=paper, and four numbers: top, left, bottom and right")
 
     @classmethod
     def parse(cls, properties: Mapping[str, str]) -> "Settings":
@@ -67,12 +86,23 @@ class Settings:
         for name, text in properties.items():
             if name not in kinds:
                 raise ScanError(f"Unknown setting {name!r}; the settings are {', '.join(kinds)}")
-            values[name] = _switch(name, text) if kinds[name] is bool else text
+            values[name] = _value(name, kinds[name], text)
         return cls(**values)
 
 
-def _switch(name: str, text: str) -> bool:
+def _value(name: str, kind: object, text: str) -> object:
     try:
-        return _SWITCH[text.strip().lower()]
-    except KeyError:
-        raise ScanError(f"The setting {name} is {text!r}; it must be true or false") from None
+        if kind is bool:
+            return _SWITCH[text.strip().lower()]
+        if kind is float:
+            return _size(float(text))
+        return text if kind is str else tuple(int(word) for word in text.replace(",", " ").split())
+    except (KeyError, ValueError):
+        wanted = {bool: "true or false", float: "a number that is not negative"}.get(kind, "whole numbers")  # type: ignore[call-overload]
+        raise ScanError(f"The setting {name} is {text!r}; it must be {wanted}") from None
+
+
+def _size(number: float) -> float:
+    if not 0 <= number < math.inf:
+        raise ValueError(number)
+    return number

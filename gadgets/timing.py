@@ -25,6 +25,11 @@ def elapsed_ms(stamp: int, since: int) -> float:
     return ((stamp - since + half_day) % TICKS_PER_DAY - half_day) * TICK_MS
 
 
+def times_s(images: Sequence[Image], since: int) -> NDArray[np.float64]:
+    """When each image was taken, counted from a stamp."""
+    return np.array([elapsed_ms(image.head.acquisition_time_stamp, since) / 1000 for image in images])
+
+
 def trigger_delay_ms(image: Image) -> float:
     """The time from the R wave to a frame; zero if it is not recorded."""
     return float(image.head.physiology_time_stamp[0] * TICK_MS)
@@ -44,7 +49,7 @@ def inversion_times_ms(images: Sequence[Image], header: Header) -> NDArray[np.fl
 
     heads = [image.head for image in images]
     if all(head.user_int[FIRST_TI_FIELD] > 0 for head in heads):
-        time_ms = np.array([elapsed_ms(head.acquisition_time_stamp, heads[0].acquisition_time_stamp) for head in heads])
+        time_ms = 1000 * times_s(images, heads[0].acquisition_time_stamp)
         inversion = np.array([head.user_int[INVERSION_FIELD] for head in heads])
         start_ms = np.array([time_ms[inversion == number].min() for number in inversion])
         return np.asarray([head.user_int[FIRST_TI_FIELD] for head in heads] + time_ms - start_ms)

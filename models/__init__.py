@@ -1,5 +1,6 @@
 """The numerics, on arrays and small records. Nothing here knows of MRD, files or sockets."""
 
+from stillheart.models.concentration import SaturationRecovery
 from stillheart.models.correction import (
     Correction,
     MolliCorrection,
@@ -7,9 +8,12 @@ from stillheart.models.correction import (
     correct_perfusion,
     correct_series,
 )
+from stillheart.models.first_pass import FirstPass
 from stillheart.models.geometry import SlicePlane
+from stillheart.models.heart import NoBolusError
 from stillheart.models.motion_model import MotionModel, TrackedSlice, UnsafePoseError
 from stillheart.models.online import OnlineFrame, OnlineRegistration
+from stillheart.models.perfusion import PerfusionMaps, map_perfusion
 from stillheart.models.planes import fit_planes
 from stillheart.models.t1 import T1Map, fit_t1
 from stillheart.models.tags import TagMotion, track_tags
@@ -18,10 +22,14 @@ from stillheart.models.ventricle import Cine
 __all__ = [
     "Cine",
     "Correction",
+    "FirstPass",
     "MolliCorrection",
     "MotionModel",
+    "NoBolusError",
     "OnlineFrame",
     "OnlineRegistration",
+    "PerfusionMaps",
+    "SaturationRecovery",
     "SlicePlane",
     "T1Map",
     "TagMotion",
@@ -32,5 +40,6 @@ __all__ = [
     "correct_series",
     "fit_planes",
     "fit_t1",
+    "map_perfusion",
     "track_tags",
 ]

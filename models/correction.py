@@ -3,19 +3,23 @@
 Images are (frame, row, column), real or complex, in any order and at any scale. Results keep that order.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stillheart.models.arrays import Floats, Mask, checked_pixel_size, checked_pixels, checked_times
+from stillheart.models.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, checked_times
 from stillheart.models.compute import in_parallel, serial_blas
-from stillheart.models.groupwise import align
+from stillheart.models.groupwise import align, made_worse
 from stillheart.models.online import OnlineRegistration
-from stillheart.models.pyramid import pyramid_for
+from stillheart.models.pyramid import normalised, pyramid_for
+from stillheart.models.resample import warp_cubic
+from stillheart.models.retrospective import register_to_last
 from stillheart.models.t1 import check_inversion_times, fit_t1
 
+METHODS = ("groupwise", "paper")
 _AXES = ("frame", "row", "column")
 
 
@@ -96,13 +100,37 @@ def correct_perfusion(
     pixel_mm: ArrayLike,
     plsr: bool = True,
     rpca: bool = True,
+    method: str = "groupwise",
+    navigator: Sequence[int] | None = None,
 ) -> Correction:
     """Correct a first pass as the chain does: online in the order of `time_s`, then with `correct_series`.
 
-    Without times, the frames are taken to be in order and one second apart.
+    Without times, the frames are taken to be in order and one second apart. With `method="paper"` they are
+    registered to the last frame as in `retrospective`, whose `navigator` is (top, left, bottom, right) in pixels.
     """
+    if method not in METHODS:
+        raise ValueError(f"the method is {method!r}; it must be one of {', '.join(METHODS)}")
+    if navigator is not None and method != "paper":
+        raise ValueError("a navigator can be placed only for the method 'paper'")
     frames = checked_pixels(images, _AXES)
     times_s = np.arange(float(len(frames))) if time_s is None else checked_times(time_s, len(frames), "time_s")
+    if method == "paper":
+        return _as_published(frames, np.argsort(times_s, kind="stable"), checked_pixel_size(pixel_mm), plsr, navigator)
     online = OnlineRegistration(pixel_mm, plsr=plsr)
     found = {t: online.push(frames[t], times_s[t]).control_mm for t in np.argsort(times_s, kind="stable").tolist()}
     return correct_series(frames, pixel_mm, rpca=rpca, start_mm=np.array([found[t] for t in range(len(frames))]))
+
+
+@serial_blas()
+def _as_published(
+    frames: NDArray[Any], order: NDArray[np.intp], pixel_mm: PixelSize, plsr: bool, navigator: Sequence[int] | None
+) -> Correction:
+    pyramid = pyramid_for((frames.shape[1], frames.shape[2]), pixel_mm)
+    displacement_mm = register_to_last(frames[order], pixel_mm, use_plsr=plsr, navigator=navigator)[np.argsort(order)]
+    corrected = np.array([warp_cubic(frame, field_mm, pixel_mm) for frame, field_mm in zip(frames, displacement_mm)])
+    judge, rest = pyramid.levels[1], np.zeros((len(frames), 2, *pyramid.grid.shape), np.float32)
+    if len(frames) > 1 and made_worse(
+        judge, *(judge.warp(judge.sources(normalised(f)), rest) for f in (frames, corrected))
+    ):
+        return Correction(frames.copy(), np.zeros_like(displacement_mm), worse=True)
+    return Correction(corrected, displacement_mm, worse=False)

@@ -106,11 +106,13 @@ def align(pyramid: Pyramid, images: NDArray[Any], start_mm: Floats | None, rpca:
     control_mm = np.array([pyramid.grid.unfolded(control) for control in control_mm])
 
     judge = pyramid.levels[1]
-    before, after = (
-        judge.misfit(warped, _Guides(warped, rpca=False)[:])
-        for warped in (judge.warp(sources[1], rest), judge.warp(sources[1], control_mm))
-    )
-    return Alignment(control_mm, not after <= before + WORSE_BY)
+    return Alignment(control_mm, made_worse(judge, judge.warp(sources[1], rest), judge.warp(sources[1], control_mm)))
+
+
+def made_worse(judge: Level, before: Floats, after: Floats) -> bool:
+    """Whether frames, on the pixels of a level, agree less after registration than before it."""
+    misfit_before, misfit_after = (judge.misfit(frames, _Guides(frames, rpca=False)[:]) for frames in (before, after))
+    return not misfit_after <= misfit_before + WORSE_BY
 
 
 def _round(pyramid: Pyramid, level: Level, sources: Floats, control_mm: Floats, rpca: bool) -> Floats:

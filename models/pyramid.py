@@ -36,29 +36,21 @@ BRIGHTEST = 30.0  # times the mean magnitude; a spike above this would swamp sin
 WORSE_BY = 0.03  # in mean log residual
 
 
-class Level:
-    """One resolution. Deformations are always held on the finest grid; a level changes them on its own."""
+class Resolution:
+    """Frames of one `shape`, warped by deformations on one `grid` and compared on pixels of about `pixel_mm`."""
 
-    def __init__(self, shape: Shape, finest: SplineGrid, scale: Scale) -> None:
-        extent = self._extent_mm = finest.extent_mm
-        self._step_limit_mm = MAX_STEP_PX * scale.pixel_mm
-        rows, columns = (max(2, round(min(n, side / scale.pixel_mm) / CELL_PX)) for n, side in zip(shape, extent))
+    def __init__(self, shape: Shape, grid: SplineGrid, pixel_mm: float) -> None:
+        extent = self._extent_mm = grid.extent_mm
+        rows, columns = (max(2, round(min(n, side / pixel_mm) / CELL_PX)) for n, side in zip(shape, extent))
         self.shape: Shape = (rows * CELL_PX, columns * CELL_PX)
         self._pixel_mm = (extent[0] / self.shape[0], extent[1] / self.shape[1])
-        self._cell_mm2 = np.float32(extent[0] * extent[1] / (rows * columns))
         self._blur = [
             Banded.of(gaussian(centres_mm(min(n, OVERSAMPLING * m), side), centres_mm(n, side), BLUR_PX * side / m))
             for n, m, side in zip(shape, self.shape, extent)
         ]
-        at_pixels = finest.at_pixels(self.shape)
+        at_pixels = grid.at_pixels(self.shape)
         self._to_rows, self._to_columns = Banded.of(at_pixels.rows.astype(float)), at_pixels.columns.T.copy()
-
-        grid = SplineGrid(extent, scale.spacing_mm)
-        self.stiffness = Stiffness(grid, scale.bending, scale.membrane_per_mm2)
-        self.coarsen, self._refine = grid.fitted_to(finest), finest.fitted_to(grid)
-        self.at_cells = finest.at_pixels((rows, columns))
-        own_cells = grid.at_pixels((rows, columns))
-        self._gather, self._overlaps = own_cells.adjoint(), overlaps(own_cells)
+        self.at_cells = grid.at_pixels((rows, columns))
 
     def sources(self, frames: Floats) -> Floats:
         """Normalised frames (frame, row, column), blurred for this level."""
@@ -77,6 +69,21 @@ class Level:
     def misfit(self, warped: Floats, guides: Floats) -> float:
         """The mean over frames and windows of the log residual variance."""
         return float(np.log(self.compare(warped, guides).residual).mean())
+
+
+class Level(Resolution):
+    """One level of the pyramid. Deformations are always held on the finest grid; it changes them on its own."""
+
+    def __init__(self, shape: Shape, finest: SplineGrid, scale: Scale) -> None:
+        super().__init__(shape, finest, scale.pixel_mm)
+        cells = (self.shape[0] // CELL_PX, self.shape[1] // CELL_PX)
+        self._step_limit_mm = MAX_STEP_PX * scale.pixel_mm
+        self._cell_mm2 = np.float32(finest.extent_mm[0] * finest.extent_mm[1] / (cells[0] * cells[1]))
+        grid = SplineGrid(finest.extent_mm, scale.spacing_mm)
+        self.stiffness = Stiffness(grid, scale.bending, scale.membrane_per_mm2)
+        self.coarsen, self._refine = grid.fitted_to(finest), finest.fitted_to(grid)
+        own_cells = grid.at_pixels(cells)
+        self._gather, self._overlaps = own_cells.adjoint(), overlaps(own_cells)
 
     def step(self, found: Evidence, stencil: Floats, restoring: Floats, relief: Floats | None = None) -> Floats:
         """The change of each deformation that lowers cost plus penalty. The penalty's gradient is `restoring`."""

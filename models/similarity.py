@@ -72,6 +72,12 @@ def evidence(frames: Floats, guides: Floats, pixel_mm: PixelSize) -> Evidence:
     return out
 
 
+def without_levelling(found: Evidence) -> Floats:
+    """The force of the plain cost, the sum of log(r_w) / 2."""
+    ratio = found.residual * np.mean(1 / found.residual, axis=(1, 2), keepdims=True)
+    return np.asarray(found.force * ((OUTLIER_RATIO + ratio) / (OUTLIER_RATIO + 1))[:, None])
+
+
 @kernel
 def _cell_sums(frame: Floats, guides: Floats, pixel_mm: PixelSize, sums: Floats) -> None:
     """Sum over each cell the products of every pair of: one, the guides, the frame's gradient, and the frame."""

@@ -1,4 +1,4 @@
-"""Free-form deformations: displacement fields that are quadratic B-splines over a grid of control points.
+"""Free-form deformations: displacement fields that are B-splines, by default quadratic, over a grid of control points.
 
 A deformation is `control_mm` (..., 2, control row, control column), row component first.
 """
@@ -41,11 +41,12 @@ class Separable:
 class SplineGrid:
     """Control points `spacing_mm` apart, centred on an image of size `extent_mm` and reaching past its edges."""
 
-    def __init__(self, extent_mm: PixelSize, spacing_mm: float) -> None:
-        self.extent_mm, self.spacing_mm = extent_mm, spacing_mm
-        self._intervals = [math.ceil(extent / spacing_mm - 1e-4) for extent in extent_mm]
-        self.shape: Shape = (self._intervals[0] + DEGREE, self._intervals[1] + DEGREE)
-        probes = [centres_mm(SAMPLES_PER_INTERVAL * n, n * spacing_mm) for n in self._intervals]
+    def __init__(self, extent_mm: PixelSize, spacing_mm: float | PixelSize, degree: int = DEGREE) -> None:
+        self._spacings_mm, self._degree = np.broadcast_to(spacing_mm, 2).tolist(), degree
+        self.extent_mm, self.spacing_mm = extent_mm, float(max(self._spacings_mm))
+        self._intervals = [math.ceil(extent / step - 1e-4) for extent, step in zip(extent_mm, self._spacings_mm)]
+        self.shape: Shape = (self._intervals[0] + degree, self._intervals[1] + degree)
+        probes = [centres_mm(SAMPLES_PER_INTERVAL * n, n * step) for n, step in zip(self._intervals, self._spacings_mm)]
         self._probes_mm = probes
         self._slopes = [
             Separable(self._basis(0, probes[0], 1 - axis), self._basis(1, probes[1], axis)) for axis in (0, 1)
@@ -93,7 +94,7 @@ class SplineGrid:
 
         def sampled(fields: Floats, at_mm: Floats) -> Floats:
             out = np.empty_like(fields)
-            size_mm = (self.shape[0] * self.spacing_mm, self.shape[1] * self.spacing_mm)
+            size_mm = (self.shape[0] * self._spacings_mm[0], self.shape[1] * self._spacings_mm[1])
             for component, into in zip(fields.reshape(-1, *self.shape), out.reshape(-1, *self.shape)):
                 warp_linear(component, at_mm, size_mm, into)
             return out
@@ -106,6 +107,6 @@ class SplineGrid:
         return np.asarray(moved - moved.mean(axis=0))
 
     def _basis(self, axis: int, at_mm: Doubles, derivative: int = 0) -> Doubles:
-        n = self._intervals[axis]
-        knots_mm = (np.arange(-DEGREE, n + DEGREE + 1) - n / 2) * self.spacing_mm
-        return np.asarray(BSpline(knots_mm, np.eye(n + DEGREE), DEGREE)(at_mm, derivative))
+        n, degree = self._intervals[axis], self._degree
+        knots_mm = (np.arange(-degree, n + degree + 1) - n / 2) * self._spacings_mm[axis]
+        return np.asarray(BSpline(knots_mm, np.eye(n + degree), degree)(at_mm, derivative))

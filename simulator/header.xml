@@ -12,9 +12,10 @@
     <systemVendor>Stillheart simulator</systemVendor>
     <systemFieldStrength_T>1.5</systemFieldStrength_T>
     <relativeReceiverNoiseBandwidth>1</relativeReceiverNoiseBandwidth>
-    <receiverChannels>{{ sampling.n_coils }}</receiverChannels>
+    <receiverChannels>{{ samplings[0].n_coils }}</receiverChannels>
   </acquisitionSystemInformation>
   <experimentalConditions><H1resonanceFrequency_Hz>63870000</H1resonanceFrequency_Hz></experimentalConditions>
+  {%- for sampling in samplings %}
   <encoding>
     {%- for space, factor in [("encodedSpace", oversampling), ("reconSpace", 1)] %}
     <{{ space }}>
@@ -42,6 +43,7 @@
       {%- endif %}
     </parallelImaging>
   </encoding>
+  {%- endfor %}
   <sequenceParameters>
     <TR>{{ line_ms }}</TR>
     {%- for ti_ms in protocol.listed_ti_ms %}
@@ -50,5 +52,8 @@
   </sequenceParameters>
   <userParameters>
     <userParameterLong><name>NumOfProtonDensityImages</name><value>{{ protocol.n_proton_density }}</value></userParameterLong>
+    {%- for name, value in protocol.stated.items() %}
+    <userParameterDouble><name>{{ name }}</name><value>{{ value }}</value></userParameterDouble>
+    {%- endfor %}
   </userParameters>
 </ismrmrdHeader>

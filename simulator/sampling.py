@@ -1,5 +1,6 @@
 """How the scanner receives: its matrix, its coils, and the lines that it acquires."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,6 +47,10 @@ class Sampling:
         ):
             if problem:
                 raise ValueError(rule)
+
+    def arterial(self) -> "Sampling":
+        """The coarse matrix of a dual sequence's frames for the arterial input."""
+        return dataclasses.replace(self, shape=(max(32, self.shape[0] // 6 * 2), max(32, self.shape[1] // 6 * 2)))
 
     @property
     def first_line(self) -> int:

@@ -50,7 +50,8 @@ class Scanner:
     def __init__(self, protocol: Protocol, physiology: Physiology, sampling: Sampling, seed: int) -> None:
         self.protocol, self.physiology, self.sampling, self._seed = protocol, physiology, sampling, seed
         self.steered: dict[tuple[int, int], SlicePlane] = {}
-        self._planned_coils = [sampling.sensitivities(plane.points_mm(sampling.shape)) for plane in protocol.planes]
+        self._samplings = [sampling, *[sampling.arterial()] * protocol.shots[0].arterial]
+        self._planned_coils: dict[int, Complexes] = {}
         self._n_lines = max(len(sampling.lines(n)) for n in range(sampling.acceleration))
         gaps_s = [b.time_s - a.time_s for a, b in itertools.pairwise(protocol.shots) if b.time_s > a.time_s]
         at_once = LINES_A_BEAT if protocol.beat_s else self._n_lines
@@ -64,7 +65,7 @@ class Scanner:
         template = resources.files("stillheart.simulator").joinpath("header.xml").read_text(encoding="utf-8")
         document = jinja2.Template(template).render(
             protocol=self.protocol,
-            sampling=self.sampling,
+            samplings=self._samplings,
             plane=self.protocol.planes[0],
             last_counters=self.protocol.shots[-1].counters,
             oversampling=OVERSAMPLING,
@@ -84,16 +85,20 @@ class Scanner:
         number = shot.counters["slice"]
         return self.steered.get((number, shot.counters.get("repetition", 0)), self.protocol.planes[number])
 
-    def look(self, shot: Shot, **density: int) -> Section:
-        """What lies in a frame's slice when it is taken. `density` is passed to `section`."""
+    def look(self, shot: Shot) -> Section:
+        """What lies in a frame's slice when it is taken."""
         plane, pose = self.plane_of(shot), self.physiology.pose(shot.time_s)
-        return section(plane, self.sampling.shape, pose, self.physiology.subject.lesions, **density)
+        return section(plane, self._samplings[shot.arterial].shape, pose, self.physiology.subject.lesions)
 
     def _coils(self, shot: Shot) -> Complexes:
         plane, number = self.plane_of(shot), shot.counters["slice"]
-        if plane is self.protocol.planes[number]:
+        planned = plane is self.protocol.planes[number]
+        if planned and number in self._planned_coils:
             return self._planned_coils[number]
-        return self.sampling.sensitivities(plane.points_mm(self.sampling.shape))
+        coils = self.sampling.sensitivities(plane.points_mm(self._samplings[shot.arterial].shape))
+        if planned:
+            self._planned_coils[number] = coils
+        return coils
 
     def _images(self, shots: Iterator[Shot]) -> Iterator[Image]:
         random = np.random.default_rng([self._seed, 1])
@@ -133,9 +138,9 @@ class Scanner:
             yield 0.0, Readout(self._head(data, NOISE, acquisition_time_stamp=ticks(1000 * START_OF_SCAN_S)), data)
         if sampling.calibration == "separate" and sampling.acceleration > 1:
             signal = np.full(len(tissues.DENSITY), SEPARATE_SCAN_SIGNAL)
-            for number in range(len(self.protocol.planes)):
-                shot = Shot(float(self.physiology.beats_s[0]), 0.0, {"slice": number}, signal)
-                lines = [(line, CALIBRATION) for line in sampling.calibration_lines]
+            for number, arterial in {shot.counters["slice"]: shot.arterial for shot in self.protocol.shots}.items():
+                shot = Shot(float(self.physiology.beats_s[0]), 0.0, {"slice": number}, signal, arterial=arterial)
+                lines = [(line, CALIBRATION) for line in self._samplings[arterial].calibration_lines]
                 for (line, flag), data in zip(lines, self._acquire(shot, lines, random)):
                     yield 0.0, self._readout(shot, line, flag, data, 0.0, 0.0)
 
@@ -147,9 +152,10 @@ class Scanner:
             yield from heapq.merge(*together, key=lambda timed: timed[0])
 
     def _frame(self, shot: Shot, random: np.random.Generator) -> list[Timed]:
-        lines = self.sampling.lines(sum(shot.counters.values()) - shot.counters["slice"])
+        sampling = self._samplings[shot.arterial]
+        lines = sampling.lines(sum(shot.counters.values()) - shot.counters["slice"])
         centre = int(
-            np.argmin([abs(line - self.sampling.shape[0] // 2) + (flag == CALIBRATION) * 99 for line, flag in lines])
+            np.argmin([abs(line - sampling.shape[0] // 2) + (flag == CALIBRATION) * 99 for line, flag in lines])
         )
         out: list[Timed] = []
         for n, ((line, flag), data) in enumerate(zip(lines, self._acquire(shot, lines, random))):
@@ -175,7 +181,7 @@ class Scanner:
 
     def _acquire(self, shot: Shot, lines: list[tuple[int, int]], random: np.random.Generator) -> Complexes:
         """The samples (line, coil, sample), with noise."""
-        sampling = self.sampling
+        sampling = self._samplings[shot.arterial]
         coil_images = self._coils(shot) * image_of(shot, self.look(shot))
         hybrid = to_kspace(coil_images, (-2,))[:, [line for line, _ in lines]]
         kspace = to_kspace(resized(hybrid, (len(lines), OVERSAMPLING * sampling.shape[1])), (-1,))
@@ -184,9 +190,18 @@ class Scanner:
 
     def _readout(self, shot: Shot, line: int, flag: int, data: Complexes, time_s: float, within_s: float) -> Readout:
         index = ismrmrd.EncodingCounters(kspace_encode_step_1=line, **shot.counters)
-        centre = OVERSAMPLING * self.sampling.shape[1] // 2 - self.sampling.first_sample
+        sampling = self._samplings[shot.arterial]
+        centre = OVERSAMPLING * sampling.shape[1] // 2 - sampling.first_sample
         return Readout(
-            self._head(data, flag, idx=index, center_sample=centre, **self._common_fields(shot, time_s, within_s)), data
+            self._head(
+                data,
+                flag,
+                idx=index,
+                center_sample=centre,
+                encoding_space_ref=shot.arterial,
+                **self._common_fields(shot, time_s, within_s),
+            ),
+            data,
         )
 
     def _head(self, data: Complexes, flag: int, **fields: Any) -> Any:

@@ -20,7 +20,8 @@ from stillheart.simulator.thorax import Section
 MOLLI_SCHEMES = ("5(3)3", "3(3)3(3)5", "4(1)3(1)2")
 FIRST_TI_MS, TI_STEP_MS = 100, 80
 DIASTASIS = 0.72  # of the mean beat
-SATURATION_MS, N_PROTON_DENSITY, PROTON_DENSITY_GAIN = 110.0, 2, 0.3
+SATURATION_MS, ARTERIAL_SATURATION_MS, N_PROTON_DENSITY = 110.0, 25.0, 2
+FLIP_DEG, PROTON_DENSITY_FLIP_DEG = 17.0, 5.0
 MAX_FRAMES_A_SLICE = 2000
 TAG_PATTERNS = ("comb", "spamm", "grid", "diagonal")
 N_PHASES, LINES_A_BEAT = 20, 8
@@ -31,7 +32,10 @@ BLOOD_WASHOUT_MS = 60.0
 
 @dataclass(frozen=True)
 class Shot:
-    """One frame. `signal` is the magnetisation of each tissue, and `tags` multiplies it point by point."""
+    """One frame. `signal` is the magnetisation of each tissue, and `tags` multiplies it point by point.
+
+    An `arterial` frame has a low resolution.
+    """
 
     time_s: float
     trigger_ms: float
@@ -40,11 +44,15 @@ class Shot:
     user_int: tuple[int, ...] = ()
     ti_ms: float | None = None
     tags: Callable[[Section], Doubles] | None = None
+    arterial: bool = False
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """A scan. In a segmented one, each frame's lines are spread over beats that are `beat_s` apart."""
+    """A scan. In a segmented one, each frame's lines are spread over beats that are `beat_s` apart.
+
+    `stated` goes into the header as user parameters.
+    """
 
     name: str
     planes: list[SlicePlane]
@@ -54,6 +62,8 @@ class Protocol:
     n_proton_density: int = 0
     beat_s: float | None = None
     tag_heights_mm: tuple[float, ...] = ()
+    flow_ml_min_g: Doubles = field(default_factory=lambda: tissues.FLOW_ML_MIN_G)
+    stated: dict[str, float] = field(default_factory=dict)
 
 
 def _on_tick(time_s: float) -> float:
@@ -90,26 +100,49 @@ def molli(physiology: Physiology, scheme: str = "5(3)3", post_contrast: bool = F
     return Protocol("molli", [thorax.short_axis(0.55)], shots, list(map(float, first_ti_ms)), t1_ms)
 
 
-def perfusion(physiology: Physiology, n_slices: int = 3, n_beats: int = 60) -> Protocol:
-    """A saturation-recovery first pass, base first. The first beats have no saturation and show proton density."""
+def perfusion(
+    physiology: Physiology,
+    n_slices: int = 3,
+    n_beats: int = 60,
+    flow_ml_min_g: float = tissues.FLOW_ML_MIN_G[anatomy.Tissue.MYOCARDIUM],
+    dual: bool = False,
+    bolus: bool = True,
+) -> Protocol:
+    """A saturation-recovery first pass, base first. The first beats have no saturation and show proton density.
+
+    `flow_ml_min_g` is that of normal muscle; the defects keep their share of it. In a `dual` sequence, slice 0 is an
+    extra one for the arterial input, with a short saturation time.
+    """
     if not (1 <= n_slices <= 5 and 1 <= n_beats <= MAX_FRAMES_A_SLICE):
         raise ValueError(
             f"A first pass has 1 to 5 slices and 1 to {MAX_FRAMES_A_SLICE} beats, not {n_slices} and {n_beats}"
         )
-    slot_s = min(0.2, 0.9 * 60 / physiology.subject.heart_rate_bpm / n_slices)
+    if not 0 < flow_ml_min_g <= 6:
+        raise ValueError(f"The flow is {flow_ml_min_g:g} mL/min/g; it must be above 0 and at most 6")
+    flows = tissues.FLOW_ML_MIN_G.copy()
+    flows[anatomy.Tissue.PAPILLARY :] *= flow_ml_min_g / flows[anatomy.Tissue.MYOCARDIUM]
+    shares = [0.7] * dual + (np.linspace(0.7, 0.35, n_slices).tolist() if n_slices > 1 else [0.55])
+    slot_s = min(0.2, 0.9 * 60 / physiology.subject.heart_rate_bpm / len(shares))
     shots = []
     for beat, trigger_s in enumerate(physiology.triggers_s[:n_beats]):
-        for n in range(n_slices):
-            delay_s = _on_tick((n + 0.6) * slot_s)
+        for n in range(len(shares)):
+            delay_s, arterial = _on_tick((n + 0.6) * slot_s), dual and n == 0
             time_s = _on_tick(trigger_s) + delay_s
-            rate_per_s = 1000 / tissues.NATIVE_T1_MS + tissues.RELAXIVITY_PER_MM_S * tissues.concentration_mm(time_s)
-            signal = 1 - np.exp(-SATURATION_MS / 1000 * rate_per_s)
+            agent_mm = bolus * tissues.concentration_mm(time_s, flows)
+            rate_per_s = 1000 / tissues.NATIVE_T1_MS + tissues.RELAXIVITY_PER_MM_S * agent_mm
+            signal = 1 - np.exp(-(ARTERIAL_SATURATION_MS if arterial else SATURATION_MS) / 1000 * rate_per_s)
             if beat < N_PROTON_DENSITY:
-                signal = np.full_like(signal, PROTON_DENSITY_GAIN)
-            shots.append(Shot(time_s, 1000 * delay_s, {"slice": n, "repetition": beat}, signal))
-    shares = np.linspace(0.7, 0.35, n_slices) if n_slices > 1 else [0.55]
+                signal[:] = np.sin(np.radians(PROTON_DENSITY_FLIP_DEG)) / np.sin(np.radians(FLIP_DEG))
+            shots.append(Shot(time_s, 1000 * delay_s, {"slice": n, "repetition": beat}, signal, arterial=arterial))
+    stated = {"saturation_ms": SATURATION_MS, "flip_deg": FLIP_DEG, "pd_flip_deg": PROTON_DENSITY_FLIP_DEG}
     return Protocol(
-        "perfusion", [thorax.short_axis(s) for s in shares], shots, [SATURATION_MS], n_proton_density=N_PROTON_DENSITY
+        "perfusion",
+        [thorax.short_axis(share) for share in shares],
+        shots,
+        [SATURATION_MS],
+        n_proton_density=N_PROTON_DENSITY,
+        flow_ml_min_g=flows,
+        stated=stated | ({"arterial_saturation_ms": ARTERIAL_SATURATION_MS} if dual else {}),
     )
 
 

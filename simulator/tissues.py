@@ -40,14 +40,14 @@ def _bolus_mm(since_s: Doubles, rise_s: float) -> Doubles:
     return np.asarray(PEAK_INPUT_MM * (x**3 * np.exp(3 - 3 * x) + 0.14 * (1 - np.exp(-((x / 3) ** 3)))))
 
 
-def concentration_mm(time_s: float) -> Doubles:
+def concentration_mm(time_s: float, flow_ml_min_g: Doubles) -> Doubles:
     """The agent in each tissue: the left ventricle's curve convolved with flow times a Fermi function."""
     step_s = 0.05
     age_s = np.arange(step_s / 2, 60, step_s)
     k = FERMI_DECAY_PER_S
     retained = (1 + np.exp(-k * FERMI_SHOULDER_S)) / (1 + np.exp(k * (age_s - FERMI_SHOULDER_S)))
     uptake = step_s * retained @ _bolus_mm(time_s - LEFT_ARRIVAL_S - TISSUE_DELAY_S - age_s, 4.0)
-    concentration = FLOW_ML_MIN_G * TISSUE_G_PER_ML / 60 * uptake
+    concentration = flow_ml_min_g * TISSUE_G_PER_ML / 60 * uptake
     concentration[Tissue.RIGHT_BLOOD] = 1.25 * _bolus_mm(np.array(time_s - RIGHT_ARRIVAL_S), 3.2)
     concentration[Tissue.LEFT_BLOOD] = _bolus_mm(np.array(time_s - LEFT_ARRIVAL_S), 4.0)
     return np.asarray(concentration)

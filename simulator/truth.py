@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.models.arrays import Doubles, Floats
-from stillheart.simulator import tissues
 from stillheart.simulator.motion import Pose
 from stillheart.simulator.physiology import contraction
 from stillheart.simulator.scanner import Scanner, image_of
@@ -52,7 +51,7 @@ def truth_of(scanner: Scanner) -> Truth:
             )
             view = (plane, shape, pose, subject.lesions)
             still, still_tissue = section(*view), section(*view, fineness=1, layers=1).tissue[0]
-        seen = scanner.look(shot, fineness=1, layers=1)
+        seen = section(plane, shape, scanner.physiology.pose(shot.time_s), subject.lesions, fineness=1, layers=1)
         rows.append(
             (
                 shot.time_s,
@@ -66,4 +65,4 @@ def truth_of(scanner: Scanner) -> Truth:
         )
     columns = [np.reshape(column, (len(protocol.planes), -1, *np.shape(column[0]))) for column in zip(*rows)]
     pixel_mm = np.divide(protocol.planes[0].size_mm, shape)
-    return Truth(pixel_mm, *columns, protocol.t1_ms, tissues.FLOW_ML_MIN_G)  # type: ignore[call-arg]
+    return Truth(pixel_mm, *columns, protocol.t1_ms, protocol.flow_ml_min_g)  # type: ignore[call-arg]

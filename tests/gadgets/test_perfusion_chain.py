@@ -1,0 +1,119 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from support import stillheart, stored, summary
+
+from stillheart.gadgets.errors import ScanError
+from stillheart.gadgets.files import write_scan
+from stillheart.gadgets.header import Header
+from stillheart.gadgets.perfusion import CURVES_KEY, FLOW_KEY
+from stillheart.gadgets.pipeline import process
+from stillheart.gadgets.records import Image, Scan
+from stillheart.gadgets.results import SERIES_KEY
+from stillheart.gadgets.settings import Settings
+from stillheart.simulator import perfusion_truth as judge
+from stillheart.simulator.exam import simulate
+from stillheart.simulator.sampling import Sampling
+from stillheart.simulator.truth import truth_of
+
+
+def small(**options):
+    scan = simulate("perfusion", 6, sampling=Sampling((96, 128)), n_slices=1, n_beats=40, **options).scan(images=True)
+    return Scan(scan.header, list(scan.items))
+
+
+@pytest.fixture(scope="module")
+def scan():
+    return small()
+
+
+def results(scan, **settings):
+    series = {}
+    for image in process(scan.items, scan.header, Settings("perfusion", **settings)):
+        series.setdefault(image.meta[SERIES_KEY], []).append(image)
+    return series
+
+
+def sector_flows(series):
+    return {name: found["flow"] for name, found in json.loads(series["FLOW"][0].meta[CURVES_KEY])["sectors"].items()}
+
+
+@pytest.mark.parametrize(("flow", "dual"), [(0.6, False), (3.5, False), (2.0, True)])
+def test_raw_data_under_free_breathing_gives_the_flow_and_both_defects(flow, dual):
+    scanner = simulate("perfusion", 5, n_slices=1, n_beats=42, flow_ml_min_g=flow, dual=dual)
+    series, truth = results(scanner.scan(), displacement=True), truth_of(scanner)
+    fields = np.array([image.data[:, 0] for image in series["DISPLACEMENT"] if image.head.slice == dual])
+    labels, (found,) = judge.corrected_tissue(truth, int(dual), fields), series["FLOW"]
+    assert (found.meta["Units"], found.head.slice) == ("mL/min/g", dual)
+    errors = judge.flow_errors_percent(np.where(found.physical(), found.physical(), np.nan), labels, truth)
+    assert (np.abs(errors) < 10)[truth.flow_ml_min_g_by_tissue[list(judge.REGIONS)] >= 0.6].all()
+    if flow > 1:
+        assert judge.defect_dice(series["FACTOR"][3].physical(), labels).min() > 0.8
+
+
+def test_run_writes_the_curves_of_sectors_that_follow_the_anatomy(scan, tmp_path):
+    write_scan(tmp_path / "scan.h5", scan)
+    assert stillheart("run", "perfusion", tmp_path / "scan.h5", "-o", tmp_path) == 0
+    sectors = summary(tmp_path)["slices"][0]["curves"]["sectors"]
+    assert list(sectors) == ["anterior", "septal", "inferior", "lateral"]
+    assert sectors["inferior"]["flow"] < 0.5 * sectors["septal"]["flow"]
+    assert sum(s["dispersion_after"] for s in sectors.values()) < 0.7 * sum(
+        s["dispersion_before"] for s in sectors.values()
+    )
+    with (tmp_path / "curves.csv").open(newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["sector"] == "septal"]
+    assert [float(row["after"]) for row in rows] == sectors["septal"]["after"]
+    assert len(rows) == 38
+    names = [image.meta["StillheartFactor"] for image in stored(tmp_path, 6)]
+    assert names == ["right ventricle", "left ventricle", "myocardium", "defect"]
+
+
+def test_a_mirrored_display_gives_the_same_sectors(scan):
+    turned = [
+        Image.of(
+            i.physical().T,
+            i.head,
+            {},
+            read_dir=i.head.phase_dir,
+            phase_dir=i.head.read_dir,
+            field_of_view=(270, 360, 8),
+        )
+        for i in scan.items
+    ]
+    assert sector_flows(results(Scan(scan.header, turned))) == pytest.approx(sector_flows(results(scan)), rel=0.1)
+
+
+def test_flow_is_absolute_only_when_the_sequence_is_stated(scan):
+    silent = Scan(Header(scan.header.document.replace(b"saturation_ms", b"other")), scan.items)
+    (relative,), (absolute,) = results(silent)["FLOW"], results(silent, saturation_ms=110)["FLOW"]
+    assert (relative.meta["Units"], absolute.meta["Units"]) == ("relative", "mL/min/g")
+    assert "relative" in relative.meta["ImageComments"]
+
+
+def test_arterial_frames_may_share_the_number_of_a_myocardial_slice():
+    scan = small(dual=True)
+    shared = [Image.of(image.data, image.head, {}, slice=0) for image in scan.items]
+    assert sector_flows(results(Scan(scan.header, shared))) == sector_flows(results(scan))
+
+
+def test_a_scan_without_a_bolus_is_corrected_and_says_why_it_has_no_map():
+    series = results(small(bolus=False))
+    assert set(series) == {"ORIG", "MOCO_ONLINE", "MOCO"}
+    assert "no bolus" in series["MOCO"][0].meta[FLOW_KEY]
+
+
+def test_the_papers_method_is_a_setting(scan):
+    settings = Settings.parse({"pipeline": "perfusion", "method": "paper", "navigator": "30, 20, 60, 50"})
+    series = results(scan, method=settings.method, navigator=settings.navigator)
+    np.testing.assert_allclose(series["MOCO"][-1].data, series["ORIG"][-1].data, atol=1e-4)
+    assert not np.allclose(series["MOCO"][20].data, series["ORIG"][20].data, atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    "properties", [{"saturation_ms": "nan"}, {"saturation_ms": "1,5"}, {"method": "best"}, {"navigator": "1,2,3,4"}]
+)
+def test_a_wrong_setting_is_refused_by_name(properties):
+    with pytest.raises(ScanError, match=next(iter(properties))):
+        Settings.parse({"pipeline": "perfusion"} | properties)

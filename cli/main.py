@@ -69,6 +69,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--junit", metavar="FILE", type=Path, help="also write the findings as JUnit XML")
 
+    _add_train(command("train", "train the network that the setting backbone=cnn uses"))
+
     install = command("install-chains", "write the chains for Gadgetron and compile the kernels")
     install.add_argument("folder", metavar="DIR", type=Path, help="Gadgetron's share/gadgetron/config")
     install.add_argument("--host", default=LOOPBACK, help="where Gadgetron finds the server (default: %(default)s)")
@@ -109,6 +111,33 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         add("--partial-fourier", metavar="SHARE", type=float)
         add("--asymmetric-echo", metavar="SHARE", type=float)
         add("--noise", metavar="SD", type=float)
+
+
+def _add_train(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sources", metavar="INPUT", type=Path, nargs="*", help="your own series (default: simulated ones)")
+    _add_output(parser, "FILE.npz")
+    add("--resume", action="store_true", help="go on from the last save in FILE.npz, with the same options")
+    add(
+        "--series",
+        dest="n_series",
+        metavar="N",
+        type=int,
+        default=5000,
+        help="how many to learn from (default: %(default)s)",
+    )
+    add("--seed", type=int, default=0)
+    add("--similarity", choices=("nmi", "ncc"), default="nmi")
+    add("--contrast", choices=("any", "native", "post"), default="any", help="of the simulated series")
+    add(
+        "--supervision",
+        metavar="WEIGHT",
+        type=float,
+        default=3.0,
+        help="of the simulated motion (default: %(default)g)",
+    )
+    add("--no-hints", dest="hints", action="store_false", help="show the network only images, as in the paper")
+    add("--device", default="cpu", help="cpu, cuda or cuda:N")
 
 
 def _add_server(parser: argparse.ArgumentParser) -> None:

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
 from rich.markup import escape
-from rich.progress import Progress
 
 from stillheart.cli.output import collect, refuse_overwrite
+from stillheart.cli.progress import progress_bar
 from stillheart.gadgets import wire
 from stillheart.gadgets.chain import load, with_changes
 from stillheart.gadgets.files import read_scan
@@ -49,8 +48,7 @@ def send(
     on_reply: Callable[[Image], None] = lambda _: None,
 ) -> None:
     """Replay a scan behind a progress bar, write the result folder and print the latencies."""
-    progress = Progress(console=Console(stderr=True), transient=True, refresh_per_second=4)
-    progress.disable = not progress.console.is_terminal
+    progress = progress_bar()
     task = progress.add_task(escape(settings["pipeline"]), total=scan.n_items)
     replay = Replay(scan, chain, address, realtime=realtime, on_sent=lambda: progress.advance(task))
 

@@ -1,9 +1,11 @@
 """The refinement stage: a slice's frames are registered together once its series is complete."""
 
+import io
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +17,11 @@ from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import Outcome, Result, Series, Verdict
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.timing import times_s
-from stillheart.models import Correction, correct_perfusion, correct_series
+from stillheart.models import Correction, correct_perfusion, correct_series, load_network
 from stillheart.models.arrays import Floats, PixelSize, magnitude
+
+if TYPE_CHECKING:
+    from stillheart.models.network import Network
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +58,7 @@ class RefineStage:
     """
 
     def __init__(self, header: Header, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._backbone = settings, _backbone(settings)
         self._promised = header.count(counters(header, settings)[0])
         self._series: dict[SliceKey, _Series] = {}
 
@@ -91,7 +96,7 @@ class RefineStage:
             return correct_perfusion(
                 images, time_s, pixel_mm=pixel_mm, plsr=settings.plsr, method="paper", navigator=navigator
             )
-        return correct_series(images, pixel_mm, rpca=settings.rpca, start_mm=_start(frames))
+        return correct_series(images, pixel_mm, rpca=settings.rpca, backbone=self._backbone, start_mm=_start(frames))
 
     def _refine(self, series: _Series, arterial: bool, first_stamp: int) -> Iterator[object]:
         frames, revision = series.frames, int(series.n_refined > 0)
@@ -132,6 +137,13 @@ class RefineStage:
             verdict,
             revision,
         )
+
+
+def _backbone(settings: Settings) -> "str | Network":
+    """Loaded before the first frame, so that a missing file or device ends the scan at once."""
+    if settings.backbone != "cnn":
+        return settings.backbone
+    return load_network(io.BytesIO(Path(settings.weights).read_bytes()) if settings.weights else None, settings.device)
 
 
 def _start(frames: list[Frame]) -> Floats | None:

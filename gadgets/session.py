@@ -10,7 +10,7 @@ from stillheart.gadgets.connection import Connection
 from stillheart.gadgets.errors import ScanError, describe
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.pipeline import process
-from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.settings import PATHS, Settings
 from stillheart.gadgets.store import Store
 
 log = logging.getLogger(__name__)
@@ -33,8 +33,9 @@ def serve_scan(
     try:
         messages = itertools.chain(preamble, connection.messages)
         settings, header = _opening(messages)
-        if settings.planes:
-            raise ScanError("The setting planes names a file, so it is only for offline runs")
+        for name in PATHS:
+            if getattr(settings, name):
+                raise ScanError(f"The setting {name} names a file, so it is only for offline runs")
         if settings.feedback and error_form is wire.GadgetError:
             raise ScanError("The setting feedback needs a direct connection; Gadgetron cannot pass message 1028 on")
         for image in process(messages, header, settings, store):

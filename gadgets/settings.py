@@ -9,7 +9,8 @@ from typing import Any
 from stillheart.gadgets.errors import ScanError
 
 PIPELINES = ("molli", "perfusion", "tracking", "recon")
-_CHOICES = {"pipeline": PIPELINES, "method": ("groupwise", "paper")}
+_CHOICES = {"pipeline": PIPELINES, "method": ("groupwise", "paper"), "backbone": ("optimiser", "cnn")}
+PATHS = ("planes", "weights")  # the settings that name a file, which a peer may never do
 _SWITCH = {
     "true": True,
     "on": True,
@@ -44,6 +45,8 @@ class Settings:
         Send each slice update as message 1028 too. Gadgetron cannot pass that on.
     planes
         The planes.json that an offline perfusion run is to use.
+    backbone, weights, device
+        What refines a series: the optimiser, or the network (cnn) with its shipped or other weights.
     method, navigator
         How a first pass is refined; see `correct_perfusion`.
     saturation_ms, flip_deg, tr_ms, n_pulses, pd_flip_deg
@@ -60,6 +63,9 @@ class Settings:
     track: bool = True
     feedback: bool = False
     planes: str = ""
+    backbone: str = "optimiser"
+    weights: str = ""
+    device: str = "cpu"
     method: str = "groupwise"
     navigator: tuple[int, ...] = ()
     saturation_ms: float = 0.0
@@ -75,6 +81,10 @@ class Settings:
                 raise ScanError(f"The chain's property {name!r} is {value!r}; it must be one of {', '.join(choices)}")
         if self.method == "paper" and self.pipeline != "perfusion":
             raise ScanError("The method paper is for the perfusion chain")
+        if self.backbone != "cnn" and (self.weights or self.device != "cpu"):
+            raise ScanError("The settings weights and device need backbone=cnn")
+        if self.backbone == "cnn" and self.method == "paper":
+            raise ScanError("The method paper has no backbone to choose")
         if self.navigator and (self.method != "paper" or len(self.navigator) != 4):
             raise ScanError("The setting navigator needs method=paper, and four numbers: top, left, bottom and right")
 

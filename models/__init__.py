@@ -7,6 +7,7 @@ from stillheart.models.correction import (
     correct_molli,
     correct_perfusion,
     correct_series,
+    load_network,
 )
 from stillheart.models.first_pass import FirstPass
 from stillheart.models.geometry import SlicePlane
@@ -40,6 +41,7 @@ __all__ = [
     "correct_series",
     "fit_planes",
     "fit_t1",
+    "load_network",
     "map_perfusion",
     "track_tags",
 ]

@@ -5,19 +5,24 @@ Images are (frame, row, column), real or complex, in any order and at any scale.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stillheart.models.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, checked_times
 from stillheart.models.compute import in_parallel, serial_blas
-from stillheart.models.groupwise import align, made_worse
+from stillheart.models.extras import require_extra
+from stillheart.models.groupwise import Backbone, align, made_worse
 from stillheart.models.online import OnlineRegistration
+from stillheart.models.optimiser import Optimiser
 from stillheart.models.pyramid import normalised, pyramid_for
 from stillheart.models.resample import warp_cubic
 from stillheart.models.retrospective import register_to_last
 from stillheart.models.t1 import check_inversion_times, fit_t1
+
+if TYPE_CHECKING:
+    from stillheart.models.network import Network
 
 METHODS = ("groupwise", "paper")
 _AXES = ("frame", "row", "column")
@@ -47,7 +52,12 @@ class MolliCorrection(Correction):
 
 @serial_blas()
 def correct_series(
-    images: ArrayLike, pixel_mm: ArrayLike, *, rpca: bool = True, start_mm: Floats | None = None
+    images: ArrayLike,
+    pixel_mm: ArrayLike,
+    *,
+    rpca: bool = True,
+    start_mm: Floats | None = None,
+    backbone: "str | Network" = "optimiser",
 ) -> Correction:
     """Register frames of any contrast to their mean pose. Blank frames are left as they are.
 
@@ -61,18 +71,21 @@ def correct_series(
         Take the sparse outliers out of the guide images.
     start_mm
         The `control_mm` of each frame's `OnlineFrame`, to start from.
+    backbone
+        What moves the frames in each round: "optimiser", "cnn" for the shipped network, or a `Network`.
     """
     frames = checked_pixels(images, _AXES)
     pyramid = pyramid_for((frames.shape[1], frames.shape[2]), checked_pixel_size(pixel_mm))
     if start_mm is not None and np.shape(start_mm) != (len(frames), 2, *pyramid.grid.shape):
         raise ValueError("start_mm must hold the control_mm that OnlineRegistration gave for each of these frames")
+    stepper = _backbone(backbone, rpca, start_mm is not None)
     corrected, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
     shown = np.flatnonzero((frames != frames[:, :1, :1]).any(axis=(1, 2)))
     if len(shown) < 2:
         return Correction(corrected, displacement_mm, worse=False)
 
     start_mm = None if start_mm is None else np.asarray(start_mm, np.float32)[shown]
-    control_mm, worse = align(pyramid, frames[shown], start_mm, rpca)
+    control_mm, worse = align(pyramid, frames[shown], start_mm, stepper)
 
     def resample(run: slice) -> None:
         for t, control in zip(shown[run], control_mm[run]):
@@ -83,13 +96,38 @@ def correct_series(
     return Correction(corrected, displacement_mm, worse)
 
 
+def _backbone(choice: "str | Network", rpca: bool, started: bool) -> Backbone:
+    if choice == "optimiser":
+        return Optimiser(rpca=rpca, started=started)
+    if isinstance(choice, str) and choice != "cnn":
+        raise ValueError(f"the backbone is {choice!r}; it must be optimiser or cnn")
+    network = load_network() if isinstance(choice, str) else choice
+    from stillheart.models.learned import Learned
+
+    return Learned(network, rpca=rpca)
+
+
+def load_network(file: BinaryIO | None = None, device: str = "cpu") -> "Network":
+    """The shipped network, or the one in a file that `stillheart train` wrote. Only now is PyTorch imported."""
+    require_extra("torch", "torch")
+    from stillheart.models import weights
+
+    return weights.shipped_network(device) if file is None else weights.read_network(file, device)
+
+
 def correct_molli(
-    images: ArrayLike, ti_ms: ArrayLike, pixel_mm: ArrayLike, *, look_locker: bool = True, rpca: bool = True
+    images: ArrayLike,
+    ti_ms: ArrayLike,
+    pixel_mm: ArrayLike,
+    *,
+    look_locker: bool = True,
+    rpca: bool = True,
+    backbone: "str | Network" = "optimiser",
 ) -> MolliCorrection:
     """Correct an inversion-recovery series with `correct_series`, and map it with `fit_t1`."""
     frames = checked_pixels(images, _AXES)
     check_inversion_times(checked_times(ti_ms, len(frames), "ti_ms"))
-    corrected = correct_series(frames, pixel_mm, rpca=rpca)
+    corrected = correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone)
     return MolliCorrection(**vars(corrected), **vars(fit_t1(corrected.images, ti_ms, look_locker=look_locker)))
 
 
@@ -100,6 +138,7 @@ def correct_perfusion(
     pixel_mm: ArrayLike,
     plsr: bool = True,
     rpca: bool = True,
+    backbone: "str | Network" = "optimiser",
     method: str = "groupwise",
     navigator: Sequence[int] | None = None,
 ) -> Correction:
@@ -118,7 +157,9 @@ def correct_perfusion(
         return _as_published(frames, np.argsort(times_s, kind="stable"), checked_pixel_size(pixel_mm), plsr, navigator)
     online = OnlineRegistration(pixel_mm, plsr=plsr)
     found = {t: online.push(frames[t], times_s[t]).control_mm for t in np.argsort(times_s, kind="stable").tolist()}
-    return correct_series(frames, pixel_mm, rpca=rpca, start_mm=np.array([found[t] for t in range(len(frames))]))
+    return correct_series(
+        frames, pixel_mm, rpca=rpca, backbone=backbone, start_mm=np.array([found[t] for t in range(len(frames))])
+    )
 
 
 @serial_blas()

@@ -43,7 +43,7 @@ class Resolution:
         extent = self._extent_mm = grid.extent_mm
         rows, columns = (max(2, round(min(n, side / pixel_mm) / CELL_PX)) for n, side in zip(shape, extent))
         self.shape: Shape = (rows * CELL_PX, columns * CELL_PX)
-        self._pixel_mm = (extent[0] / self.shape[0], extent[1] / self.shape[1])
+        self.pixel_mm = (extent[0] / self.shape[0], extent[1] / self.shape[1])
         self._blur = [
             Banded.of(gaussian(centres_mm(min(n, OVERSAMPLING * m), side), centres_mm(n, side), BLUR_PX * side / m))
             for n, m, side in zip(shape, self.shape, extent)
@@ -64,7 +64,7 @@ class Resolution:
 
     def compare(self, warped: Floats, guides: Floats) -> Evidence:
         """What the `guides` (frame, K, pixel) say about the `warped` frames."""
-        return evidence(warped, guides.reshape(len(warped), -1, *self.shape), self._pixel_mm)
+        return evidence(warped, guides.reshape(len(warped), -1, *self.shape), self.pixel_mm)
 
     def misfit(self, warped: Floats, guides: Floats) -> float:
         """The mean over frames and windows of the log residual variance."""
@@ -79,9 +79,9 @@ class Level(Resolution):
         cells = (self.shape[0] // CELL_PX, self.shape[1] // CELL_PX)
         self._step_limit_mm = MAX_STEP_PX * scale.pixel_mm
         self._cell_mm2 = np.float32(finest.extent_mm[0] * finest.extent_mm[1] / (cells[0] * cells[1]))
-        grid = SplineGrid(finest.extent_mm, scale.spacing_mm)
+        grid = self.grid = SplineGrid(finest.extent_mm, scale.spacing_mm)
         self.stiffness = Stiffness(grid, scale.bending, scale.membrane_per_mm2)
-        self.coarsen, self._refine = grid.fitted_to(finest), finest.fitted_to(grid)
+        self.coarsen, self.refine = grid.fitted_to(finest), finest.fitted_to(grid)
         own_cells = grid.at_pixels(cells)
         self._gather, self._overlaps = own_cells.adjoint(), overlaps(own_cells)
 
@@ -91,7 +91,7 @@ class Level(Resolution):
             relief = np.empty((len(restoring), 0, restoring[0].size), np.float32)
         force = self._gather(found.force) * self._cell_mm2 + restoring
         data = self._overlaps(found.curvature * self._cell_mm2)
-        return self._refine(solve(data, stencil, relief, force, self._step_limit_mm))
+        return self.refine(solve(data, stencil, relief, force, self._step_limit_mm))
 
 
 class Pyramid:

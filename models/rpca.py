@@ -22,17 +22,21 @@ def without_outliers(matrix: Floats, rank: int, sparsity: float, iterations: int
     """
     cleaned = matrix
     for _ in range(iterations):
-        directions = leading_directions(cleaned @ cleaned.T, rank)
-        low_rank = directions.T @ (directions @ cleaned)
+        cleaned = low_rank(cleaned, rank)
         stride = matrix.size // THRESHOLD_SAMPLES | 1
-        sample = np.abs(matrix.ravel()[::stride] - low_rank.ravel()[::stride])
+        sample = np.abs(matrix.ravel()[::stride] - cleaned.ravel()[::stride])
         kept = int((1 - sparsity) * (len(sample) - 1))
-        _restore_inliers(matrix.ravel(), np.partition(sample, kept)[kept], low_rank.ravel())
-        cleaned = low_rank
+        _restore_inliers(matrix.ravel(), np.partition(sample, kept)[kept], cleaned.ravel())
     return cleaned
 
 
+def low_rank(matrix: Floats, rank: int) -> Floats:
+    """The best fit of a `rank`."""
+    directions = leading_directions(matrix @ matrix.T, rank)
+    return directions.T @ (directions @ matrix)
+
+
 @kernel
-def _restore_inliers(entries: Floats, threshold: float, low_rank: Floats) -> None:
+def _restore_inliers(entries: Floats, threshold: float, fitted: Floats) -> None:
     for j in range(len(entries)):
-        low_rank[j] = low_rank[j] if abs(entries[j] - low_rank[j]) > threshold else entries[j]
+        fitted[j] = fitted[j] if abs(entries[j] - fitted[j]) > threshold else entries[j]

@@ -52,10 +52,15 @@ def section(
 ) -> Section:
     """What lies in a slice with an even `shape`."""
     fine = (fineness * shape[0], fineness * shape[1])
-    points_mm = plane.points_mm(fine)
     offsets_mm = np.outer((np.arange(layers) - layers // 2) * plane.thickness_mm / layers, plane.normal)
-    out = Section(*(np.empty((layers, *fine, *more), kind) for kind, more in (("u1", ()), ("f4", ()), ("f4", (3,)))))
-    in_parallel(lambda rows: _sample(points_mm, offsets_mm, pose, lesions, rows.start, rows.stop, out), fine[0])
+    return sample(plane.points_mm(fine), offsets_mm, pose, lesions)
+
+
+def sample(points_mm: Doubles, offsets_mm: Doubles, pose: Pose, lesions: bool) -> Section:
+    """What lies at `points_mm` (row, column, 3), in a layer for each of `offsets_mm` (layer, 3)."""
+    shape = (len(offsets_mm), *points_mm.shape[:2])
+    out = Section(*(np.empty((*shape, *more), kind) for kind, more in (("u1", ()), ("f4", ()), ("f4", (3,)))))
+    in_parallel(lambda rows: _sample(points_mm, offsets_mm, pose, lesions, rows.start, rows.stop, out), len(points_mm))
     return out
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from support import residual_mm, sample
 
-from stillheart.models import correct_molli, correct_perfusion, correct_series, groupwise
+from stillheart.models import correct_molli, correct_perfusion, correct_series, optimiser
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,9 @@ def test_very_short_series_are_registered(n_frames):
 def test_a_registration_that_does_harm_is_undone(monkeypatch):
     still = disc.molli(breath_mm=0)
     noise = np.random.default_rng(0)
-    monkeypatch.setattr(groupwise, "_round", lambda p, v, s, control, r: noise.normal(0, 2, control.shape).astype("f"))
+    monkeypatch.setattr(
+        optimiser.Optimiser, "__call__", lambda _, now: noise.normal(0, 2, now.control_mm.shape).astype("f")
+    )
     result = correct_series(still.images, still.pixel_mm)
     assert result.worse
     np.testing.assert_array_equal(result.images, still.images)

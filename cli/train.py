@@ -1,0 +1,93 @@
+"""`stillheart train`."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from stillheart.cli.output import all_at_once, refuse_existing
+from stillheart.cli.progress import progress_bar
+from stillheart.cli.slices import by_slice
+from stillheart.gadgets.files import read_scan
+from stillheart.gadgets.pipeline import process
+from stillheart.gadgets.settings import Settings
+from stillheart.models.arrays import Floats, PixelSize, checked_pixels
+from stillheart.models.extras import require_extra
+from stillheart.simulator import examples
+
+SERIES_BETWEEN_SAVES = 100
+N_VALIDATION, VALIDATION_SEED = 12, 2**31
+MAX_SIDE_PX, MIN_FRAMES = 160, 3
+
+Source = Callable[[np.random.Generator], tuple[Any, ...]]
+
+
+def main(
+    sources: list[Path], output: Path, force: bool, resume: bool, contrast: str, device: str, **options: Any
+) -> None:
+    """Train, saving as it goes. Each example is seeded by its number, so a resumed run ends as an unbroken one."""
+    require_extra("torch", "torch")
+    from stillheart.models import weights
+    from stillheart.models.training import Example, Recipe, Trainer
+
+    if output.resolve() in [path.resolve() for path in sources]:
+        raise FileExistsError(f"{output} is an input; choose another output")
+    trainer = Trainer(recipe := Recipe(**options), weights.checked_device(device))
+    draw, draw_held_out, data = _own(sources) if sources else _simulated(contrast)
+    if resume:
+        with output.open("rb") as file:
+            weights.resume(trainer, file, data)
+    else:
+        refuse_existing([output], force)
+    held_out = [Example(*draw_held_out(np.random.default_rng([VALIDATION_SEED, n]))) for n in range(N_VALIDATION)]
+
+    with progress_bar() as progress:
+        task = progress.add_task("training", total=recipe.n_series, completed=trainer.n_learned)
+        print(f"series {trainer.n_learned}: validation loss {trainer.validate(held_out):.4f}", flush=True)
+        while trainer.n_learned < recipe.n_series:
+            trainer.learn(Example(*draw(np.random.default_rng([recipe.seed, trainer.n_learned]))))
+            progress.advance(task)
+            if trainer.n_learned % SERIES_BETWEEN_SAVES == 0 or trainer.n_learned == recipe.n_series:
+                with all_at_once(output.parent) as partial, (partial / output.name).open("wb") as saved:
+                    weights.save(trainer, saved, data)
+                print(f"series {trainer.n_learned}: validation loss {trainer.validate(held_out):.4f}", flush=True)
+
+
+def _simulated(contrast: str) -> tuple[Source, Source, str]:
+    def draw(random: np.random.Generator) -> tuple[Any, ...]:
+        return examples.example(random, contrast)
+
+    return draw, draw, f"simulated, {contrast} contrast"
+
+
+def _own(sources: list[Path]) -> tuple[Source, Source, str]:
+    """Every slice of the inputs is a series. The last tenth of them is held out."""
+    series: list[tuple[Floats, PixelSize]] = []
+    for path in sources:
+        scan = read_scan(path)
+        for results in by_slice(process(scan.items, scan.header, Settings("recon"))):
+            frames = checked_pixels(results.frames("ORIG"), ("frame", "row", "column"))
+            if len(frames) < MIN_FRAMES:
+                raise ValueError(
+                    f"Slice {results.number} of {path} has {len(frames)} frames; training needs {MIN_FRAMES}"
+                )
+            width_mm, height_mm, _ = results.series["ORIG"][0].head.field_of_view
+            series.append((frames, (height_mm / frames.shape[1], width_mm / frames.shape[2])))
+    if len(series) < 2:
+        raise ValueError("Training needs two or more series, because one is held out for validation")
+    split = len(series) - max(1, len(series) // 10)
+    digest = hashlib.sha256(b"".join(hashlib.sha256(frames.data).digest() for frames, _ in series)).hexdigest()
+    return _crops(series[:split]), _crops(series[split:]), f"{len(series)} own series, {digest[:16]}"
+
+
+def _crops(series: list[tuple[Floats, PixelSize]]) -> Source:
+    def draw(random: np.random.Generator) -> tuple[Any, ...]:
+        frames, pixel_mm = series[random.integers(len(series))]
+        top, left = (random.integers(max(n - MAX_SIDE_PX, 0) + 1) for n in frames.shape[1:])
+        chosen = frames[random.permutation(len(frames))[: examples.N_FRAMES[1]]]
+        crop = chosen[:, top : top + MAX_SIDE_PX, left : left + MAX_SIDE_PX]
+        return crop[:, :: random.choice([-1, 1]), :: random.choice([-1, 1])].copy(), pixel_mm
+
+    return draw

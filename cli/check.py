@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from stillheart.gadgets.errors import printable
 from stillheart.simulator.check import Finding, check
 
 
@@ -16,7 +17,7 @@ def main(host: str, port: int, images: bool, chain_suffix: str, latency_ms: floa
     table = Table("Chain", "Check", "Result", "Measured")
     for finding in findings:
         result = Text("pass", "green") if finding.passed else Text("FAIL", "bold red")
-        table.add_row(finding.chain, finding.claim, result, Text(_printable(finding.detail)))
+        table.add_row(finding.chain, finding.claim, result, Text(printable(finding.detail)))
     Console().print(table)
     if junit:
         _write_junit(junit, findings)
@@ -24,17 +25,12 @@ def main(host: str, port: int, images: bool, chain_suffix: str, latency_ms: floa
         raise ValueError(f"{len(failed)} of {len(findings)} checks failed: {', '.join(failed)}")
 
 
-def _printable(text: str) -> str:
-    """A server's text may hold control characters, which neither a terminal nor XML should get."""
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
 def _write_junit(path: Path, findings: list[Finding]) -> None:
     n_failed = sum(not finding.passed for finding in findings)
     suite = ElementTree.Element("testsuite", name="stillheart check", tests=str(len(findings)), failures=str(n_failed))
     for finding in findings:
         case = ElementTree.SubElement(suite, "testcase", classname=finding.chain, name=finding.claim)
-        detail = _printable(finding.detail)
+        detail = printable(finding.detail)
         if not finding.passed:
             ElementTree.SubElement(case, "failure", message=detail)
         ElementTree.SubElement(case, "system-out").text = detail

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from stillheart.cli.main import LOOPBACK
-from stillheart.cli.output import refuse_overwrite
+from stillheart.cli.output import ResultFolder
 from stillheart.cli.replay import send
 from stillheart.gadgets import wire
 from stillheart.gadgets.server import listening
@@ -17,10 +17,11 @@ SEQUENCE_OF_CHAIN = {"tracking": "tagging", "perfusion": "perfusion", "molli": "
 
 def main(output: Path, force: bool) -> None:
     """Stream an exam's raw data, as it is made, through a server on a free port that steers the scanner."""
-    for chain in SEQUENCE_OF_CHAIN:
-        refuse_overwrite(output / chain, None, force)
+    folders = {chain: ResultFolder(output / chain, force) for chain in SEQUENCE_OF_CHAIN}
+    for chain, folder in folders.items():
+        folder.replaced({"pipeline": chain})
     print("Starting the server (the first start compiles its kernels)")
     with tempfile.TemporaryDirectory() as state, listening(LOOPBACK, 0, state=Path(state)) as port:
         for chain, sequence in SEQUENCE_OF_CHAIN.items():
             loop, settings = ClosedLoop(simulate(sequence)), vars(Settings(chain))
-            send(loop.scan(), wire.ChainName(chain), (LOOPBACK, port), settings, output / chain, on_reply=loop.hear)
+            send(loop.scan(), wire.ChainName(chain), (LOOPBACK, port), settings, folders[chain], on_reply=loop.hear)

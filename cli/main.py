@@ -38,10 +38,17 @@ def _parser() -> argparse.ArgumentParser:
     demo = command("demo", "stream a simulated exam through the server and write its reports")
     _add_output(demo, "DIR", default=Path("demo-output"))
 
-    run = command("run", "process a file offline")
-    run.add_argument("chain", metavar="CHAIN", help=f"{', '.join(PIPELINES)}, or a chain's XML file")
-    _add_input(run)
-    _add_output(run, "DIR")
+    run = command("run", "process a scan offline")
+    batch = command("batch", "process a cohort, and resume where it stopped")
+    for each in (run, batch):
+        each.add_argument("chain", metavar="CHAIN", help=f"{', '.join(PIPELINES)}, or a chain's XML file")
+        _add_input(each, several=each is batch)
+        _add_output(each, "DIR")
+    where = batch.add_mutually_exclusive_group()
+    where.add_argument(
+        "-j", "--jobs", dest="n_jobs", metavar="N", type=int, help="local processes (default: one a core)"
+    )
+    where.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to use in their place")
 
     serve = command("serve", "run the MRD server")
     serve.add_argument("--host", default=LOOPBACK, help="the address to listen on (default: %(default)s)")
@@ -50,6 +57,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     serve.add_argument("--gadget-port", type=_port, help=f"for Gadgetron's <connect> (by convention {GADGET_PORT})")
     serve.add_argument("--state", metavar="DIR", type=Path, help="the folder that keeps tracking models between scans")
+    _add_changes(serve, "a default for every scan")
+    _add_server(command("health", "exit with zero if a server answers"))
 
     replay = command("replay", "send a file to any MRD server")
     _add_input(replay)
@@ -145,17 +154,21 @@ def _add_server(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--port", type=_port, default=CLIENT_PORT, help="its port (default: %(default)s)")
 
 
-def _add_input(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="INPUT", type=Path, help="an MRD file or an .npz archive")
-    parser.add_argument("--series", help="the image series to take from an MRD file, such as image_1")
+def _add_input(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
+    """The input of a scan, and what is to be made of it."""
+    add = parser.add_argument
+    kinds = "a DICOM folder, or an MRD, NIfTI or .npz file"
+    add("sources" if several else "source", metavar="INPUT", type=Path, nargs="+" if several else None, help=kinds)
+    add("--series", help="DICOM series numbers such as 12 or 12,15, or an MRD image series such as image_1")
+    add("--group", dest="group_name", metavar="NAME", help="the group of an MRD file that holds several scans")
+    add("--timing", choices=("acquisition", "trigger"), help="the DICOM clock that times the frames")
+    add("--export", dest="formats", choices=("dicom", "nifti"), action="append", default=[], help="also write this")
+    _add_changes(parser, "change a setting")
+
+
+def _add_changes(parser: argparse.ArgumentParser, summary: str) -> None:
     parser.add_argument(
-        "--set",
-        dest="changes",
-        metavar="KEY=VALUE",
-        type=_change,
-        action="append",
-        default=[],
-        help="change a setting",
+        "--set", dest="changes", metavar="KEY=VALUE", type=_change, action="append", default=[], help=summary
     )
 
 

@@ -1,23 +1,24 @@
 """`stillheart replay`."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from rich.markup import escape
 
-from stillheart.cli.output import collect, refuse_overwrite
+from stillheart.cli.collect import announce, collect
+from stillheart.cli.output import ResultFolder
 from stillheart.cli.progress import progress_bar
 from stillheart.gadgets import wire
 from stillheart.gadgets.chain import load, with_changes
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.records import Image, Scan
+from stillheart.gadgets.settings import PIPELINES
 from stillheart.simulator.client import Replay
 
 
 def main(
     source: Path,
-    series: str | None,
     changes: list[tuple[str, str]],
     chain: str,
     host: str,
@@ -25,6 +26,8 @@ def main(
     realtime: bool,
     output: Path,
     force: bool,
+    formats: list[str],
+    **choice: Any,
 ) -> None:
     """Send a file to a server, and keep what it returns."""
     request: wire.ChainName | wire.ChainXml = wire.ChainName(chain)
@@ -32,17 +35,20 @@ def main(
         request = wire.ChainXml(with_changes(load(chain), dict(changes)))
     elif chain.endswith(".xml") and Path(chain).is_file():
         request = wire.ChainXml(load(chain))
-    refuse_overwrite(output, source, force)
-    settings = {"pipeline": Path(chain).stem, **dict(changes), "realtime": realtime}
-    send(read_scan(source, series), request, (host, port), settings, output, realtime=realtime)
+    # Gadgetron's chains have names such as molli_connect.xml, and another server's may be anything.
+    asked = chain if isinstance(request, wire.ChainName) else request.document.decode(errors="replace")
+    pipeline = next((name for name in PIPELINES if asked.startswith(name) or f'"{name}"' in asked), Path(chain).stem)
+    settings = {"pipeline": pipeline, **dict(changes), "realtime": realtime}
+    folder = ResultFolder(output, force, tuple(formats), (source,))
+    send(read_scan(source, pipeline, **choice), request, (host, port), settings, folder, realtime=realtime)
 
 
 def send(
     scan: Scan,
     chain: wire.ChainName | wire.ChainXml,
     address: tuple[str, int],
-    settings: Mapping[str, Any],
-    output: Path,
+    settings: dict[str, Any],
+    folder: ResultFolder,
     *,
     realtime: bool = False,
     on_reply: Callable[[Image], None] = lambda _: None,
@@ -58,6 +64,9 @@ def send(
                 on_reply(reply)
                 yield reply
 
-    collect(replies(), scan.header, settings, output, replay.timings)
-    if timings := replay.timings():
-        print(", ".join(f"{name} {value:g}" for name, value in timings.items()))
+    def stopwatch() -> tuple[list[float], dict[str, float]]:
+        return replay.latencies_ms, {"worst_send_lag_ms": replay.worst_lag_ms} if realtime else {}
+
+    summary = collect(replies(), scan.header, settings, folder, stopwatch)
+    announce(summary, folder)
+    print("  " + ", ".join(f"{name} {value:.1f}" for name, value in summary["timings"].items()))

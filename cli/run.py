@@ -1,19 +1,62 @@
 """`stillheart run`."""
 
+import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from stillheart.cli.output import collect, refuse_overwrite
+from stillheart.cli.collect import announce, collect
+from stillheart.cli.output import ResultFolder
 from stillheart.gadgets.chain import load, properties
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.pipeline import process
-from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.records import Image
+from stillheart.gadgets.results import SERIES_KEY, Series
+from stillheart.gadgets.settings import PATHS, Settings
 
 
 def main(
-    chain: str, source: Path, series: str | None, changes: list[tuple[str, str]], output: Path, force: bool
+    chain: str,
+    source: Path,
+    changes: list[tuple[str, str]],
+    output: Path,
+    force: bool,
+    formats: list[str],
+    **choice: Any,
 ) -> None:
     """Process a file with the stages that the server uses."""
-    settings = Settings.parse(properties(load(chain)) | dict(changes))
-    refuse_overwrite(output, source, force)
-    scan = read_scan(source, series)
-    collect(process(scan.items, scan.header, settings), scan.header, vars(settings), output)
+    settings = settings_of(chain, changes)
+    folder = ResultFolder(output, force, tuple(formats), inputs_of(source, settings))
+    announce(run(settings, source, choice, folder), folder)
+
+
+def settings_of(chain: str, changes: list[tuple[str, str]]) -> Settings:
+    """Those of a chain, with the user's changes."""
+    return Settings.parse(properties(load(chain)) | dict(changes))
+
+
+def inputs_of(source: Path, settings: Settings) -> tuple[Path, ...]:
+    """The paths that a run reads."""
+    return source, *(Path(text) for name in PATHS if (text := getattr(settings, name)))
+
+
+def run(
+    settings: Settings,
+    source: Path,
+    choice: Mapping[str, Any],
+    folder: ResultFolder,
+    about: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """One scan from its input to its folder. `choice` goes to `read_scan`. The result is the summary."""
+    scan, latencies_ms = read_scan(source, settings.pipeline, **choice), []
+
+    def results() -> Iterator[Image]:
+        """A frame's latency is the time from its original to its correction."""
+        last = time.perf_counter()
+        for image in process(scan.items, scan.header, settings):
+            if image.meta[SERIES_KEY] == Series.MOCO_ONLINE.name:
+                latencies_ms.append(1000 * (time.perf_counter() - last))
+            yield image
+            last = time.perf_counter()
+
+    return collect(results(), scan.header, vars(settings), folder, lambda: (latencies_ms, {}), about)

@@ -73,8 +73,7 @@ def _own(sources: list[Path]) -> tuple[Source, Source, str]:
                 raise ValueError(
                     f"Slice {results.number} of {path} has {len(frames)} frames; training needs {MIN_FRAMES}"
                 )
-            width_mm, height_mm, _ = results.series["ORIG"][0].head.field_of_view
-            series.append((frames, (height_mm / frames.shape[1], width_mm / frames.shape[2])))
+            series.append((frames, results.series["ORIG"][0].pixel_mm(scan.header)))
     if len(series) < 2:
         raise ValueError("Training needs two or more series, because one is held out for validation")
     split = len(series) - max(1, len(series) // 10)

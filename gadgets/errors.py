@@ -9,4 +9,9 @@ def describe(error: BaseException) -> str:
     """One line for the user: the message of an expected error, or the kind and message of any other."""
     expected = isinstance(error, (ValueError, OSError)) and str(error)
     text = str(error) if expected else f"{type(error).__name__}: {error}"
-    return " ".join(text.split())
+    return " ".join(printable(text).split())
+
+
+def printable(text: str) -> str:
+    """Text without the control characters that neither a terminal nor XML should get."""
+    return "".join(character if character.isprintable() else " " for character in text)

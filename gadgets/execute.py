@@ -6,8 +6,7 @@ from typing import Any
 from stillheart.gadgets import wire
 from stillheart.gadgets.connection import Connection
 from stillheart.gadgets.header import Header
-from stillheart.gadgets.session import serve_scan
-from stillheart.gadgets.store import Store
+from stillheart.gadgets.session import Host, serve_scan
 
 
 def run(library_connection: Any) -> None:
@@ -21,4 +20,4 @@ def run(library_connection: Any) -> None:
     library_connection.socket = sock  # so that the package does not send a second close on its way out
     opening = library_connection.raw_bytes
     preamble: list[wire.Message] = [wire.ChainXml(opening.config), Header(opening.header)]
-    serve_scan(Connection(sock), wire.GadgetError, Store(), preamble)
+    serve_scan(Connection(sock), Host(for_gadgetron=True), preamble)

@@ -1,5 +1,6 @@
-"""Scans in files: MRD (HDF5), and NumPy archives. An input is only ever opened for reading."""
+"""Scans in files: MRD (HDF5), NumPy, DICOM and NIfTI. An input is only ever opened for reading."""
 
+import posixpath
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -18,15 +19,27 @@ from stillheart.gadgets.records import PIXEL_TYPES, Image, Readout, Scan, Wavefo
 from stillheart.gadgets.results import SERIES_KEY, Series
 
 GROUP = "dataset"
+NIFTI_SUFFIXES = (".nii", ".nii.gz")
 
 
-def read_scan(path: Path, series: str | None = None) -> Scan:
-    """The scan in an MRD file or an .npz archive. `series` picks one image series of an MRD file."""
-    if not path.is_file():
-        raise ScanError(f"{path} is not a file")
+def read_scan(
+    path: Path,
+    pipeline: str = "recon",
+    *,
+    series: str | None = None,
+    group_name: str | None = None,
+    timing: str | None = None,
+) -> Scan:
+    """The scan in a file or a DICOM folder.
+
+    Where there is a choice, `pipeline` says what kind of scan is wanted. `series` and `group_name` pick among those
+    of the input, and `timing` among DICOM's clocks.
+    """
+    if not path.exists():
+        raise ScanError(f"{path} is not a file or folder")
     if h5py.is_hdf5(path):
         with h5py.File(path, "r") as file:
-            group = _scan_group(file)
+            group = _scan_group(file, group_name)
             header = Header(group["xml"][0]) if "xml" in group else Header()
             if series is None and isinstance(group.get("data"), h5py.Dataset) and "header" not in group:
                 count = len(group["data"]) + len(group.get("waveforms", ()))
@@ -35,7 +48,14 @@ def read_scan(path: Path, series: str | None = None) -> Scan:
             return Scan(header, images, len(images))
     if zipfile.is_zipfile(path):
         return _read_archive(path)
-    raise ScanError(f"{path} is neither an MRD file nor an .npz archive")
+    # These libraries take a while to import.
+    if path.name.lower().endswith(NIFTI_SUFFIXES):
+        from stillheart.gadgets.nifti import read_nifti
+
+        return read_nifti(path, pipeline)
+    from stillheart.gadgets.dicom_in import read_dicom
+
+    return read_dicom(path, pipeline, series, timing)
 
 
 def write_scan(path: Path, scan: Scan) -> None:
@@ -74,17 +94,23 @@ def _read_archive(path: Path) -> Scan:
     with np.load(path) as archive:
         for name in ("images", "pixel_mm"):
             if name not in archive:
-                raise ScanError(f"{path} has no array called {name}")
+                raise ScanError(f"{path} has no array called {name}; if it is a zipped export, unpack it first")
         return scan_from_arrays(
             archive["images"], archive["pixel_mm"], ti_ms=archive.get("ti_ms"), time_s=archive.get("time_s")
         )
 
 
-def _scan_group(file: h5py.File) -> h5py.Group:
-    names = [name for name, member in file.items() if isinstance(member, h5py.Group)]
-    if GROUP not in names and len(names) != 1:
-        raise ScanError(f"{file.filename} must have a group called {GROUP} or a single group; it has {names}")
-    return file[GROUP if GROUP in names else names[0]]
+def _scan_group(file: h5py.File, name: str | None) -> h5py.Group:
+    """The group with a header or, where there is none, with images. At any depth, and by any name."""
+    everything: list[str] = []
+    file.visit(everything.append)
+    groups = [posixpath.dirname(path) or "/" for path in everything if posixpath.basename(path) == "xml"]
+    groups = groups or [key for key, member in file.items() if isinstance(member, h5py.Group)]
+    if name is None and (GROUP in groups or len(groups) == 1):
+        name = GROUP if GROUP in groups else groups[0]
+    if name is None or not isinstance(file.get(name), h5py.Group):
+        raise ScanError(f"Pick the MRD scan in {file.filename} with --group; it has {', '.join(groups) or 'none'}")
+    return file[name]
 
 
 def _series(group: h5py.Group) -> dict[str, list[Image]]:

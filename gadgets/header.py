@@ -4,7 +4,8 @@ from xml.etree import ElementTree
 
 from stillheart.gadgets.errors import ScanError
 
-EMPTY = b'<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD"/>'
+NAMESPACE = "http://www.ismrm.org/ISMRMRD"
+EMPTY = f'<ismrmrdHeader xmlns="{NAMESPACE}"/>'.encode()
 
 
 def parse_xml(document: bytes, name: str) -> ElementTree.Element:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import ismrmrd
-import numpy as np
 
 from stillheart.gadgets.errors import ScanError, describe
 from stillheart.gadgets.header import Header
@@ -94,20 +93,12 @@ class OnlineStage:
 
     def _slice(self, key: SliceKey, image: Image) -> _Slice:
         if key not in self._slices:
-            self._slices[key] = _Slice(image, OnlineRegistration(self._pixel_mm(image), plsr=self._settings.plsr))
+            self._slices[key] = _Slice(
+                image, OnlineRegistration(image.pixel_mm(self._header), plsr=self._settings.plsr)
+            )
         before, now = self._slices[key].first.data.shape[2:], image.data.shape[2:]
         if now != before:
             raise ScanError(
                 f"The matrix of slice {key[0]} changed from {before[0]} x {before[1]} to {now[0]} x {now[1]}"
             )
         return self._slices[key]
-
-    def _pixel_mm(self, image: Image) -> PixelSize:
-        """From the image's own field of view or, where that is blank, the header's."""
-        width, height = (
-            own or self._header.number(f"encoding[1]/reconSpace/fieldOfView_mm/{axis}", 0)
-            for own, axis in zip(image.head.field_of_view, "xy")
-        )
-        if not (0 < width < math.inf and 0 < height < math.inf and np.size(image.data)):
-            raise ScanError(f"Slice {image.head.slice} has no field of view or no matrix, so its pixel size is unknown")
-        return height / image.data.shape[2], width / image.data.shape[3]

@@ -6,6 +6,7 @@ from typing import cast
 
 from stillheart.gadgets.exam import Exam
 from stillheart.gadgets.header import Header
+from stillheart.gadgets.integers import IntegerStage
 from stillheart.gadgets.online import OnlineStage
 from stillheart.gadgets.perfusion import PerfusionStage
 from stillheart.gadgets.pulse import Pulse
@@ -26,7 +27,10 @@ def process(items: Iterable[object], header: Header, settings: Settings, store: 
 
     `store` carries tracking models from scan to scan. Without one, nothing outlives the scan.
     """
-    return cast("Iterator[Image]", flow(items, [*_stages(header, settings, store), LabelStage()]))
+    stages = [*_stages(header, settings, store), LabelStage()]
+    return cast(
+        "Iterator[Image]", flow(items, [*stages, IntegerStage(int(settings.bits))] if settings.bits else stages)
+    )
 
 
 def _stages(header: Header, settings: Settings, store: Store | None) -> list[Stage]:

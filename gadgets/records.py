@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.header import Header
+from stillheart.models.arrays import PixelSize
 from stillheart.models.geometry import SlicePlane, unit
 
 Meta = dict[str, Any]
@@ -60,6 +61,16 @@ class Image:
             raise ScanError(f"an image of slice {head.slice} lacks its position, directions or field of view")
         return SlicePlane(position_mm, unit(directions[0]), unit(directions[1]), (height_mm, width_mm), thickness_mm)
 
+    def pixel_mm(self, header: Header) -> PixelSize:
+        """From the image's own field of view or, where that is blank, the header's."""
+        width, height = (
+            own or header.number(f"encoding[1]/reconSpace/fieldOfView_mm/{axis}", 0)
+            for own, axis in zip(self.head.field_of_view, "xy")
+        )
+        if not (0 < width < np.inf and 0 < height < np.inf and self.data.size):
+            raise ScanError(f"Slice {self.head.slice} has no field of view or no matrix, so its pixel size is unknown")
+        return height / self.data.shape[2], width / self.data.shape[3]
+
     def physical(self) -> NDArray[Any]:
         """The pixels of a single 2D image in physical units, as (row, column)."""
         channels, partitions = self.data.shape[:2]
@@ -68,8 +79,13 @@ class Image:
                 f"An image of slice {self.head.slice} has {channels} channels and {partitions} partitions; "
                 "send coil-combined 2D images"
             )
+        pixels: NDArray[Any] = self.channels()[0]
+        return pixels
+
+    def channels(self) -> NDArray[Any]:
+        """The pixels of the first partition in physical units, as (channel, row, column)."""
         slope, intercept = self.number("RescaleSlope") or 1.0, self.number("RescaleIntercept") or 0.0
-        pixels: NDArray[Any] = self.data[0, 0]
+        pixels = self.data[:, 0]
         return pixels if (slope, intercept) == (1.0, 0.0) else pixels * slope + intercept
 
 

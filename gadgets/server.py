@@ -4,12 +4,11 @@ import contextlib
 import socket
 import socketserver
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from stillheart.gadgets import wire
 from stillheart.gadgets.connection import Connection
-from stillheart.gadgets.session import ErrorForm, error_for_client, serve_scan
+from stillheart.gadgets.session import Host, serve_scan
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.warmup import warm_up
 from stillheart.models.compute import serial_blas
@@ -22,24 +21,31 @@ class _Listener(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, address: tuple[str, int], error_form: ErrorForm, store: Store) -> None:
+    def __init__(self, address: tuple[str, int], host: Host) -> None:
         super().__init__(address, socketserver.BaseRequestHandler)
-        self._error_form, self._store = error_form, store
+        self._host = host
 
     def finish_request(self, request: socket.socket, client_address: object) -> None:  # type: ignore[override]
-        serve_scan(Connection(request), self._error_form, self._store)
+        serve_scan(Connection(request), self._host)
 
 
 @contextlib.contextmanager
-def listening(host: str, port: int, *, for_gadgetron: bool = False, state: Path | None = None) -> Iterator[int]:
+def listening(
+    host: str,
+    port: int,
+    *,
+    for_gadgetron: bool = False,
+    state: Path | None = None,
+    defaults: Mapping[str, str] | None = None,
+) -> Iterator[int]:
     """Serve scans in the background, each in its own thread, and yield the port (0 picks a free one).
 
     The kernels are compiled before the port opens. Gadgetron and MRD clients cannot take each other's error
-    messages, so a listener serves one kind of peer. `state` is the folder of tracking models, if not the default.
+    messages, so a listener serves one kind of peer. `state` is the folder of tracking models, if not the default,
+    and `defaults` are settings for every scan.
     """
     warm_up()
-    error_form: ErrorForm = wire.GadgetError if for_gadgetron else error_for_client
-    with serial_blas(), _Listener((host, port), error_form, Store(state)) as listener:
+    with serial_blas(), _Listener((host, port), Host(for_gadgetron, Store(state), defaults or {})) as listener:
         threading.Thread(target=listener.serve_forever, args=(POLL_S,), daemon=True).start()
         try:
             yield listener.server_address[1]

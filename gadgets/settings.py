@@ -39,6 +39,8 @@ class Settings:
         Report T1* (B / A - 1). Turn it off for sequences that read one image after each inversion (STONE).
     displacement
         Also return the refined displacement fields.
+    bits
+        Return unsigned integers of this depth, with their scale. Zero returns floating point.
     track
         In a perfusion scan, send slice updates if the exam has a tracking model.
     feedback
@@ -60,6 +62,7 @@ class Settings:
     rpca: bool = True
     look_locker: bool = True
     displacement: bool = False
+    bits: float = 0.0
     track: bool = True
     feedback: bool = False
     planes: str = ""
@@ -85,6 +88,8 @@ class Settings:
             raise ScanError("The settings weights and device need backbone=cnn")
         if self.backbone == "cnn" and self.method == "paper":
             raise ScanError("The method paper has no backbone to choose")
+        if self.bits not in (0, *range(8, 17)):
+            raise ScanError(f"The setting bits is {self.bits:g}; it must be 0, or from 8 to 16")
         if self.navigator and (self.method != "paper" or len(self.navigator) != 4):
             raise ScanError("The setting navigator needs method=paper, and four numbers: top, left, bottom and right")
 

@@ -9,12 +9,12 @@ from stillheart.gadgets.header import Header
 from stillheart.gadgets.refine import RefinedSlice
 from stillheart.gadgets.results import Result, Series
 from stillheart.gadgets.settings import Settings
-from stillheart.gadgets.timing import inversion_times_ms
+from stillheart.gadgets.timing import inversion_times_ms, times_s
 from stillheart.models import fit_t1
 
 # Window centre and width in ms, as Gadgetron's T1 chain sets them.
 NATIVE_WINDOW, POST_CONTRAST_WINDOW, SD_WINDOW = (1300, 1300), (400, 300), (200, 400)
-POST_CONTRAST_BELOW_MS = 800  # the upper quartile of a native map is muscle or blood, and longer than this
+POST_CONTRAST_BELOW_MS = 800  # the top tenth of a native map is muscle or blood, and longer than this
 
 
 class T1Stage:
@@ -38,11 +38,16 @@ class T1Stage:
         try:
             ti_ms = inversion_times_ms(item.sources, self._header)
             usable = np.isfinite(item.images).all(axis=(1, 2))
-            fit = fit_t1(item.images[usable], ti_ms[usable], look_locker=self._settings.look_locker)
+            fit = fit_t1(
+                item.images[usable],
+                ti_ms[usable],
+                time_s=times_s(item.sources, item.first_stamp)[usable],
+                look_locker=self._settings.look_locker,
+            )
         except ValueError as error:
             self._failures[first.head.slice] = f"Slice {first.head.slice} has no T1 map: {error}"
             return
-        shortened = fit.valid.any() and np.quantile(fit.t1_ms[fit.valid], 0.75) < POST_CONTRAST_BELOW_MS
+        shortened = fit.valid.any() and np.quantile(fit.t1_ms[fit.valid], 0.9) < POST_CONTRAST_BELOW_MS
         for series, values, (centre, width) in (
             (Series.T1, fit.t1_ms, POST_CONTRAST_WINDOW if shortened else NATIVE_WINDOW),
             (Series.T1SD, fit.sd_ms, SD_WINDOW),

@@ -57,4 +57,5 @@ def scheduled_model(images: Iterable[Image]) -> MotionModel | None:
 def feedback(image: Image) -> wire.Feedback:
     """An update as message 1028."""
     counters = struct.pack("<3I", FEEDBACK_VERSION, image.head.slice, image.head.repetition)
-    return wire.Feedback(FEEDBACK_NAME, counters + image.data.tobytes())
+    pose = np.array([image.meta[key] for key in POSE_KEYS.values()], "<f4")
+    return wire.Feedback(FEEDBACK_NAME, counters + pose.tobytes())

@@ -120,6 +120,7 @@ def correct_molli(
     ti_ms: ArrayLike,
     pixel_mm: ArrayLike,
     *,
+    time_s: ArrayLike | None = None,
     look_locker: bool = True,
     rpca: bool = True,
     backbone: "str | Network" = "optimiser",
@@ -128,7 +129,9 @@ def correct_molli(
     frames = checked_pixels(images, _AXES)
     check_inversion_times(checked_times(ti_ms, len(frames), "ti_ms"))
     corrected = correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone)
-    return MolliCorrection(**vars(corrected), **vars(fit_t1(corrected.images, ti_ms, look_locker=look_locker)))
+    return MolliCorrection(
+        **vars(corrected), **vars(fit_t1(corrected.images, ti_ms, time_s=time_s, look_locker=look_locker))
+    )
 
 
 def correct_perfusion(

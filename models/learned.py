@@ -16,7 +16,7 @@ from stillheart.models.guides import RANK, SPARSITY, Guides
 from stillheart.models.network import N_HINTS, Network
 from stillheart.models.rpca import low_rank, without_outliers
 
-ROUNDS = (4, 5, 4)  # at each level
+ROUNDS = (8, 8, 8)  # at each level
 FAINT_CURVATURE = 0.5  # per squared pixel
 
 

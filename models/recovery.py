@@ -17,6 +17,7 @@ SEARCH = -1  # in place of a number of flips
 PHASE_ERROR_ALLOWANCE = 10.0  # the polarity from phase stands unless the search fits this many times better
 MAD_TO_SD = 1 / 0.6745
 N_PARAMETERS = 3
+ROUNDING = 1e-6  # of the energy: a smaller error is lost in single precision
 BLOCK = 64  # pixels that are searched together, as vectors
 
 
@@ -113,7 +114,7 @@ def _search(block: Floats, curves: Floats) -> tuple[Floats, Floats]:
             before, after = along[at[p] - 1, p], along[at[p] + 1, p]
             shift = min(max(0.5 * (after - before) / max(2.0 * peak[p] - before - after, 1e-30), -1.0), 1.0)
             explained = max(peak[p] + 0.25 * (after - before) * shift, 0.0) ** 2
-            errors[flips, p] = energy[p] - total[p] ** 2 / n_frames - explained
+            errors[flips, p] = max(energy[p] - total[p] ** 2 / n_frames - explained, ROUNDING * energy[p])
             places[flips, p] = at[p] + shift
             total[p] -= 2 * block[flips, p]
         for g in range(n_grid):

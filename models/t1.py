@@ -10,6 +10,7 @@ from scipy import special
 from stillheart.models.arrays import Doubles, Floats, Mask, checked_pixels, checked_times
 from stillheart.models.compute import in_parallel, serial_blas
 from stillheart.models.recovery import APPARENT_T1_MS, N_PARAMETERS, SEARCH, RecoveryFit, fit_recovery
+from stillheart.models.rests import rests_ms
 
 MIN_INVERSION_TIMES = 4  # three parameters, and one residual for the SD
 MIN_LONGEST_TI_MS = 50.0
@@ -18,6 +19,8 @@ MAX_RELATIVE_SD = 0.3
 NOISE_QUANTILE = 0.1
 MIN_SIGNAL_TO_NOISE = 4.5  # pure noise, fitted as a magnitude, is at about 2.5
 INVERSION_RANGE = (1.1, 3.5)  # of B / A, which is 2 for a perfect inversion and readout
+RECOVERY_IN_T1 = 3.5  # the rest that brings the magnetisation back to within 6%
+RECOVERED_IN_T1 = 5.0  # if only one sample comes before that, nothing fixes the rate
 PHASE_TRIAL_PIXELS = 1024
 MIN_PHASE_AGREEMENT = 0.7
 
@@ -32,7 +35,7 @@ class T1Map:
 
 
 @serial_blas()
-def fit_t1(images: ArrayLike, ti_ms: ArrayLike, *, look_locker: bool = True) -> T1Map:
+def fit_t1(images: ArrayLike, ti_ms: ArrayLike, *, time_s: ArrayLike | None = None, look_locker: bool = True) -> T1Map:
     """Fit S = A - B exp(-TI / T1*) to every pixel, and report T1 = T1* (B / A - 1).
 
     The sign of each sample is restored from the phase where that fits the model, and by search otherwise.
@@ -44,11 +47,40 @@ def fit_t1(images: ArrayLike, ti_ms: ArrayLike, *, look_locker: bool = True) -> 
         Aligned frames (frame, row, column): magnitude, signed or complex, in any order and at any scale.
     ti_ms
         The inversion time of each frame.
+    time_s
+        When each frame was taken. With it, a pixel's fit leaves out the inversions before which that tissue had
+        not recovered, as in ShMOLLI. A pixel that is then left with too few frames is not valid.
     look_locker
         If false, report T1* itself, as a sequence with one readout after each inversion needs.
     """
     frames = checked_pixels(images, ("frame", "row", "column"))
     ti = checked_times(ti_ms, len(frames), "ti_ms")
+    rest_ms = rests_ms(ti, None if time_s is None else checked_times(time_s, len(frames), "time_s"))
+    result = _fit_frames(frames, ti, look_locker)
+    if not look_locker:
+        return result
+    limits_ms = np.unique(rest_ms)
+    fewer = [_fit_if_possible(frames, ti, rest_ms >= limit) for limit in limits_ms[1:]]
+    # The frames that rested longest say best which tissue has recovered; the others read a long T1 too low.
+    longest_ms = result.t1_ms
+    for fit in fewer:
+        if fit.valid.any():
+            longest_ms = np.where(fit.valid, fit.t1_ms, 2 * result.t1_ms)
+    for limit_ms, fit in zip(limits_ms, fewer):
+        too_short = RECOVERY_IN_T1 * longest_ms > limit_ms
+        result = T1Map(*(np.where(too_short, *pair) for pair in zip(vars(fit).values(), vars(result).values())))
+    return result
+
+
+def _fit_if_possible(frames: NDArray[Any], ti: Doubles, used: Mask) -> T1Map:
+    try:
+        return _fit_frames(frames[used], ti[used], look_locker=True)
+    except ValueError:
+        nothing = np.full(frames.shape[1:], np.nan, np.float32)
+        return T1Map(nothing, nothing, np.zeros(nothing.shape, bool))
+
+
+def _fit_frames(frames: NDArray[Any], ti: Doubles, look_locker: bool) -> T1Map:
     order = np.array([n for n in np.argsort(ti, kind="stable") if frames[n].any()], int)
     ti, signal = ti[order], frames.reshape(len(frames), -1)[order]
     check_inversion_times(ti)
@@ -56,11 +88,20 @@ def fit_t1(images: ArrayLike, ti_ms: ArrayLike, *, look_locker: bool = True) -> 
     size = np.abs(signal)
     size /= size.max()
     fit = _fit(size, ti, _flips_from_phase(signal, size, ti), look_locker)
+    # A lone sample before the null fits about as well with either sign, but only one of them is an inversion.
+    doubtful = np.flatnonzero(
+        (fit.flips == 0) & (fit.inversion < INVERSION_RANGE[0]) & (size[-1] > size[-1].mean() / 2)
+    )
+    if len(doubtful):
+        flipped = _fit(np.ascontiguousarray(size[:, doubtful]), ti, np.ones(len(doubtful), np.int32), look_locker)
+        for values, better in zip(fit, flipped):
+            values[doubtful] = better
 
     noise = _noise_floor(fit.noise[size.max(axis=0) > size.min(axis=0)], len(ti) - N_PARAMETERS)
     valid = (
         (fit.apparent_ms > APPARENT_T1_MS[1])
         & (fit.apparent_ms < APPARENT_T1_MS[-2])
+        & (fit.apparent_ms * RECOVERED_IN_T1 > np.unique(ti)[1])
         & (fit.inversion > INVERSION_RANGE[0])
         & (fit.inversion < INVERSION_RANGE[1])
         & (fit.t1_ms <= MAX_T1_MS)

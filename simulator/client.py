@@ -8,8 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-
 from stillheart.gadgets import readouts, wire
 from stillheart.gadgets.connection import open_reader
 from stillheart.gadgets.errors import ScanError
@@ -19,7 +17,6 @@ from stillheart.gadgets.results import SERIES_KEY, Series
 from stillheart.gadgets.timing import elapsed_ms
 
 CONNECT_LIMIT_S = 10.0
-PERCENTILES = (50, 90, 99, 100)
 
 
 def connect(address: tuple[str, int]) -> socket.socket:
@@ -65,7 +62,7 @@ class Replay:
         self._scan, self._chain, self._address, self._realtime, self._on_sent = scan, chain, address, realtime, on_sent
         self._sent_at: dict[tuple[int, ...] | None, float] = {}
         self._latencies_ms: dict[object, list[float]] = defaultdict(list)
-        self._worst_lag_ms = 0.0
+        self.worst_lag_ms = 0.0
         self._stop = threading.Event()
 
     def __iter__(self) -> Iterator[Image]:
@@ -92,13 +89,6 @@ class Replay:
     def latencies_ms(self) -> list[float]:
         """From each frame's last message to its online correction or, from other servers, to the first series."""
         return self._latencies_ms.get(Series.MOCO_ONLINE.name) or next(iter(self._latencies_ms.values()), [])
-
-    def timings(self) -> dict[str, float]:
-        """The latency percentiles and, in real time, how late the sending ever was."""
-        figures = {"worst_send_lag_ms": self._worst_lag_ms} if self._realtime else {}
-        if self.latencies_ms:
-            figures |= {f"latency_p{p}_ms": float(np.percentile(self.latencies_ms, p)) for p in PERCENTILES}
-        return {name: round(value, 2) for name, value in figures.items()}
 
     def _note(self, reply: Image) -> None:
         if reply.meta.get(SERIES_KEY) == Series.SLICE_UPDATE.name:
@@ -137,7 +127,7 @@ class Replay:
                 if start is not None:
                     due = max(due, start[0] + elapsed_ms(stamp, start[1]) / 1000)
                     self._stop.wait(due - time.perf_counter())
-                    self._worst_lag_ms = max(self._worst_lag_ms, 1000 * (time.perf_counter() - due))
+                    self.worst_lag_ms = max(self.worst_lag_ms, 1000 * (time.perf_counter() - due))
             yield item
 
 

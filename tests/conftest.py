@@ -1,20 +1,15 @@
 import importlib.util
-import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from support import require
 
 from stillheart.gadgets.server import listening
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-
-
-def require(present, reason):
-    if not present:
-        (pytest.fail if os.environ.get("STILLHEART_REQUIRE_ALL") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,7 +22,7 @@ def state(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tool():
-    """Runs one of the programs from Debian's ismrmrd-tools or libxml2-utils."""
+    """Runs one of the programs from the Debian packages that .ci/run installs."""
 
     def run(name, *arguments):
         require(shutil.which(name), f"{name} is not installed")

@@ -1,17 +1,24 @@
 """Helpers shared by the tests. The client here is made of the `ismrmrd` package alone."""
 
 import json
+import os
 import socket
 from collections import defaultdict
 
 import disc
 import ismrmrd
 import numpy as np
+import pytest
 from scipy import ndimage
 
 from stillheart.cli.main import main
 
 TIMEOUT_S = 120
+
+
+def require(present, reason):
+    if not present:
+        (pytest.fail if os.environ.get("STILLHEART_REQUIRE_ALL") else pytest.skip)(reason)
 
 
 def sample(image, displacement_mm, pixel_mm, order=1):

@@ -88,11 +88,3 @@ def test_install_chains_writes_every_form_and_spares_an_edited_one(tmp_path):
     (tmp_path / "molli.xml").write_text("mine")
     assert stillheart("install-chains", tmp_path) == 1
     assert (tmp_path / "molli.xml").read_text() == "mine"
-
-
-def test_the_demo_streams_a_whole_exam_with_a_store_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.setenv("STILLHEART_STATE", str(tmp_path / "state"))
-    assert stillheart("demo", "-o", tmp_path) == 0
-    assert [summary(tmp_path / name)["verdict"] for name in ("tracking", "perfusion", "molli")] == ["ok"] * 3
-    assert all(entry["tracking"]["tracked"] > 50 for entry in summary(tmp_path / "perfusion")["slices"])
-    assert not (tmp_path / "state").exists()

@@ -1,0 +1,148 @@
+"""`stillheart batch`."""
+
+import dataclasses
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stillheart.cli import workers
+from stillheart.cli.exports import write_csv
+from stillheart.cli.output import ResultFolder, all_at_once, refuse_existing
+from stillheart.cli.progress import progress_bar
+from stillheart.cli.run import inputs_of, run, settings_of
+from stillheart.gadgets.errors import describe
+from stillheart.gadgets.files import NIFTI_SUFFIXES
+from stillheart.gadgets.results import Outcome
+from stillheart.gadgets.settings import Settings
+
+TABLE = "batch.csv"
+COLUMNS = ("scan", "verdict", "reason", "slices", "flow", "seconds", "source")
+SCAN_SUFFIXES = (".h5", ".hdf5", ".mrd", ".npz", *NIFTI_SUFFIXES)
+
+
+class Job(NamedTuple):
+    """One scan. Every path is absolute, because a worker has its own working folder."""
+
+    settings: Settings
+    source: Path
+    choice: Mapping[str, Any]
+    folder: ResultFolder
+
+
+def main(
+    chain: str,
+    sources: list[Path],
+    changes: list[tuple[str, str]],
+    output: Path,
+    force: bool,
+    formats: list[str],
+    n_jobs: int | None,
+    scheduler: str | None,
+    **choice: Any,
+) -> None:
+    """Run every scan that has no result yet, write the table, and fail if any scan did."""
+    settings, output = settings_of(chain, changes), output.resolve()
+    settings = dataclasses.replace(settings, planes=_absolute(settings.planes), weights=_absolute(settings.weights))
+    table = output / TABLE
+    if table.exists() and not table.read_bytes().startswith(",".join(COLUMNS).encode()):
+        refuse_existing([table], force)
+    jobs = {
+        name: Job(
+            settings, source, choice, ResultFolder(output / name, force, tuple(formats), inputs_of(source, settings))
+        )
+        for name, source in _named(_scans(sources, output)).items()
+    }
+    summaries = {name: job.folder.summary() for name, job in jobs.items() if not force and _is_done(job)}
+    n_kept, waiting = len(summaries), {name: job for name, job in jobs.items() if name not in summaries}
+    with progress_bar() as progress:
+        task = progress.add_task("batch", total=len(jobs), completed=n_kept)
+        outcomes = workers.on_cluster(work, waiting, scheduler) if scheduler else workers.locally(work, waiting, n_jobs)
+        for name, outcome in outcomes:
+            summaries[name] = _failure(outcome) if isinstance(outcome, BaseException) else outcome
+            progress.advance(task)
+
+    with all_at_once(output) as partial:
+        write_csv(partial / TABLE, COLUMNS, (_row(name, job, summaries[name]) for name, job in jobs.items()))
+    verdicts = Counter(summary["verdict"] for summary in summaries.values())
+    print(f"{', '.join(f'{count} {verdict}' for verdict, count in verdicts.items())} ({n_kept} done before): {table}")
+    if failed := verdicts[Outcome.FAILED.value]:
+        raise ValueError(f"{failed} of {len(jobs)} scans failed; {table} gives the reasons")
+
+
+def work(job: Job) -> dict[str, Any]:
+    """The summary of one scan. A failed result of the same input is replaced."""
+    try:
+        earlier, origin = job.folder.summary(), _origin(job)
+        retry = (
+            earlier.get("verdict") == Outcome.FAILED.value and earlier.get("origin", {}).get("path") == origin["path"]
+        )
+        folder = dataclasses.replace(job.folder, force=job.folder.force or retry)
+        return run(job.settings, job.source, job.choice, folder, {"origin": origin})
+    except Exception as error:
+        return _failure(error)
+
+
+def _absolute(path: str) -> str:
+    return path and str(Path(path).resolve())
+
+
+def _scans(sources: list[Path], output: Path) -> list[Path]:
+    """A folder that holds scan files stands for them and for its subfolders. Any other is one DICOM export."""
+    scans = []
+    for source in (path.resolve() for path in sources):
+        members = sorted(source.glob("[!.]*")) if source.is_dir() else []
+        files = [
+            path for path in members if path.name.lower().endswith(SCAN_SUFFIXES) and not path.stem.endswith("_truth")
+        ]
+        folders = [path for path in members if path.is_dir() and output not in (source, path)]
+        scans += files + folders if files else [source]
+    return [path for path in dict.fromkeys(scans) if path != output]
+
+
+def _named(scans: list[Path]) -> dict[str, Path]:
+    """Each scan by its own name or, if another has that too, with a digest of its path added."""
+    stems = [path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem for path in scans]
+    uses = Counter(stem.casefold() for stem in [*stems, TABLE])
+    return {
+        stem if uses[stem.casefold()] == 1 else f"{stem}-{_digest(str(path))}": path for stem, path in zip(stems, scans)
+    }
+
+
+def _origin(job: Job) -> dict[str, str]:
+    """Digests of where a scan came from, and of all that decides its result. Paths may hold a patient's name."""
+    sidecar = job.source.with_name(f"{Path(job.source.name.removesuffix('.gz')).stem}.json")
+    files = sorted(job.source.rglob("*")) if job.source.is_dir() else [*job.folder.inputs, sidecar]
+    state = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files if path.is_file()]
+    recipe = [vars(job.settings), job.choice, sorted(job.folder.formats), state]
+    return {"path": _digest(str(job.source)), "recipe": _digest(recipe)}
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]
+
+
+def _is_done(job: Job) -> bool:
+    earlier = job.folder.summary()
+    whole = all((job.folder.path / name).exists() for name in earlier.get("files", ()))
+    return whole and earlier.get("origin") == _origin(job) and earlier["verdict"] != Outcome.FAILED.value
+
+
+def _failure(error: BaseException) -> dict[str, Any]:
+    return {"verdict": Outcome.FAILED.value, "reason": describe(error), "slices": [], "timings": {}}
+
+
+def _row(name: str, job: Job, summary: Mapping[str, Any]) -> tuple[object, ...]:
+    slices = summary["slices"]
+    flow = "; ".join(dict.fromkeys(entry["flow"] for entry in slices if "flow" in entry))
+    return (
+        name,
+        summary["verdict"],
+        summary["reason"],
+        len(slices),
+        flow,
+        summary["timings"].get("scan_s"),
+        str(job.source),
+    )

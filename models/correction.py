@@ -81,6 +81,8 @@ def correct_series(
     stepper = _backbone(backbone, rpca, start_mm is not None)
     corrected, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
     shown = np.flatnonzero((frames != frames[:, :1, :1]).any(axis=(1, 2)))
+    # In an order of their own, so that the order in which they came cannot change a bit.
+    shown = shown[np.argsort([np.abs(frames[t]).sum(dtype=float) for t in shown], kind="stable")]
     if len(shown) < 2:
         return Correction(corrected, displacement_mm, worse=False)
 

@@ -16,15 +16,18 @@ from stillheart.models.guides import RANK, SPARSITY, Guides
 from stillheart.models.network import N_HINTS, Network
 from stillheart.models.rpca import low_rank, without_outliers
 
-ROUNDS = (8, 8, 8)  # at each level
+ROUNDS, TRAINING_ROUNDS = (8, 8, 8), (3, 3, 2)  # at each level
 FAINT_CURVATURE = 0.5  # per squared pixel
 
 
 class Learned:
-    """A `Backbone`. Without `rpca`, the network sees the frames themselves."""
+    """A `Backbone`. Without `rpca`, the network sees the frames themselves.
+
+    A network without hints does not know when to stop, so it gets only the rounds that it was trained with.
+    """
 
     def __init__(self, network: Network, *, rpca: bool) -> None:
-        self.rounds: tuple[int, ...] = ROUNDS
+        self.rounds: tuple[int, ...] = ROUNDS if network.design.hints else TRAINING_ROUNDS
         self.network, self._rpca = network, rpca
 
     def __call__(self, now: Round) -> Floats:

@@ -49,6 +49,11 @@ def bending(field_px: Tensor) -> Tensor:
     return 2 * (down.square().mean() + across.square().mean() + 2 * mixed.square().mean())
 
 
+def membrane(field_px: Tensor) -> Tensor:
+    """The mean of u_r^2 + u_c^2. It is not in the paper, whose network takes fewer rounds to drift in."""
+    return field_px.diff(dim=2).square().mean() + field_px.diff(dim=3).square().mean()
+
+
 def cyclic(field_px: Tensor) -> Tensor:
     """The RMS of the sum of the fields, which is zero when the reference lies at the centre of the group."""
     return torch.sqrt(field_px.sum(dim=0).square().mean() + 1e-8)

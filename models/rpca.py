@@ -18,13 +18,13 @@ def without_outliers(matrix: Floats, rank: int, sparsity: float, iterations: int
 
     It alternates L = the best fit of that `rank` to M - S, and S = the largest entries of M - L, which are a
     share `sparsity` of all. L comes from an exact eigendecomposition in place of random projections, and the
-    threshold from a regular sample of the pixels, so the result is repeatable.
+    threshold from a regular sample of the entries, so the result is repeatable.
     """
     cleaned = matrix
     for _ in range(iterations):
         cleaned = low_rank(cleaned, rank)
         stride = matrix.size // THRESHOLD_SAMPLES | 1
-        sample = np.abs(matrix[:, ::stride] - cleaned[:, ::stride]).ravel()
+        sample = np.abs(matrix.ravel()[::stride] - cleaned.ravel()[::stride])
         kept = int((1 - sparsity) * (len(sample) - 1))
         _restore_inliers(matrix.ravel(), np.partition(sample, kept)[kept], cleaned.ravel())
     return cleaned

@@ -12,7 +12,7 @@ from stillheart.models import losses
 from stillheart.models.arrays import Floats, PixelSize
 from stillheart.models.compute import serial_blas
 from stillheart.models.groupwise import Round, align
-from stillheart.models.learned import Learned
+from stillheart.models.learned import TRAINING_ROUNDS, Learned
 from stillheart.models.network import Design, Network
 from stillheart.models.pyramid import pyramid_for
 
@@ -20,8 +20,8 @@ SIMILARITIES = {"nmi": losses.nmi, "ncc": losses.ncc}
 LEARNING_RATE, WARM_UP_SHARE, MAX_GRADIENT = 1.5e-3, 0.02, 1.0
 # The paper's 0.001 weighs a sum over frames at 1 mm. Ours weighs a mean, and must hold a field that accumulates.
 BENDING_WEIGHT, CYCLIC_WEIGHT = 1.0, 0.01
+UNSUPERVISED_BENDING, UNSUPERVISED_MEMBRANE = 20.0, 1.0  # the similarity alone would gain by distorting the anatomy
 RPCA_SHARE = 0.75  # of the series, so that one network serves with and without it
-TRAINING_ROUNDS = (3, 3, 2)
 
 
 class Example(NamedTuple):
@@ -110,9 +110,9 @@ class _Lesson(Learned):
         before_px = self.tensor(self._pyramid.grid.at_pixels(level.shape)(now.control_mm)) / pixel_mm
         field_px = before_px + change_px - change_px.mean(0)
         warped = losses.warp(self.tensor(now.sources)[:, None], field_px)[:, 0]
-        loss = SIMILARITIES[recipe.similarity](torch.arcsinh(warped))
-        loss = loss + BENDING_WEIGHT * losses.bending(field_px) + CYCLIC_WEIGHT * losses.cyclic(change_px)
-        if self._example.truth is not None and recipe.supervision:
-            truth = losses.warp(self.tensor(self._example.truth), field_px)
-            loss = loss + recipe.supervision * losses.residual_motion(truth[:, :2] / pixel_mm, truth[:, 2].detach())
-        return loss
+        loss = SIMILARITIES[recipe.similarity](torch.arcsinh(warped)) + CYCLIC_WEIGHT * losses.cyclic(change_px)
+        if self._example.truth is None or not recipe.supervision:
+            return loss + UNSUPERVISED_BENDING * losses.bending(field_px) + UNSUPERVISED_MEMBRANE * losses.membrane(field_px)
+        truth = losses.warp(self.tensor(self._example.truth), field_px)
+        known = losses.residual_motion(truth[:, :2] / pixel_mm, truth[:, 2].detach())
+        return loss + BENDING_WEIGHT * losses.bending(field_px) + recipe.supervision * known

@@ -73,7 +73,7 @@ def test_frame_order_does_not_matter_to_the_network():
     forward, backward = (
         correct_series(each, pixel_mm, backbone="cnn").displacement_mm for each in (frames, frames[::-1])
     )
-    np.testing.assert_allclose(forward, backward[::-1], atol=0.05)
+    np.testing.assert_array_equal(forward, backward[::-1])
 
 
 def test_training_lowers_the_loss_on_series_that_it_has_not_seen():

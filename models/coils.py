@@ -51,8 +51,8 @@ def sensitivities(centre: Complexes, shape: Shape) -> Complexes:
 
 
 def _unit(vectors: Complexes) -> Complexes:
-    parts = np.ascontiguousarray(vectors).view(np.float32)
-    return np.asarray(vectors * (1 / np.sqrt(np.einsum("...i,...i", parts, parts) + np.float32(1e-36)))[..., None])
+    parts = np.ascontiguousarray(vectors, np.complex64).view(np.float32)
+    return np.asarray(vectors * (1 / np.sqrt(np.einsum("...i,...i", parts, parts)[..., None] + np.float32(1e-36))))
 
 
 def _upsampled(maps: Complexes, shape: Shape) -> Complexes:

@@ -2,6 +2,8 @@
 
 import functools
 import runpy
+import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +15,7 @@ from rich.table import Table
 
 from stillheart.models import OnlineRegistration, correct_perfusion, correct_series
 
+STILLHEART = [sys.executable, "-m", "stillheart.cli"]
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
@@ -38,6 +41,11 @@ def timed(work, repeats=1):
         result = work()
         times.append(time.perf_counter() - started)
     return result, float(np.median(times))
+
+
+def command_s(*words, repeats=1):
+    """The time of one `stillheart` command, as a whole process."""
+    return timed(lambda: subprocess.run([*STILLHEART, *words], check=True, capture_output=True), repeats)[1]
 
 
 def show(title, columns, rows):

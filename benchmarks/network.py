@@ -1,6 +1,5 @@
 """The rPCA paper's Table 1 and Figure 4. The first run trains the paper's two networks, which takes ten minutes."""
 
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +7,7 @@ import PIL.Image
 from scipy import ndimage
 
 from benchmarks import rivals
-from benchmarks.common import cases, score, show, timed
-from benchmarks.server import STILLHEART
+from benchmarks.common import cases, command_s, score, show, timed
 from stillheart.models import correct_series, fit_t1, load_network
 from stillheart.models.groupwise import align
 from stillheart.models.learned import Learned
@@ -27,8 +25,7 @@ GROUPS = {
 
 def trained(similarity):
     path = FOLDER / f"{similarity}.npz"
-    words = ["train", "-o", path, "--similarity", similarity, *AS_PUBLISHED, *["--resume"] * path.exists()]
-    subprocess.run([*STILLHEART, *words], check=True, capture_output=True)
+    command_s("train", "-o", path, "--similarity", similarity, *AS_PUBLISHED, *["--resume"] * path.exists())
     with path.open("rb") as file:
         return load_network(file)
 
@@ -37,10 +34,26 @@ def by(**options):
     return lambda case: correct_series(case["images"], case["pixel_mm"], **options).displacement_mm
 
 
-def network_then_optimiser(case):
+def network_control(case, network, rpca=True):
     frames = case["images"].astype(np.float32)
     pyramid = pyramid_for(frames.shape[1:], tuple(case["pixel_mm"].tolist()))
-    return by(start_mm=align(pyramid, frames, None, Learned(load_network(), rpca=True)).control_mm)(case)
+    return pyramid.grid.at_pixels(frames.shape[1:]), align(
+        pyramid, frames, None, Learned(network, rpca=rpca)
+    ).control_mm
+
+
+def unguarded(network, rpca=True):
+    """The network's own field, even where `correct_series` would find it worse and return the originals."""
+
+    def correct(case):
+        at_pixels, control_mm = network_control(case, network, rpca)
+        return at_pixels(control_mm)
+
+    return correct
+
+
+def network_then_optimiser(case):
+    return by(start_mm=network_control(case, load_network())[1])(case)
 
 
 def wall_of(case, field_mm):
@@ -83,9 +96,10 @@ def main():
     methods = {
         "none": lambda case: np.zeros((len(case["images"]), 2, *case["images"].shape[1:])),
         "elastix PCA": rivals.elastix_groupwise,
-        "NMI network, no rPCA": by(backbone=nmi, rpca=False),
-        "NMI network, rPCA": by(backbone=nmi),
-        "NCC network, rPCA": by(backbone=ncc),
+        "NMI network, no rPCA": unguarded(nmi, rpca=False),
+        "NMI network, rPCA": unguarded(nmi),
+        "NCC network, no rPCA": unguarded(ncc, rpca=False),
+        "NCC network, rPCA": unguarded(ncc),
         "shipped network": by(backbone="cnn"),
         "default": by(),
     }

@@ -1,6 +1,5 @@
 """Raw data: reconstruction, files, the simulator, replay and the demo."""
 
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -8,8 +7,8 @@ import ismrmrd
 import numpy as np
 import pygrappa
 
-from benchmarks.common import show, timed
-from benchmarks.server import STILLHEART, server
+from benchmarks.common import command_s, show, timed
+from benchmarks.server import server
 from stillheart.gadgets import wire
 from stillheart.gadgets.files import read_scan, write_scan
 from stillheart.gadgets.readouts import CALIBRATION
@@ -20,10 +19,6 @@ from stillheart.simulator.client import Replay, frame_of
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.physiology import Subject
 from stillheart.simulator.sampling import Sampling
-
-
-def command_s(*words):
-    return timed(lambda: subprocess.run([*STILLHEART, *words], check=True, capture_output=True))[1]
 
 
 def reconstruction():

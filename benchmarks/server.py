@@ -11,13 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import SHARED, cases, show, timed
+from benchmarks.common import SHARED, STILLHEART, cases, command_s, show
 from stillheart.gadgets import wire
 from stillheart.gadgets.arrays import scan_from_arrays
 from stillheart.gadgets.connection import open_reader
 from stillheart.gadgets.results import SERIES_KEY
 
-STILLHEART = [sys.executable, "-m", "stillheart.cli"]
 N_SLICES = 3
 
 
@@ -95,14 +94,5 @@ def main():
             ]
             for name in ("molli_free", "perfusion_gasp")
         }
-        rows = [
-            [
-                name,
-                timed(
-                    lambda words=words: subprocess.run([*STILLHEART, *words], check=True, capture_output=True),
-                    3,
-                )[1],
-            ]
-            for name, words in commands.items()
-        ]
+        rows = [[name, command_s(*words, repeats=3)] for name, words in commands.items()]
     show("Whole process", ["command", "seconds"], rows)

@@ -9,18 +9,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stillheart.cli import workers
-from stillheart.cli.exports import write_csv
-from stillheart.cli.output import ResultFolder, all_at_once, refuse_existing
+from stillheart.cli.output import ResultFolder, all_at_once, refuse_existing, write_csv
 from stillheart.cli.progress import progress_bar
-from stillheart.cli.run import inputs_of, run, settings_of
+from stillheart.gadgets.chain import settings_of
 from stillheart.gadgets.errors import describe
-from stillheart.gadgets.files import NIFTI_SUFFIXES
-from stillheart.gadgets.results import Outcome
 from stillheart.gadgets.settings import Settings
 
 TABLE = "batch.csv"
 COLUMNS = ("scan", "verdict", "reason", "slices", "flow", "seconds", "source")
-SCAN_SUFFIXES = (".h5", ".hdf5", ".mrd", ".npz", *NIFTI_SUFFIXES)
+SCAN_SUFFIXES = (".h5", ".hdf5", ".mrd", ".npz", ".nii", ".nii.gz")
+FAILED = "failed"
 
 
 class Job(NamedTuple):
@@ -44,14 +42,14 @@ def main(
     **choice: Any,
 ) -> None:
     """Run every scan that has no result yet, write the table, and fail if any scan did."""
-    settings, output = settings_of(chain, changes), output.resolve()
+    settings, output = settings_of(chain, dict(changes)), output.resolve()
     settings = dataclasses.replace(settings, planes=_absolute(settings.planes), weights=_absolute(settings.weights))
     table = output / TABLE
     if table.exists() and not table.read_bytes().startswith(",".join(COLUMNS).encode()):
         refuse_existing([table], force)
     jobs = {
         name: Job(
-            settings, source, choice, ResultFolder(output / name, force, tuple(formats), inputs_of(source, settings))
+            settings, source, choice, ResultFolder(output / name, force, tuple(formats), (source, *settings.paths()))
         )
         for name, source in _named(_scans(sources, output)).items()
     }
@@ -68,17 +66,17 @@ def main(
         write_csv(partial / TABLE, COLUMNS, (_row(name, job, summaries[name]) for name, job in jobs.items()))
     verdicts = Counter(summary["verdict"] for summary in summaries.values())
     print(f"{', '.join(f'{count} {verdict}' for verdict, count in verdicts.items())} ({n_kept} done before): {table}")
-    if failed := verdicts[Outcome.FAILED.value]:
+    if failed := verdicts[FAILED]:
         raise ValueError(f"{failed} of {len(jobs)} scans failed; {table} gives the reasons")
 
 
 def work(job: Job) -> dict[str, Any]:
     """The summary of one scan. A failed result of the same input is replaced."""
+    from stillheart.cli.run import run  # only the workers pay for importing the numerics
+
     try:
         earlier, origin = job.folder.summary(), _origin(job)
-        retry = (
-            earlier.get("verdict") == Outcome.FAILED.value and earlier.get("origin", {}).get("path") == origin["path"]
-        )
+        retry = earlier.get("verdict") == FAILED and earlier.get("origin", {}).get("path") == origin["path"]
         folder = dataclasses.replace(job.folder, force=job.folder.force or retry)
         return run(job.settings, job.source, job.choice, folder, {"origin": origin})
     except Exception as error:
@@ -127,11 +125,11 @@ def _digest(value: object) -> str:
 def _is_done(job: Job) -> bool:
     earlier = job.folder.summary()
     whole = all((job.folder.path / name).exists() for name in earlier.get("files", ()))
-    return whole and earlier.get("origin") == _origin(job) and earlier["verdict"] != Outcome.FAILED.value
+    return whole and earlier.get("origin") == _origin(job) and earlier["verdict"] != FAILED
 
 
 def _failure(error: BaseException) -> dict[str, Any]:
-    return {"verdict": Outcome.FAILED.value, "reason": describe(error), "slices": [], "timings": {}}
+    return {"verdict": FAILED, "reason": describe(error), "slices": [], "timings": {}}
 
 
 def _row(name: str, job: Job, summary: Mapping[str, Any]) -> tuple[object, ...]:

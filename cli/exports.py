@@ -1,35 +1,20 @@
 """A result in other forms: CSV, displacement fields, DICOM and NIfTI."""
 
-import csv
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stillheart.cli.output import CURVES, FIELDS
+from stillheart.cli.output import CURVES, FIELDS, write_csv
 from stillheart.cli.slices import SliceResults
-from stillheart.gadgets.errors import ScanError, printable
+from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import Series
 from stillheart.models import SlicePlane
-
-FORMULA_STARTS = ("=", "+", "-", "@")
-
-
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A table in which text stays text, even in a spreadsheet."""
-
-    def cell(value: object) -> object:
-        if not isinstance(value, str):
-            return value
-        return "'" * printable(value).lstrip().startswith(FORMULA_STARTS) + printable(value)
-
-    with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([columns, *(map(cell, row) for row in rows)])
 
 
 def write(folder: Path, header: Header, slices: list[SliceResults], formats: Sequence[str]) -> None:

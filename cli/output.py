@@ -1,14 +1,18 @@
 """Writing results so that none is replaced unasked or left half written."""
 
 import contextlib
+import csv
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stillheart.gadgets.errors import printable
+
+FORMULA_STARTS = ("=", "+", "-", "@")
 IMAGES, SUMMARY, REPORT = "images.h5", "summary.json", "report.html"
 PLANES, CURVES, FIELDS = "planes.json", "curves.csv", "displacement.npz"
 FORMATS = ("dicom", "nifti")
@@ -68,3 +72,15 @@ class ResultFolder:
                 raise FileExistsError(f"{path} is not part of an earlier result; choose another output folder")
         refuse_existing(paths, self.force)
         return paths
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A table in which text stays text, even in a spreadsheet."""
+
+    def cell(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        return "'" * printable(value).lstrip().startswith(FORMULA_STARTS) + printable(value)
+
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([columns, *(map(cell, row) for row in rows)])

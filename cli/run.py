@@ -7,12 +7,12 @@ from typing import Any
 
 from stillheart.cli.collect import announce, collect
 from stillheart.cli.output import ResultFolder
-from stillheart.gadgets.chain import load, properties
+from stillheart.gadgets.chain import settings_of
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import SERIES_KEY, Series
-from stillheart.gadgets.settings import PATHS, Settings
+from stillheart.gadgets.settings import Settings
 
 
 def main(
@@ -25,19 +25,9 @@ def main(
     **choice: Any,
 ) -> None:
     """Process a file with the stages that the server uses."""
-    settings = settings_of(chain, changes)
-    folder = ResultFolder(output, force, tuple(formats), inputs_of(source, settings))
+    settings = settings_of(chain, dict(changes))
+    folder = ResultFolder(output, force, tuple(formats), (source, *settings.paths()))
     announce(run(settings, source, choice, folder), folder)
-
-
-def settings_of(chain: str, changes: list[tuple[str, str]]) -> Settings:
-    """Those of a chain, with the user's changes."""
-    return Settings.parse(properties(load(chain)) | dict(changes))
-
-
-def inputs_of(source: Path, settings: Settings) -> tuple[Path, ...]:
-    """The paths that a run reads."""
-    return source, *(Path(text) for name in PATHS if (text := getattr(settings, name)))
 
 
 def run(

@@ -7,9 +7,6 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
-from stillheart.models.compute import limit_threads
-from stillheart.models.extras import require_extra
-
 Job = TypeVar("Job")
 CONNECT_LIMIT_S = 20
 
@@ -18,7 +15,7 @@ def locally(work: Callable[[Job], Any], jobs: Mapping[str, Job], n_processes: in
     """Each job's name with its outcome or exception, as it ends. Each process has one thread."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     n_processes, broken = max(1, min(n_processes or usable or 1, len(jobs))), []
-    with ProcessPoolExecutor(n_processes, multiprocessing.get_context("spawn"), limit_threads, (1,)) as pool:
+    with ProcessPoolExecutor(n_processes, multiprocessing.get_context("spawn"), _use_one_thread) as pool:
         names = {pool.submit(work, job): name for name, job in jobs.items()}
         try:
             for future in as_completed(names):
@@ -34,8 +31,15 @@ def locally(work: Callable[[Job], Any], jobs: Mapping[str, Job], n_processes: in
             yield from locally(work, {name: jobs[name] for name in half}, n_processes)
 
 
+def _use_one_thread() -> None:
+    """Numba, BLAS and PyTorch each read their limit when they are imported, which is after this."""
+    os.environ.update(dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"))
+
+
 def on_cluster(work: Callable[[Job], Any], jobs: Mapping[str, Job], scheduler: str) -> Iterator[tuple[str, Any]]:
     """The same on a Dask cluster, whose workers must have Stillheart and see the same files."""
+    from stillheart.models.extras import require_extra
+
     require_extra("distributed", "dask")
     import distributed
 

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.header import parse_xml
-from stillheart.gadgets.settings import PIPELINES
+from stillheart.gadgets.settings import PIPELINES, Settings
 
 
 def shipped(name: str) -> bytes:
@@ -46,6 +46,11 @@ def properties(document: bytes) -> dict[str, str]:
                 "only Gadgetron can run it"
             )
     return found
+
+
+def settings_of(name: str, changes: Mapping[str, str]) -> Settings:
+    """The settings of the chain that `load` finds, with a user's changes."""
+    return Settings.parse(properties(load(name)) | dict(changes))
 
 
 def with_changes(document: bytes, changes: Mapping[str, str]) -> bytes:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from stillheart.gadgets.errors import ScanError
@@ -92,6 +93,10 @@ class Settings:
             raise ScanError(f"The setting bits is {self.bits:g}; it must be 0, or from 8 to 16")
         if self.navigator and (self.method != "paper" or len(self.navigator) != 4):
             raise ScanError("The setting navigator needs method=paper, and four numbers: top, left, bottom and right")
+
+    def paths(self) -> list[Path]:
+        """The files that the settings name."""
+        return [Path(text) for name in PATHS if (text := getattr(self, name))]
 
     @classmethod
     def parse(cls, properties: Mapping[str, str]) -> "Settings":

@@ -55,14 +55,6 @@ def _pool(process_id: int) -> tuple[ThreadPoolExecutor, int]:
     return ThreadPoolExecutor(n_threads, "stillheart"), n_threads
 
 
-def limit_threads(count: int) -> None:
-    """For a process that shares the cores with others like it. Call it before any work."""
-    global MAX_THREADS
-    MAX_THREADS = count
-    os.environ["OMP_NUM_THREADS"] = str(count)  # PyTorch reads it on import
-    _thread_pools().limit(limits=count)
-
-
 def in_parallel(work: Callable[[slice], object], count: int, *, at_most: int | None = None) -> None:
     """Call `work` on runs that cover range(count), each `at_most` long. NUMBA_NUM_THREADS limits the threads."""
     pool, n_threads = _pool(os.getpid())

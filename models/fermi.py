@@ -7,7 +7,6 @@ averaged over the table by likelihood, which is steadier than taking the best fi
 """
 
 import numpy as np
-from scipy import signal
 from scipy.interpolate import CubicSpline
 
 from stillheart.models.arrays import Doubles
@@ -46,7 +45,8 @@ def flow_per_s(
     t0, k = (values.reshape(-1, 1) for values in np.meshgrid(SHOULDERS_S, DECAYS_PER_S))
     responses = (1 + np.exp(-k * t0)) / (1 + np.exp(np.minimum(k * (fine_s - fine_s[0] - t0), 50)))
     weights = np.append(STEP_S / 2, np.full(len(fine_s) - 1, STEP_S))
-    uptake = signal.fftconvolve(arriving[None], responses * weights, axes=1)
+    n_padded = 2 * len(fine_s)
+    uptake = np.fft.irfft(np.fft.rfft(arriving, n_padded) * np.fft.rfft(responses * weights, n_padded))
     table = np.array([np.interp(time_s - DELAYS_S[:, None], fine_s, curve[: len(fine_s)]) for curve in uptake])
     table = table.reshape(-1, len(time_s))
     early = np.repeat(responses[:, : round(EARLY_S / STEP_S)], len(DELAYS_S), axis=0)

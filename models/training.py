@@ -112,7 +112,11 @@ class _Lesson(Learned):
         warped = losses.warp(self.tensor(now.sources)[:, None], field_px)[:, 0]
         loss = SIMILARITIES[recipe.similarity](torch.arcsinh(warped)) + CYCLIC_WEIGHT * losses.cyclic(change_px)
         if self._example.truth is None or not recipe.supervision:
-            return loss + UNSUPERVISED_BENDING * losses.bending(field_px) + UNSUPERVISED_MEMBRANE * losses.membrane(field_px)
+            return (
+                loss
+                + UNSUPERVISED_BENDING * losses.bending(field_px)
+                + UNSUPERVISED_MEMBRANE * losses.membrane(field_px)
+            )
         truth = losses.warp(self.tensor(self._example.truth), field_px)
         known = losses.residual_motion(truth[:, :2] / pixel_mm, truth[:, 2].detach())
         return loss + BENDING_WEIGHT * losses.bending(field_px) + recipe.supervision * known

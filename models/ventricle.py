@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 from scipy.interpolate import PchipInterpolator
 
 from stillheart.models.arrays import Doubles, Floats, Mask
@@ -149,7 +149,8 @@ def tag_heights_mm(views: list[View]) -> Doubles | None:
     if min(agreement, *(view.coherence for view in views)) < MIN_AGREEMENT:
         return None
     profile = ndimage.gaussian_filter1d(first + second, 1 / HEIGHT_STEP_MM)
-    peaks, _ = signal.find_peaks(profile, MIN_TAG_SHARE * profile.max(), distance=4 / HEIGHT_STEP_MM)
+    highest = profile == ndimage.maximum_filter1d(profile, round(7.5 / HEIGHT_STEP_MM))
+    peaks = 1 + np.flatnonzero((highest & (profile > MIN_TAG_SHARE * profile.max()))[1:-1])
     before, at, after = profile[peaks - 1], profile[peaks], profile[peaks + 1]
     return np.asarray(HEIGHTS_MM[peaks] + HEIGHT_STEP_MM * (after - before) / (2 * (2 * at - before - after)))
 

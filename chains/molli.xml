@@ -39,6 +39,7 @@
       <execute type="python" name="stillheart.gadgets.execute" target="run"/>
       <configuration>
         <property name="pipeline" value="molli"/>
+        <property name="calibrates_each_frame" value="true"/>
         <property name="look_locker" value="true"/>
       </configuration>
     </external>

@@ -39,6 +39,7 @@
       <execute type="python" name="stillheart.gadgets.execute" target="run"/>
       <configuration>
         <property name="pipeline" value="recon"/>
+        <property name="calibrates_each_frame" value="true"/>
       </configuration>
     </external>
   </stream>

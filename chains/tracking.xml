@@ -13,16 +13,16 @@
     <gadget><dll>gadgetron_mricore</dll><classname>NoiseAdjustGadget</classname></gadget>
     <gadget><dll>gadgetron_mricore</dll><classname>AsymmetricEchoAdjustROGadget</classname></gadget>
     <gadget><dll>gadgetron_mricore</dll><classname>RemoveROOversamplingGadget</classname></gadget>
-    <!-- A trigger on a counter would hold each frame until the next one began. -->
+    <!-- The phases of a segmented cine are acquired together, so a whole view is one buffer. -->
     <gadget>
-      <dll>gadgetron_mricore</dll><classname>FlagTriggerGadget</classname>
-      <property name="trigger_flags" value="last_in_slice"/>
+      <dll>gadgetron_mricore</dll><classname>AcquisitionAccumulateTriggerGadget</classname>
+      <property name="trigger_dimension" value="slice"/>
     </gadget>
     <gadget>
       <dll>gadgetron_mricore</dll><classname>BucketToBufferGadget</classname>
-      <property name="N_dimension" value="set"/>
-      <property name="S_dimension" value="contrast"/>
-      <property name="split_slices" value="false"/>
+      <property name="N_dimension" value="phase"/>
+      <property name="S_dimension" value="set"/>
+      <property name="split_slices" value="true"/>
       <property name="ignore_segment" value="true"/>
     </gadget>
     <!-- Otherwise the first slice's calibration would serve every slice. -->

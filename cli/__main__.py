@@ -2,6 +2,6 @@
 
 import sys
 
-from stillheart.cli.main import main
+from stillheart.cli.main import start
 
-sys.exit(main())
+sys.exit(start())

@@ -2,20 +2,18 @@
 
 from pathlib import Path
 
-from stillheart.gadgets.chain import derive
+from stillheart.gadgets.chain import FORMS, derive
 from stillheart.gadgets.settings import PIPELINES
 from stillheart.gadgets.warmup import warm_up
 
 
 def main(folder: Path, host: str, gadget_port: int, force: bool) -> None:
-    """Write each chain in its four forms, and leave the kernels compiled for `<execute>`."""
+    """Write each chain in its six forms, and leave the kernels compiled for `<execute>`."""
     chains = {
-        folder / f"{name}{'_images' * images}{'_connect' * bool(connect)}.xml": derive(
-            name, images=images, connect=connect
-        )
+        folder / f"{name}{form}{suffix}.xml": derive(name, form=form, connect=connect)
         for name in PIPELINES
-        for images in (False, True)
-        for connect in (None, (host, gadget_port))
+        for form in FORMS
+        for suffix, connect in (("", None), ("_connect", (host, gadget_port)))
     }
     for path, document in chains.items():
         if not force and path.exists() and path.read_bytes() != document:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,12 @@ CLIENT_PORT, GADGET_PORT = 9002, 9003
 INTERRUPTED = 130
 
 
+def start() -> int:
+    """The program's entry point. SIGTERM unwinds it as Ctrl-C does, so that nothing is left half written."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    return main()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command. A failure gives one line on standard error and a non-zero status."""
     arguments = vars(_parser().parse_args(argv))
@@ -21,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         command.main(**arguments)
     except KeyboardInterrupt:
+        print("stillheart: interrupted", file=sys.stderr)
         return INTERRUPTED
     except Exception as error:
         print(f"stillheart: {describe(error)}", file=sys.stderr)

@@ -25,4 +25,5 @@ def main(
                     listening(host, wanted, for_gadgetron=peer == "Gadgetron", state=state, defaults=dict(changes))
                 )
                 print(f"Listening for {peer} on {host}:{bound}", flush=True)
-        threading.Event().wait()
+        with contextlib.suppress(KeyboardInterrupt):
+            threading.Event().wait()

@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from stillheart.gadgets.errors import ScanError, printable
 from stillheart.gadgets.header import NAMESPACE, Header
+from stillheart.gadgets.limits import MAX_FRAMES_A_SLICE, MAX_SLICES, check_limit
 from stillheart.gadgets.records import PIXEL_TYPES, Image, Scan
 from stillheart.gadgets.timing import ticks
 from stillheart.models import SlicePlane
 from stillheart.models.arrays import checked_pixel_size, checked_times
 
 NOMINAL_THICKNESS_MM = 8.0
-MAX_FRAMES = 2**16  # what an MRD counter can hold
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ def scan_of(
     another is incomplete.
     """
     n_frames = max(map(len, slices))
-    if max(n_frames, len(slices)) > MAX_FRAMES:
-        raise ScanError(f"There are {len(slices)} slices of {n_frames} frames; MRD counts to {MAX_FRAMES}")
+    check_limit(n_frames, MAX_FRAMES_A_SLICE, "frames of a slice")
+    check_limit(len(slices), MAX_SLICES, "slices")
     items = [
         _image(frames[n], slice=number, **{counter: n})
         for n in range(n_frames)

@@ -10,6 +10,9 @@ from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.header import parse_xml
 from stillheart.gadgets.settings import PIPELINES, Settings
 
+# Gadgetron reconstructs; it passes the raw data on for us to reconstruct; it is sent images.
+FORMS = ("", "_raw", "_images")
+
 
 def shipped(name: str) -> bytes:
     """The shipped chain called `molli` or `molli.xml`, say. The name is never used as a path."""
@@ -64,12 +67,14 @@ def with_changes(document: bytes, changes: Mapping[str, str]) -> bytes:
     return bytes(ElementTree.tostring(root))
 
 
-def derive(name: str, *, images: bool = False, connect: tuple[str, int] | None = None) -> bytes:
-    """A shipped chain that takes `images` in place of raw data, or that dials a warm server at `connect`."""
+def derive(name: str, *, form: str = "", connect: tuple[str, int] | None = None) -> bytes:
+    """A shipped chain in one of its `FORMS`, which may dial a warm server at `connect`."""
     root = ElementTree.fromstring(shipped(name))
     (stream,), (external,) = root.findall("stream"), root.findall("stream/external")
-    if images:
+    if form:
         stream[:] = [external]
+        external[1][:] = [node for node in external[1] if node.get("name") != "calibrates_each_frame"]
+    if form == "_images":
         root.findall("readers/reader/classname")[0].text = "ImageReader"
     if connect:
         external[0] = Element("connect", address=connect[0], port=str(connect[1]))

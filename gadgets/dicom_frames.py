@@ -19,8 +19,9 @@ from stillheart.models import SlicePlane
 from stillheart.models.geometry import unit
 
 MR_CLASSES = (uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage)
-PHILIPS_INVERSION_TIME, PHILIPS_SCALE_SLOPE = 0x20051572, 0x2005100E
-GE_COMPONENT = 0x0043102F  # 0 magnitude, 1 phase, 2 real, 3 imaginary
+# Private tags, each with the start of its owner's name.
+PHILIPS_INVERSION_TIME, PHILIPS_SCALE_SLOPE = (0x20051572, "PHILIPS"), (0x2005100E, "PHILIPS")
+GE_COMPONENT = (0x0043102F, "GE")  # 0 magnitude, 1 phase, 2 real, 3 imaginary
 READ_LATER_BYTES = 4096
 
 
@@ -45,15 +46,19 @@ class DicomFrame:
             return float(struct.unpack("<f" if len(value) == 4 else "<h", value)[0])
         return float(np.ravel(value)[0]) if value is not None else 0.0
 
+    def _private(self, tag: int, owner: str) -> float:
+        """Anonymisers may keep a private tag and drop the name of its owner."""
+        stated = str(self.get(tag & 0xFFFF0000 | tag >> 8 & 0xFF) or self.get("Manufacturer") or owner)
+        return self.number(tag) if stated.upper().startswith(owner) else 0.0
+
     @property
     def kind(self) -> str:
         """`magnitude`, `phase`, `corrected` by the scanner, or `other`, such as a map."""
         words = {str(word).upper() for word in np.ravel(self.get("FrameType", "ImageType") or [])}
         words |= {str(self.get("ComplexImageComponent"))}
-        if self.get("Manufacturer") and self.get("Manufacturer").startswith("GE"):
-            words |= {("M", "P", "R", "I")[int(self.number(GE_COMPONENT)) % 4]}
+        words |= {("M", "P", "R", "I")[int(self._private(*GE_COMPONENT)) % 4]}
         description = str(self.get("SeriesDescription")).upper()
-        is_map = any("MAP" in word for word in words) or description.endswith(("_T1", "T1MAP", "_T1SD"))
+        is_map = any("MAP" in word for word in words - {"PHASE MAP"})
         if is_map or words & {"R", "I", "REAL", "IMAGINARY"} or self.get("PhotometricInterpretation") != "MONOCHROME2":
             return "other"
         if words & {"P", "PHASE"}:
@@ -63,7 +68,7 @@ class DicomFrame:
     @property
     def inversion_ms(self) -> float:
         """Zero if it is not stated."""
-        return self.number("InversionTime", "InversionTimes") or self.number(PHILIPS_INVERSION_TIME)
+        return self.number("InversionTimes") or self.number("InversionTime") or self._private(*PHILIPS_INVERSION_TIME)
 
     @property
     def trigger_ms(self) -> float:
@@ -74,7 +79,7 @@ class DicomFrame:
     def clock_s(self) -> float:
         """The time of day, or zero."""
         stamp = self.get("FrameAcquisitionDateTime", "AcquisitionDateTime")
-        text = str(stamp)[8:].replace("-", "+").partition("+")[0] if stamp else str(self.get("AcquisitionTime") or "")
+        text = str(stamp or "")[8:].replace("-", "+").partition("+")[0] or str(self.get("AcquisitionTime") or "")
         time = TM(text.replace(":", "")) if text else None
         return 3600 * time.hour + 60 * time.minute + time.second + time.microsecond / 1e6 if time else 0.0
 
@@ -105,7 +110,7 @@ class DicomFrame:
         except Exception as error:
             raise ScanError(f"The pixels of {self.path.name} cannot be read: {describe(error)}") from None
         slope, intercept = self.number("RescaleSlope") or 1.0, self.number("RescaleIntercept")
-        if self.kind != "phase" and (scale := self.number(PHILIPS_SCALE_SLOPE)):
+        if self.kind != "phase" and (scale := self._private(*PHILIPS_SCALE_SLOPE)):
             slope, intercept = 1 / scale, intercept / (slope * scale)
         return stored if (slope, intercept) == (1, 0) else np.asarray(stored * slope + intercept, np.float32)
 
@@ -138,5 +143,8 @@ def _frames_in(path: Path) -> Iterator[DicomFrame]:
         raise ScanError(f"{path.name} is damaged: it is an MR image without pixels")
     shared, each = (dataset.get(f"{key}FunctionalGroupsSequence", []) for key in ("Shared", "PerFrame"))
     for index, own in enumerate(each or [pydicom.Dataset()]):
-        groups = [item for group in (own, *shared) for element in group if element.VR == "SQ" for item in element.value]
-        yield DicomFrame(path, dataset, index, [*groups, dataset])
+        macros = [element for group in (own, *shared) for element in group if element.VR == "SQ"]
+        standard, private = (
+            [item for macro in macros if macro.is_private == kind for item in macro.value] for kind in (False, True)
+        )
+        yield DicomFrame(path, dataset, index, [*standard, dataset, *private])

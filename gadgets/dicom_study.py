@@ -45,6 +45,7 @@ def header_fields(dataset: pydicom.Dataset) -> dict[str, str]:
         fields[_FIELD] = str(field / GAUSS_PER_T if field > 100 else field)
     if accession := dataset.get("AccessionNumber"):  # the header's own field holds only digits
         fields |= {f"{_ACCESSION}/name": "AccessionNumber", f"{_ACCESSION}/value": str(accession)}
+    fields[_PATHS["PatientPosition"]] = fields[_PATHS["PatientPosition"]] or "HFS"  # the schema requires one
     return {path: text for path, text in fields.items() if text}
 
 
@@ -52,7 +53,7 @@ def study_attributes(header: Header) -> dict[str, str]:
     """DICOM attributes by keyword. Those that the header lacks are empty."""
     found = {keyword: header.text(path) for keyword, path in _PATHS.items()}
     for keyword in ("PatientBirthDate", "StudyDate", "StudyTime"):
-        found[keyword] = re.sub("[-:Z]", "", found[keyword])
+        found[keyword] = re.sub(r"[+-]\d\d:\d\d$|[-:Z]", "", found[keyword])
     accession = header.text(f"{_ACCESSION}[name='AccessionNumber']/value") or header.text(
         "studyInformation/accessionNumber"
     )

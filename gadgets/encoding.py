@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.header import Header
+from stillheart.gadgets.limits import MAX_MATRIX
 from stillheart.models.recon import Grid
-
-MAX_MATRIX = 4096
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,8 @@ class Encoding:
             extent_mm.append(
                 header.number(f"{root}/reconSpace/fieldOfView_mm/{axis}", 0) or side_mm * final[-1] / (size or 1)
             )
-            encoded.append(final[-1] * side_mm / extent_mm[-1] if side_mm else size)
-        if not all(2 <= size <= MAX_MATRIX for size in encoded + final):
+            encoded.append(final[-1] * side_mm / extent_mm[-1] if side_mm and extent_mm[-1] else size)
+        if not all(2 <= size <= MAX_MATRIX for size in (encoded[0], encoded[1] / 2, *final)):
             raise ScanError(
                 f"The header's matrix and field of view give {encoded} pixels; the limits are 2 and {MAX_MATRIX}"
             )

@@ -1,5 +1,7 @@
 """The error that ends a scan, and its wording for users."""
 
+LONGEST_MESSAGE = 2000  # a message may quote what a peer sent
+
 
 class ScanError(ValueError):
     """The input cannot be processed. The message names the cause."""
@@ -9,7 +11,7 @@ def describe(error: BaseException) -> str:
     """One line for the user: the message of an expected error, or the kind and message of any other."""
     expected = isinstance(error, (ValueError, OSError)) and str(error)
     text = str(error) if expected else f"{type(error).__name__}: {error}"
-    return " ".join(printable(text).split())
+    return " ".join(printable(text[:LONGEST_MESSAGE]).split())
 
 
 def printable(text: str) -> str:

@@ -1,10 +1,11 @@
 """The gadget that Gadgetron starts for an `<execute>` node: `python -m gadgetron PORT MODULE run`."""
 
 import logging
+import signal
+from collections.abc import Iterator
 from typing import Any
 
 from stillheart.gadgets import wire
-from stillheart.gadgets.connection import Connection
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.session import Host, serve_scan
 
@@ -19,5 +20,12 @@ def run(library_connection: Any) -> None:
     sock = library_connection.socket.socket
     library_connection.socket = sock  # so that the package does not send a second close on its way out
     opening = library_connection.raw_bytes
-    preamble: list[wire.Message] = [wire.ChainXml(opening.config), Header(opening.header)]
-    serve_scan(Connection(sock), Host(for_gadgetron=True), preamble)
+
+    def preamble() -> Iterator[wire.Message]:
+        """Parsed inside the session, which sends the reason if they are refused."""
+        yield wire.ChainXml(opening.config)
+        yield Header(opening.header)
+
+    host = Host(for_gadgetron=True)
+    signal.signal(signal.SIGTERM, lambda *_: host.stop.set())
+    serve_scan(sock, host, preamble())

@@ -87,7 +87,12 @@ def write_scan(path: Path, scan: Scan) -> None:
                 ("attributes", np.array(attributes, h5py.string_dtype("ascii"))),
                 ("data", pixels.view(hdf5.get_hdf5type(members[0].head.data_type))),
             ):
-                member.create_dataset(name, data=values)
+                member.create_dataset(
+                    name,
+                    data=values,
+                    maxshape=(None, *values.shape[1:]),
+                    chunks=(1, *values.shape[1:]) if values.size else None,
+                )
 
 
 def _read_archive(path: Path) -> Scan:

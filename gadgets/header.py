@@ -1,22 +1,41 @@
 """The MRD header, read leniently: only a field that is needed can stop a scan."""
 
+import math
 from xml.etree import ElementTree
 
 from stillheart.gadgets.errors import ScanError
+from stillheart.gadgets.limits import MAX_TEXT_BYTES, MAX_XML_DEPTH, check_limit
 
 NAMESPACE = "http://www.ismrm.org/ISMRMRD"
 EMPTY = f'<ismrmrdHeader xmlns="{NAMESPACE}"/>'.encode()
 
 
+class _BoundedBuilder(ElementTree.TreeBuilder):
+    """It takes the namespaces off the tags, and refuses deep nesting and entities."""
+
+    depth = 0
+
+    def start(self, tag: str, attributes: dict[str, str]) -> ElementTree.Element:
+        self.depth += 1
+        if self.depth > MAX_XML_DEPTH:
+            raise ElementTree.ParseError(f"it is nested beyond the limit of {MAX_XML_DEPTH}")
+        return super().start(tag.rpartition("}")[2], attributes)
+
+    def end(self, tag: str) -> ElementTree.Element:
+        self.depth -= 1
+        return super().end(tag.rpartition("}")[2])
+
+    def doctype(self, *_: str) -> None:
+        raise ElementTree.ParseError("it has a DOCTYPE")
+
+
 def parse_xml(document: bytes, name: str) -> ElementTree.Element:
-    """The root of an XML document, with the namespaces taken off its tags. `name` is used in the error."""
+    """The root of an XML document, without namespaces. `name` is used in the error."""
+    check_limit(len(document), MAX_TEXT_BYTES, f"bytes in the {name}")
     try:
-        root = ElementTree.fromstring(document.rstrip(b"\0"))
-    except (ElementTree.ParseError, LookupError) as error:
+        return ElementTree.fromstring(document, ElementTree.XMLParser(target=_BoundedBuilder()))
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise ScanError(f"The {name} is not valid XML: {error}") from None
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]
-    return root
 
 
 class Header:
@@ -24,7 +43,7 @@ class Header:
 
     def __init__(self, document: bytes = EMPTY) -> None:
         self.document = document.rstrip(b"\0")
-        self._root = parse_xml(document, "MRD header")
+        self._root = parse_xml(self.document, "MRD header")
 
     def text(self, path: str) -> str:
         """The first value at `path`, or an empty string."""
@@ -34,9 +53,12 @@ class Header:
         """Every value at `path`."""
         texts = [element.text or "" for element in self._root.findall(path)]
         try:
-            return [float(text) for text in texts if text.strip()]
-        except ValueError as error:
-            raise ScanError(f"The MRD header's {path} is not a number ({error})") from None
+            values = [float(text) for text in texts if text.strip()]
+        except ValueError:
+            values = [math.nan]
+        if not all(map(math.isfinite, values)):
+            raise ScanError(f"The MRD header's {path} is not a number")
+        return values
 
     def number(self, path: str, default: float | None = None) -> float:
         """The first value at `path`. It is required unless there is a `default`."""

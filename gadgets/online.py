@@ -9,6 +9,7 @@ import ismrmrd
 
 from stillheart.gadgets.errors import ScanError, describe
 from stillheart.gadgets.header import Header
+from stillheart.gadgets.limits import MAX_SLICES, Budget, check_limit
 from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import Outcome, Result, Series, Verdict, has_role
 from stillheart.gadgets.settings import Settings
@@ -20,6 +21,8 @@ log = logging.getLogger(__name__)
 
 SliceKey = tuple[int, int, bool]  # the slice, its repeat, and whether it is for the arterial input
 ARTERIAL_PIXEL_SHARE = 0.5
+MAX_LEAD_FRAMES = 4  # the arterial frames may leave out the proton-density beats
+STATE_BYTES_A_PIXEL = 32
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,11 @@ class Frame:
     control_mm: Floats | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Slice:
     first: Image
     registration: OnlineRegistration
+    n_frames: int = 0
 
 
 def counters(header: Header, settings: Settings) -> tuple[str, str]:
@@ -55,6 +59,7 @@ class OnlineStage:
             math.prod(header.number(f"encoding[{n}]/reconSpace/matrixSize/{axis}", 0) for axis in "xy") for n in (1, 2)
         )
         self._slices: dict[SliceKey, _Slice] = {}
+        self._budget = Budget("registration state")
 
     def push(self, item: object) -> Iterator[object]:
         """Correct one frame. A failure costs that frame its correction, and nothing more."""
@@ -92,13 +97,20 @@ class OnlineStage:
         return self._settings.pipeline == "perfusion" and (coarse or has_role(image, "AIF"))
 
     def _slice(self, key: SliceKey, image: Image) -> _Slice:
-        if key not in self._slices:
-            self._slices[key] = _Slice(
-                image, OnlineRegistration(image.pixel_mm(self._header), plsr=self._settings.plsr)
-            )
-        before, now = self._slices[key].first.data.shape[2:], image.data.shape[2:]
+        pixel_mm = image.pixel_mm(self._header)
+        # The two kinds of frame of a dual sequence alternate from the start; a kind that sets in later is a change.
+        other = self._slices.get((key[0], key[1], not key[2]))
+        current = self._slices.get(key) or (other if other and other.n_frames > MAX_LEAD_FRAMES else None)
+        if current is None:
+            check_limit(len(self._slices) + 1, MAX_SLICES, "slices")
+            self._budget.claim(STATE_BYTES_A_PIXEL * image.data.size)
+            current = self._slices[key] = _Slice(image, OnlineRegistration(pixel_mm, plsr=self._settings.plsr))
+        before, now = current.first.data.shape[2:], image.data.shape[2:]
         if now != before:
             raise ScanError(
                 f"The matrix of slice {key[0]} changed from {before[0]} x {before[1]} to {now[0]} x {now[1]}"
             )
-        return self._slices[key]
+        if math.dist(pixel_mm, current.registration.pixel_mm) > 0.01 * pixel_mm[0]:
+            raise ScanError(f"The field of view of slice {key[0]} changed")
+        current.n_frames += 1
+        return current

@@ -12,6 +12,7 @@ from stillheart.gadgets.header import Header
 from stillheart.gadgets.settings import PATHS, Settings
 
 SCANNER_BITS = 12
+_PARALLEL = "encoding[1]/parallelImaging"
 
 
 class Opening(NamedTuple):
@@ -52,6 +53,10 @@ def read_opening(messages: Iterator[wire.Message], defaults: Mapping[str, str], 
     settings = Settings.parse(properties | asked)
     if settings.feedback and not direct:
         raise ScanError("The setting feedback needs a direct connection; Gadgetron cannot pass message 1028 on")
+    mode = header.text(f"{_PARALLEL}/calibrationMode")
+    accelerated = header.number(f"{_PARALLEL}/accelerationFactor/kspace_encoding_step_1", 1) > 1
+    if settings.calibrates_each_frame and not direct and accelerated and mode in ("separate", "interleaved"):
+        raise ScanError(f"This chain would leave {mode} calibration aliased; use {settings.pipeline}_raw.xml")
     return Opening(settings, header, itertools.chain(following, messages))
 
 

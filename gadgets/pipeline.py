@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import cast
 
+from stillheart.gadgets.dicom_meta import DicomMetaStage
 from stillheart.gadgets.exam import Exam
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.integers import IntegerStage
@@ -27,7 +28,7 @@ def process(items: Iterable[object], header: Header, settings: Settings, store: 
 
     `store` carries tracking models from scan to scan. Without one, nothing outlives the scan.
     """
-    stages = [*_stages(header, settings, store), LabelStage()]
+    stages = [DicomMetaStage(), *_stages(header, settings, store), LabelStage()]
     return cast(
         "Iterator[Image]", flow(items, [*stages, IntegerStage(int(settings.bits))] if settings.bits else stages)
     )

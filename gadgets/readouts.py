@@ -60,6 +60,7 @@ class KSpaceFrame:
         self.encoding = encoding
         self.lines: dict[int, Line] = {}
         self.central_head: Any = None
+        self.n_bytes = 0
         self._repeats: Counter[int] = Counter()
         self._closest = math.inf
 

@@ -1,6 +1,7 @@
 """The reconstruction stage, for hosts that have no Gadgetron in front of them."""
 
 import functools
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from stillheart.gadgets import readouts
 from stillheart.gadgets.encoding import Encoding
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.header import Header
+from stillheart.gadgets.limits import MAX_ACCELERATION, MAX_COILS, MAX_SLICES, Budget, check_limit
 from stillheart.gadgets.readouts import KSpaceFrame
 from stillheart.gadgets.records import Image, Readout
 from stillheart.models.arrays import Complexes
@@ -20,6 +22,8 @@ from stillheart.models.grappa import min_calibration_lines
 from stillheart.models.recon import Line, SliceReconstruction
 
 MAX_WAITING_FRAMES = 64
+LINE_OVERHEAD_BYTES = 2048
+WEIGHT_BYTES = 16  # for each coil and pixel: the weights, and a frame on its way through them
 
 
 class _Noise:
@@ -41,8 +45,9 @@ class _Noise:
 class _Slice:
     """One slice's calibration, and the whole frames that wait for it. It is fixed once a frame has left."""
 
-    def __init__(self, encoding: Encoding, noise: _Noise) -> None:
-        self._encoding, self._noise = encoding, noise
+    def __init__(self, encoding: Encoding, noise: _Noise, budget: Budget) -> None:
+        self._encoding, self._noise, self._budget = encoding, noise, budget
+        self._n_reference_bytes = 0
         self._reference: dict[int, dict[int, Line]] = {}  # by readout length, so that two scans are never mixed
         self._reconstruction: SliceReconstruction | None = None
         self._fixed = self._tried_early = False
@@ -50,6 +55,8 @@ class _Slice:
 
     def add_reference(self, step: int, line: Line) -> None:
         if not self._fixed:
+            self._budget.claim(n_bytes := line.data.nbytes + LINE_OVERHEAD_BYTES)
+            self._n_reference_bytes += n_bytes
             self._reference.setdefault(line.data.shape[1], {})[step] = line
             self._reconstruction = None
 
@@ -67,9 +74,11 @@ class _Slice:
             if not self._calibrate(flagged, acceleration):
                 self._calibrate(self._merged_lines(acceleration), acceleration)
         if self._reconstruction is not None:
-            self._fixed, self._reference = True, {}
+            self._budget.claim(-self._n_reference_bytes)
+            self._fixed, self._reference, self._n_reference_bytes = True, {}, 0
             while self.waiting:
                 frame = self.waiting.pop(0)
+                self._budget.claim(-frame.n_bytes)
                 yield _image(self._reconstruction(frame.regular_lines()), frame.central_head, self._encoding)
 
     def _merged_lines(self, acceleration: int) -> dict[int, Line]:
@@ -86,6 +95,7 @@ class _Slice:
         return self._reference.get(like.data.shape[1]) or max(self._reference.values(), key=len, default={})
 
     def _calibrate(self, lines: dict[int, Line], acceleration: int) -> bool:
+        check_limit(acceleration, MAX_ACCELERATION, "lines from one that was acquired to the next")
         steps = np.array(sorted(lines))
         run = max(np.split(steps, np.flatnonzero(np.diff(steps) > 1) + 1), key=len)
         if len(run) < min_calibration_lines(acceleration):
@@ -103,7 +113,7 @@ class ReconStage:
 
     def __init__(self, header: Header) -> None:
         self._encoding = functools.cache(functools.partial(Encoding.read, header))
-        self._noise = _Noise()
+        self._noise, self._budget = _Noise(), Budget("k-space")
         self._n_coils = 0
         self._slices: dict[tuple[int, int], _Slice] = {}
         self._frames: dict[tuple[int, ...], KSpaceFrame] = {}
@@ -112,7 +122,9 @@ class ReconStage:
         """Take one readout."""
         if not isinstance(item, Readout):
             yield item
-        elif item.head.flags & readouts.NOISE:
+            return
+        check_limit(len(item.data), MAX_COILS, "coils")
+        if item.head.flags & readouts.NOISE:
             self._noise.add(item.data)
         elif not item.head.flags & readouts.NOT_FOR_IMAGING:
             yield from self._take(item)
@@ -142,7 +154,9 @@ class ReconStage:
             raise ScanError(f"The number of coils changed from {self._n_coils} to {len(line.data)}")
         key = (space, *readouts.frame_key(head.idx))
         if key[:2] not in self._slices:
-            self._slices[space, key[1]] = _Slice(encoding, self._noise)
+            check_limit(len(self._slices) + 1, MAX_SLICES, "slices")
+            self._budget.claim(WEIGHT_BYTES * self._n_coils * math.prod(encoding.grid.unaliased))
+            self._slices[space, key[1]] = _Slice(encoding, self._noise, self._budget)
         current, step = self._slices[space, key[1]], head.idx.kspace_encode_step_1 - encoding.centre_line
 
         if head.flags & (readouts.CALIBRATION | readouts.CALIBRATION_AND_IMAGING):
@@ -152,6 +166,8 @@ class ReconStage:
         if head.flags & readouts.CALIBRATION_AND_IMAGING or not head.flags & readouts.CALIBRATION:
             if key not in self._frames:
                 self._frames[key] = KSpaceFrame(encoding)
+            self._budget.claim(n_bytes := line.data.nbytes + LINE_OVERHEAD_BYTES)
+            self._frames[key].n_bytes += n_bytes
             self._frames[key].add(step, line, head)
         if key in self._frames and self._frames[key].is_whole(bool(head.flags & readouts.LAST_OF_FRAME)):
             yield from self._finish(key)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.gadgets.errors import ScanError
-from stillheart.gadgets.header import Header
+from stillheart.gadgets.header import Header, parse_xml
 from stillheart.models.arrays import PixelSize
 from stillheart.models.geometry import SlicePlane, unit
 
@@ -44,7 +44,7 @@ class Image:
     def number(self, key: str) -> float | None:
         """The meta attribute `key` as a number, or None where it is absent."""
         value = self.meta.get(key)
-        if value is None:
+        if value in (None, ""):
             return None
         try:
             return float(value[0] if isinstance(value, list) else value)
@@ -120,10 +120,14 @@ class Scan:
 
 def parse_meta(document: bytes) -> Meta:
     """The attributes in an MRD meta document, which may end in a NUL."""
-    try:
-        return dict(ismrmrd.Meta.deserialize(document.rstrip(b"\0")))
-    except (AssertionError, SyntaxError) as error:
-        raise ScanError(f"An image's meta attributes are not valid MRD meta XML: {error}") from None
+    if not (document := document.rstrip(b"\0")):
+        return {}
+    meta: Meta = {}
+    for entry in parse_xml(document, "meta of an image").findall("meta"):
+        values = [value.text or "" for value in entry.findall("value")]
+        if values and (name := entry.findtext("name")):
+            meta[name] = values[0] if len(values) == 1 else values
+    return meta
 
 
 def format_meta(meta: Meta) -> str:

@@ -3,7 +3,7 @@
 import io
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,9 @@ from stillheart.gadgets.header import Header
 from stillheart.gadgets.online import ARTERIAL_PIXEL_SHARE, Frame, SliceKey, counters
 from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import Outcome, Result, Series, Verdict
+from stillheart.gadgets.series import FrameSeries
 from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.timing import times_s
 from stillheart.models import Correction, correct_perfusion, correct_series, load_network
 from stillheart.models.arrays import Floats, PixelSize, magnitude
@@ -43,12 +45,6 @@ class RefinedSlice:
     revision: int
 
 
-@dataclass
-class _Series:
-    frames: list[Frame] = field(default_factory=list)
-    n_refined: int = 0
-
-
 class RefineStage:
     """`Frame` in; MOCO and DISPLACEMENT results out, followed by a `RefinedSlice`.
 
@@ -59,28 +55,31 @@ class RefineStage:
 
     def __init__(self, header: Header, settings: Settings) -> None:
         self._settings, self._backbone = settings, _backbone(settings)
-        self._promised = header.count(counters(header, settings)[0])
-        self._series: dict[SliceKey, _Series] = {}
+        self._counter = counters(header, settings)[0]
+        self._promised, self._cut = header.count(self._counter), Verdict()
+        self._series: dict[SliceKey, FrameSeries] = {}
 
     def push(self, item: object) -> Iterator[object]:
         """Keep one frame."""
+        if isinstance(item, Cut):
+            self._cut = Verdict(Outcome.INCOMPLETE, f"the scan was cut short: {item.reason}")
         if not isinstance(item, Frame):
             yield item
             return
-        self._series.setdefault(item.key, _Series()).frames.append(item)
+        self._series.setdefault(item.key, FrameSeries(self._counter, self._promised)).add(item)
         waiting = [series for series in self._series.values() if not series.n_refined]
-        if self._promised > 1 and all(len(series.frames) == self._promised for series in waiting):
+        if self._promised > 1 and all(series.n_distinct == self._promised for series in waiting):
             yield from self._refine_all(waiting)
 
     def close(self) -> Iterator[object]:
         """Refine whatever has not been."""
         yield from self._refine_all([each for each in self._series.values() if each.n_refined < len(each.frames)])
 
-    def _refine_all(self, batch: list[_Series]) -> Iterator[object]:
+    def _refine_all(self, batch: list[FrameSeries]) -> Iterator[object]:
         firsts = [series.frames[0] for series in self._series.values()]
         largest = max((frame.image.data.size for frame in firsts), default=0)
 
-        def arterial(series: _Series) -> bool:
+        def arterial(series: FrameSeries) -> bool:
             first = series.frames[0]
             marked = first.key[2] and not all(frame.key[2] for frame in firsts)
             return marked or first.image.data.size <= ARTERIAL_PIXEL_SHARE * largest
@@ -98,27 +97,29 @@ class RefineStage:
             )
         return correct_series(images, pixel_mm, rpca=settings.rpca, backbone=self._backbone, start_mm=_start(frames))
 
-    def _refine(self, series: _Series, arterial: bool, first_stamp: int) -> Iterator[object]:
+    def _refine(self, series: FrameSeries, arterial: bool, first_stamp: int) -> Iterator[object]:
         frames, revision = series.frames, int(series.n_refined > 0)
         series.n_refined = len(frames)
         images = np.array([frame.image.physical() for frame in frames])
         usable = np.isfinite(images).all(axis=(1, 2))
         displacement_mm = np.zeros((len(frames), 2, *images.shape[1:]), np.float32)
 
-        verdict = Verdict()
-        if len(frames) < self._promised:
-            verdict |= Verdict(Outcome.INCOMPLETE, f"only {len(frames)} of {self._promised} frames arrived")
+        verdict = series.verdict() | self._cut
+        if n_blank := np.sum(~images.any(axis=(1, 2))):
+            verdict |= Verdict(Outcome.INCOMPLETE, f"{n_blank} blank frames left out")
         if not usable.all():
             verdict |= Verdict(Outcome.INCOMPLETE, f"{np.sum(~usable)} frames with NaN or infinite pixels left out")
         kept = [frame for frame, keep in zip(frames, usable) if keep]
         try:
-            corrected = self._correct(images[usable], kept or frames)
+            corrected = self._correct(images if usable.all() else images[usable], kept or frames)
         except Exception as error:
             log.warning("Slice %d: refinement failed", frames[0].key[0], exc_info=not isinstance(error, ValueError))
             verdict |= Verdict(Outcome.FAILED, f"not corrected: {describe(error)}")
         else:
             if corrected.worse:
                 verdict |= Verdict(Outcome.WORSE, "not corrected: registration made this slice worse")
+            elif usable.all():
+                images, displacement_mm = corrected.images, corrected.displacement_mm
             else:
                 images = images.astype(corrected.images.dtype, copy=False)
                 images[usable], displacement_mm[usable] = corrected.images, corrected.displacement_mm

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.gadgets.errors import ScanError
+from stillheart.gadgets.limits import MAX_FRAMES_A_SLICE, MAX_MATRIX, MAX_SLICES, Budget, check_limit
 from stillheart.gadgets.records import Image, Meta
 
 SERIES_KEY, COMMENT_KEY = "SeriesDescriptionAdditional", "ImageComments"
@@ -98,21 +99,26 @@ def has_role(image: Image, role: str) -> bool:
 
 
 class OriginalsStage:
-    """Sends each image back as ORIG before anything else is done with it."""
+    """Sends each image back as ORIG before anything else is done with it, and holds the scan to its limits."""
 
     def __init__(self) -> None:
-        self._seen = False
+        self._n_frames: Counter[int] = Counter()
+        self._budget = Budget("images")
 
     def push(self, item: object) -> Iterator[object]:
         """Pass an item on, after its result if it is an image."""
         if isinstance(item, Image):
-            self._seen = True
+            self._n_frames[item.head.slice] += 1
+            check_limit(len(self._n_frames), MAX_SLICES, "slices")
+            check_limit(self._n_frames[item.head.slice], MAX_FRAMES_A_SLICE, f"frames of slice {item.head.slice}")
+            check_limit(max(item.data.shape), MAX_MATRIX, "pixels along a side")
+            self._budget.claim(max(item.data.nbytes, 4 * item.data.size) + len(str(item.meta)))
             yield Result(Series.ORIG, item.data, item)
         yield item
 
     def close(self) -> tuple[()]:
         """Nothing is held back, but an empty scan is a mistake."""
-        if not self._seen:
+        if not self._n_frames:
             raise ScanError("The scan holds no images and no imaging readouts")
         return ()
 
@@ -154,6 +160,7 @@ class LabelStage:
         variants = self._variants[result.series]
         variant = (result.pixels.shape, result.pixels.dtype, result.revision)
         if variant not in variants:
+            check_limit(len(variants) + 1, 2 * MAX_SLICES, f"shapes and types of {result.series.name} image")
             variants.append(variant)
         return result.series + VARIANT_STRIDE * variants.index(variant)
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from stillheart.gadgets.connection import Connection
+from stillheart.gadgets import limits, wire
 from stillheart.gadgets.session import Host, serve_scan
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.warmup import warm_up
@@ -17,16 +17,31 @@ POLL_S = 0.05
 
 
 class _Listener(socketserver.ThreadingTCPServer):
+    """Closing it waits for the scans that are under way."""
+
     allow_reuse_address = True
-    daemon_threads = True
     request_queue_size = 64
 
     def __init__(self, address: tuple[str, int], host: Host) -> None:
         super().__init__(address, socketserver.BaseRequestHandler)
         self._host = host
+        self._places, self._refusals = (threading.Semaphore(limits.MAX_CONNECTIONS) for _ in range(2))
 
     def finish_request(self, request: socket.socket, client_address: object) -> None:  # type: ignore[override]
-        serve_scan(Connection(request), self._host)
+        for room, refusal in ((self._places, ""), (self._refusals, self._busy())):
+            if room.acquire(blocking=False):
+                try:
+                    return serve_scan(request, self._host, refusal=refusal)
+                finally:
+                    room.release()
+        # Even the refusals are too many to hear out.
+        with contextlib.suppress(OSError):
+            request.sendall(wire.encode(self._host.error(self._busy())) + wire.CLOSE)
+        return None
+
+    @staticmethod
+    def _busy() -> str:
+        return f"The server is busy: its limit is {limits.MAX_CONNECTIONS} connections"
 
 
 @contextlib.contextmanager
@@ -42,12 +57,14 @@ def listening(
 
     The kernels are compiled before the port opens. Gadgetron and MRD clients cannot take each other's error
     messages, so a listener serves one kind of peer. `state` is the folder of tracking models, if not the default,
-    and `defaults` are settings for every scan.
+    and `defaults` are settings for every scan. On leaving, unfinished scans get what they have sent back, and an error.
     """
     warm_up()
-    with serial_blas(), _Listener((host, port), Host(for_gadgetron, Store(state), defaults or {})) as listener:
+    serving = Host(for_gadgetron, Store(state), defaults or {})
+    with serial_blas(), _Listener((host, port), serving) as listener:
         threading.Thread(target=listener.serve_forever, args=(POLL_S,), daemon=True).start()
         try:
             yield listener.server_address[1]
         finally:
+            serving.stop.set()
             listener.shutdown()

@@ -40,6 +40,8 @@ class Settings:
         Report T1* (B / A - 1). Turn it off for sequences that read one image after each inversion (STONE).
     displacement
         Also return the refined displacement fields.
+    calibrates_each_frame
+        Gadgetron's gadgets in this chain need calibration lines in every frame. Our own hosts ignore it.
     bits
         Return unsigned integers of this depth, with their scale. Zero returns floating point.
     track
@@ -63,6 +65,7 @@ class Settings:
     rpca: bool = True
     look_locker: bool = True
     displacement: bool = False
+    calibrates_each_frame: bool = False
     bits: float = 0.0
     track: bool = True
     feedback: bool = False

@@ -1,7 +1,11 @@
 """What a stream stage is."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Protocol
+
+from stillheart.gadgets.errors import describe
 
 
 class Stage(Protocol):
@@ -14,11 +18,32 @@ class Stage(Protocol):
         """The stream has ended: give out whatever is left."""
 
 
+@dataclass(frozen=True)
+class Cut:
+    """The last item of a stream that an error has ended early."""
+
+    reason: str
+
+
 def flow(items: Iterable[object], stages: Sequence[Stage]) -> Iterator[object]:
-    """Pass `items` through `stages`, one at a time."""
+    """Pass `items` through `stages`, one at a time.
+
+    After an error, each later stage gets a `Cut` and is closed, so that what it holds still comes out. Then that
+    first error is raised.
+    """
     if not stages:
         yield from items
         return
-    for item in flow(items, stages[:-1]):
-        yield from stages[-1].push(item)
-    yield from stages[-1].close()
+    stage, earlier = stages[-1], flow(items, stages[:-1])
+    while True:
+        try:
+            item = next(earlier)
+        except StopIteration:
+            break
+        except Exception as error:
+            with contextlib.suppress(Exception):
+                yield from (out for out in stage.push(Cut(describe(error))) if not isinstance(out, Cut))
+                yield from stage.close()
+            raise
+        yield from stage.push(item)
+    yield from stage.close()

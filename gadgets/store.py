@@ -77,11 +77,10 @@ class Store:
         for path in self.folder.glob(_PATTERN.format("*")):
             if _expired(path):
                 path.unlink(missing_ok=True)
-        if exam.digest:
-            with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-                partial = Path(scratch, "model")
-                partial.write_text(Tagging(exam, model, refusal).to_json(), encoding="utf-8")
-                partial.replace(self._path(exam))
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            partial = Path(scratch, "model")
+            partial.write_text(Tagging(exam, model, refusal).to_json(), encoding="utf-8")
+            partial.replace(self._path(exam))
 
     def forget(self, exam: Exam) -> None:
         """Delete the exam's record, which works even on a full disk."""

@@ -7,7 +7,7 @@ import numpy as np
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.refine import RefinedSlice
-from stillheart.gadgets.results import Result, Series
+from stillheart.gadgets.results import Outcome, Result, Series, Verdict
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.timing import inversion_times_ms, times_s
 from stillheart.models import fit_t1
@@ -37,7 +37,7 @@ class T1Stage:
             self._failures.pop(first.head.slice, None)
         try:
             ti_ms = inversion_times_ms(item.sources, self._header)
-            usable = np.isfinite(item.images).all(axis=(1, 2))
+            usable = np.isfinite(item.images).all(axis=(1, 2)) & np.isfinite(ti_ms)
             fit = fit_t1(
                 item.images[usable],
                 ti_ms[usable],
@@ -47,13 +47,16 @@ class T1Stage:
         except ValueError as error:
             self._failures[first.head.slice] = f"Slice {first.head.slice} has no T1 map: {error}"
             return
+        verdict = item.verdict
+        if np.isnan(ti_ms).any():
+            verdict |= Verdict(Outcome.INCOMPLETE, "an inversion whose first frame may be missing was left out")
         shortened = fit.valid.any() and np.quantile(fit.t1_ms[fit.valid], 0.9) < POST_CONTRAST_BELOW_MS
         for series, values, (centre, width) in (
             (Series.T1, fit.t1_ms, POST_CONTRAST_WINDOW if shortened else NATIVE_WINDOW),
             (Series.T1SD, fit.sd_ms, SD_WINDOW),
         ):
             meta = {"Units": "ms", "InvalidValue": 0, "WindowCenter": centre, "WindowWidth": width}
-            yield Result(series, np.nan_to_num(values), first, item.verdict, meta, item.revision)
+            yield Result(series, np.nan_to_num(values), first, verdict, meta, item.revision)
 
     def close(self) -> tuple[()]:
         """Report the first slice that has no map."""

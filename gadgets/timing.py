@@ -40,19 +40,23 @@ def inversion_times_ms(images: Sequence[Image], header: Header) -> NDArray[np.fl
 
     The sources, in order: each frame's `InversionTime` or `GADGETRON_TI`; Gadgetron's rule that
     TI = `user_int[4]` + the time since the first frame of inversion `user_int[5]`; and the header's list,
-    when it has one entry for each frame.
+    when it has one entry for each frame. Under Gadgetron's rule, the times are NaN for an inversion whose first
+    frame may be missing.
     """
     for key in ("InversionTime", "GADGETRON_TI"):
         stated = [image.number(key) for image in images]
         if None not in stated and len(set(stated)) > 1:
             return np.array(stated, float)
 
-    heads = [image.head for image in images]
+    heads, first_set = [image.head for image in images], header.number("encoding[1]/encodingLimits/set/minimum", 0)
     if all(head.user_int[FIRST_TI_FIELD] > 0 for head in heads):
         time_ms = 1000 * times_s(images, heads[0].acquisition_time_stamp)
         inversion = np.array([head.user_int[INVERSION_FIELD] for head in heads])
         start_ms = np.array([time_ms[inversion == number].min() for number in inversion])
-        return np.asarray([head.user_int[FIRST_TI_FIELD] for head in heads] + time_ms - start_ms)
+        ti_ms = np.asarray([head.user_int[FIRST_TI_FIELD] for head in heads] + time_ms - start_ms)
+        sets = np.array([head.set for head in heads])
+        unsure = (time_ms == start_ms) & (sets > first_set) & ~np.isin(sets - 1, sets) & (np.ptp(sets) > 0)
+        return np.where(np.isin(inversion, inversion[unsure]), np.nan, ti_ms)
 
     listed = np.array(header.numbers("sequenceParameters/TI"))
     if len(listed) == len(images):

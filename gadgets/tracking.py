@@ -1,5 +1,6 @@
 """The tracking stage: tagged long-axis cines become a motion model and its schedule."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 
@@ -12,9 +13,10 @@ from stillheart.gadgets.exam import Exam
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.pulse import Pulse
 from stillheart.gadgets.records import Image
+from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.timing import trigger_delay_ms
-from stillheart.models import Cine, fit_planes
+from stillheart.models import Cine, MotionModel, fit_planes
 from stillheart.models.arrays import magnitude
 
 SAME_VIEW_WITHIN = 0.01  # in millimetres, and in the components of a direction
@@ -33,16 +35,26 @@ class TrackingStage:
         self._header, self._pulse, self._store = header, pulse, store
         self._views: list[list[Image]] = []
         self._exam: Exam | None = None
-        self._ambiguous = False
+        self._ambiguous = self._cut = False
+        self._unsaved: OSError | None = None
         self._n_images = self._n_fitted = 0
 
     def push(self, item: object) -> Iterator[object]:
         """Keep one frame."""
+        self._cut |= isinstance(item, Cut)
         if not isinstance(item, Image):
             yield item
         elif item.head.image_type != ismrmrd.IMTYPE_PHASE:
             self._check_exam(Exam.of(self._header, item))
-            self._view_of(item).append(item)
+            view = self._view_of(item)
+            if any(
+                other.head.phase == item.head.phase
+                and np.array_equal(other.data, item.data)
+                and trigger_delay_ms(other) == trigger_delay_ms(item)
+                for other in view
+            ):
+                return  # a repeat
+            view.append(item)
             self._n_images += 1
             promised = self._header.count("phase")
             if promised > 1 and [len(view) for view in self._views] == [promised] * 2:
@@ -53,8 +65,10 @@ class TrackingStage:
 
     def close(self) -> Iterator[object]:
         """Fit the planes, unless that has been done with all the frames."""
-        if not self._n_fitted or self._n_fitted < self._n_images:
+        if not self._cut and (not self._n_fitted or self._n_fitted < self._n_images):
             yield from self._fit()
+        if self._unsaved:
+            raise ScanError(f"The tracking model could not be stored: {self._unsaved.strerror}")
 
     def _check_exam(self, exam: Exam) -> None:
         if self._exam is None:
@@ -62,11 +76,21 @@ class TrackingStage:
             if self._store and exam.digest:
                 earlier = self._store.load(exam).exam
                 self._ambiguous = earlier is not None and exam.seconds_since(earlier) < 0
-        if self._store and exam.digest and self._n_images == self._n_fitted:
-            self._store.forget(exam)
-            self._store.save(self._exam, None, UNFINISHED)
+        if self._n_images == self._n_fitted:
+            self._save(None, UNFINISHED)
         if problem := exam.mismatch(self._exam):
             raise ScanError(f"The cines do not belong together: {problem}")
+
+    def _save(self, model: MotionModel | None, refusal: str) -> None:
+        """A full disk costs the model, and not the scan's images."""
+        if self._store and self._exam and self._exam.digest:
+            try:
+                self._store.save(self._exam, model, refusal)
+                self._unsaved = None
+            except OSError as error:
+                self._unsaved = error
+                with contextlib.suppress(OSError):
+                    self._store.forget(self._exam)
 
     def _view_of(self, image: Image) -> list[Image]:
         for view in self._views:
@@ -86,8 +110,7 @@ class TrackingStage:
             raise ScanError(f"No tracking model: {describe(error)}") from None
         first = self._views[0][0]
         model = dataclasses.replace(model, beat_ms=self._pulse.beat_ms(first))
-        if self._store and self._exam and self._exam.digest:
-            self._store.save(self._exam, *((None, AMBIGUOUS) if self._ambiguous else (model, "")))
+        self._save(*((None, AMBIGUOUS) if self._ambiguous else (model, "")))
         revision, self._n_fitted = int(self._n_fitted > 0), self._n_images
         yield from updates.schedule(model, first, revision)
 

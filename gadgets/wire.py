@@ -3,7 +3,7 @@
 import ctypes
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, BinaryIO
@@ -14,12 +14,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.header import Header
+from stillheart.gadgets.limits import MAX_ARRAY_BYTES, MAX_MATRIX, MAX_TEXT_BYTES, check_limit
 from stillheart.gadgets.records import PIXEL_TYPES, Data, Image, Readout, Waveform, format_meta, parse_meta
 
 CHAIN_NAME_BYTES = 1024
-MAX_TEXT_BYTES = 2**22
-MAX_ARRAY_BYTES = 2**30
-IMAGE_ARRAY_RANK = 7
+IMAGE_ARRAY_RANK, MAX_IMAGES_IN_ARRAY = 7, 2**14
 
 
 class Id(IntEnum):
@@ -118,11 +117,14 @@ class Reader:
     A stream that ends early, an unknown id and an impossible size each raise `ScanError`.
     """
 
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: BinaryIO, await_message: Callable[[], None] = lambda: None) -> None:
+        self._stream, self._await_message = stream, await_message
 
     def __iter__(self) -> Iterator[Message]:
-        while (kind := self._integer("<H")) != Id.CLOSE:
+        while True:
+            self._await_message()
+            if (kind := self._integer("<H")) == Id.CLOSE:
+                return
             if kind == Id.IMAGE_ARRAY:
                 yield from self._image_array()
             else:
@@ -160,6 +162,7 @@ class Reader:
 
     def _image(self) -> Image:
         head = self._struct(ismrmrd.ImageHeader)
+        check_limit(max(head.matrix_size), MAX_MATRIX, "pixels along a side")
         meta = parse_meta(self._counted("<Q"))
         if head.data_type not in PIXEL_TYPES:
             raise ScanError(f"An image has the unknown pixel type {head.data_type}")
@@ -173,9 +176,10 @@ class Reader:
         """Gadgetron's [x, y, z, channel, N, S, slice] array, with a header and meta for each image."""
         shape = self._shape()
         shape = (1,) * (IMAGE_ARRAY_RANK - len(shape)) + shape
+        check_limit(max(shape[-4:]), MAX_MATRIX, "pixels along a side")
         frames = self._array(np.complex64, math.prod(shape[:-4]), *shape[-4:])
-        heads = [self._struct(ismrmrd.ImageHeader) for _ in range(math.prod(self._shape()))]
-        metas = [parse_meta(self._counted("<Q")) for _ in range(self._integer("<Q"))]
+        heads = [self._struct(ismrmrd.ImageHeader) for _ in self._entries(math.prod(self._shape()))]
+        metas = [parse_meta(self._counted("<Q")) for _ in self._entries(self._integer("<Q"))]
         if self._integer("B"):
             for _ in range(self._integer("<Q")):
                 self._waveform()
@@ -187,12 +191,18 @@ class Reader:
             )
         return [Image.of(frames[n], heads[n], metas[n] if metas else {}) for n in range(len(frames))]
 
+    def _entries(self, count: int) -> range:
+        check_limit(count, MAX_IMAGES_IN_ARRAY, "images in an ImageArray")
+        return range(count)
+
     def _shape(self) -> tuple[int, ...]:
         """The sizes of a Gadgetron array, slowest axis first."""
         rank = self._integer("<Q")
         if rank > IMAGE_ARRAY_RANK:
             raise ScanError(f"An array claims {rank} dimensions; Gadgetron's have at most {IMAGE_ARRAY_RANK}")
-        return tuple(self._array(np.uint64, rank).tolist()[::-1]) or (0,)
+        sizes = self._array(np.uint64, rank).tolist()
+        check_limit(math.prod(size or 1 for size in sizes), MAX_ARRAY_BYTES, "elements in an array")
+        return tuple(sizes[::-1]) or (0,)
 
     def _array(self, dtype: DTypeLike, *shape: int) -> NDArray[Any]:
         return np.frombuffer(self._bytes(math.prod(shape) * np.dtype(dtype).itemsize), dtype).reshape(shape)

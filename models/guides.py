@@ -3,7 +3,7 @@
 import numpy as np
 
 from stillheart.models.arrays import Floats
-from stillheart.models.rpca import leading_directions, without_outliers
+from stillheart.models.rpca import principal_directions, without_outliers
 
 RANK = 6
 N_GUIDES = 5
@@ -16,12 +16,12 @@ class LeaveOneOut:
 
     def __init__(self, rows: Floats, directions: Floats) -> None:
         self._rows, self._directions = rows, directions
-        self._components = directions @ rows
+        self.whole = directions @ rows
 
     def mixed(self, mixing: Floats, run: slice) -> Floats:
         """For each row of `run`, the combinations `mixing` (row, K, component) of the components."""
         own = mixing @ self._directions.T[run, :, None]
-        out = mixing @ self._components
+        out = mixing @ self.whole
         out -= own * self._rows[run, None]
         return out
 
@@ -34,20 +34,19 @@ class Guides:
         matrix = warped.reshape(n_frames, -1)
         if rpca:
             matrix = without_outliers(matrix, min(RANK, n_frames // 2), SPARSITY)
-        gram = (matrix @ matrix.T).astype(float)
-        size = np.sqrt(np.diag(gram)) + 1e-6
-        gram /= np.outer(size, size)
-        directions = leading_directions(gram, RANK)
+        size = np.sqrt(np.einsum("ij,ij->i", matrix, matrix)) + np.float32(1e-6)
+        directions = principal_directions(matrix, RANK, 1 / size)
         rank, count = len(directions), min(N_GUIDES, n_frames - 1)
+        self._components = LeaveOneOut(matrix, directions * (size.mean() / size))
 
-        # Regress each frame on the components, each less that frame's own share d of it.
-        d, covariance = directions.T[:, :, None], (directions @ gram).T[:, :, None]
-        target = covariance - np.diag(gram)[:, None, None] * d
-        normal = directions @ gram @ directions.T - d * target.swapaxes(1, 2) - covariance * d.swapaxes(1, 2)
+        # Regress each frame, at unit length, on the components, each less that frame's own share d of it.
+        along = (matrix @ self._components.whole.T / (size * size.mean())[:, None]).astype(float)
+        d, covariance = directions.T[:, :, None], along[:, :, None]
+        target = covariance - d
+        normal = directions @ along - d * target.swapaxes(1, 2) - covariance * d.swapaxes(1, 2)
         self._mixing = np.zeros((n_frames, count, rank), np.float32)
         self._mixing[:, 0] = np.linalg.solve(normal + PREDICTION_RIDGE * np.eye(rank), target)[..., 0]
         self._mixing[:, 1:] = np.eye(count - 1, rank) / np.sqrt(n_frames)
-        self._components = LeaveOneOut(matrix, (directions * size.mean() / size).astype(np.float32))
 
     def __getitem__(self, run: slice) -> Floats:
         return self._components.mixed(self._mixing[run], run)

@@ -10,7 +10,7 @@ from stillheart.models.arrays import Floats
 from stillheart.models.compute import in_parallel
 from stillheart.models.groupwise import FRAMES_AT_ONCE, Round
 from stillheart.models.guides import Guides, LeaveOneOut
-from stillheart.models.rpca import leading_directions
+from stillheart.models.rpca import principal_directions
 from stillheart.models.stiffness import relief, restoring_force
 
 ROUNDS_FROM_REST, ROUNDS_FROM_ONLINE = (6, 6, 6), (2, 3, 7)  # at each level
@@ -55,7 +55,7 @@ def _free_shared_modes(control_mm: Floats, restoring: Floats, n_modes: int) -> F
     fields, forces = control_mm.reshape(n_frames, -1), restoring.reshape(n_frames, -1)
     if not n_modes:
         return np.empty((n_frames, 0, fields.shape[1]), np.float32)
-    directions = leading_directions(fields @ fields.T, n_modes) / np.float32(np.sqrt(n_frames))
+    directions = principal_directions(fields, n_modes) / np.float32(np.sqrt(n_frames))
     each = np.eye(n_modes, dtype=np.float32)
     freed = relief(
         *(LeaveOneOut(rows, directions).mixed(each[None].repeat(n_frames, 0), slice(None)) for rows in (fields, forces))

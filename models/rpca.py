@@ -6,6 +6,7 @@ from stillheart.models.arrays import Doubles, Floats
 from stillheart.models.compute import kernel
 
 THRESHOLD_SAMPLES = 4096
+MAX_EXACT_FRAMES, SPARE_DIRECTIONS, SUBSPACE_ITERATIONS = 128, 2, 2
 
 
 def leading_directions(gram: Floats | Doubles, rank: int) -> Floats:
@@ -13,12 +14,27 @@ def leading_directions(gram: Floats | Doubles, rank: int) -> Floats:
     return np.ascontiguousarray(np.linalg.eigh(gram.astype(float))[1][:, ::-1][:, :rank].T, np.float32)
 
 
+def principal_directions(matrix: Floats, rank: int, row_scale: Floats | None = None) -> Floats:
+    """The `leading_directions` of a matrix, whose rows are first multiplied by `row_scale`.
+
+    With many frames they come from seeded subspace iteration, whose cost grows only with the number of frames.
+    """
+    scale = np.ones((len(matrix), 1), np.float32) if row_scale is None else row_scale[:, None]
+    if len(matrix) <= MAX_EXACT_FRAMES:
+        return leading_directions(matrix @ matrix.T * scale * scale.T, rank)
+    basis = np.random.default_rng(0).standard_normal((len(matrix), rank + SPARE_DIRECTIONS), np.float32)
+    for _ in range(SUBSPACE_ITERATIONS):
+        basis = np.linalg.qr(scale * (matrix @ ((basis * scale).T @ matrix).T))[0]
+    projected = (basis * scale).T @ matrix
+    return leading_directions(projected @ projected.T, rank) @ basis.T
+
+
 def without_outliers(matrix: Floats, rank: int, sparsity: float, iterations: int = 1) -> Floats:
     """M - S, where M = L + S + noise by GoDec (Zhou and Tao, 2011).
 
     It alternates L = the best fit of that `rank` to M - S, and S = the largest entries of M - L, which are a
-    share `sparsity` of all. L comes from an exact eigendecomposition in place of random projections, and the
-    threshold from a regular sample of the entries, so the result is repeatable.
+    share `sparsity` of all. The
+    threshold comes from a regular sample of the entries, so the result is repeatable.
     """
     cleaned = matrix
     for _ in range(iterations):
@@ -32,7 +48,7 @@ def without_outliers(matrix: Floats, rank: int, sparsity: float, iterations: int
 
 def low_rank(matrix: Floats, rank: int) -> Floats:
     """The best fit of a `rank`."""
-    directions = leading_directions(matrix @ matrix.T, rank)
+    directions = principal_directions(matrix, rank)
     return directions.T @ (directions @ matrix)
 
 

@@ -12,6 +12,7 @@ from stillheart.gadgets import readouts, wire
 from stillheart.gadgets.connection import open_reader
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.exam import rehearsed
+from stillheart.gadgets.limits import IDLE_S
 from stillheart.gadgets.records import Data, Image, Readout, Scan, Waveform
 from stillheart.gadgets.results import SERIES_KEY, Series
 from stillheart.gadgets.timing import elapsed_ms
@@ -67,6 +68,7 @@ class Replay:
 
     def __iter__(self) -> Iterator[Image]:
         with connect(self._address) as sock, ThreadPoolExecutor(1) as sender:
+            sock.settimeout(IDLE_S)
             replies = open_reader(sock)
             sending = sender.submit(self._send, sock)
             try:

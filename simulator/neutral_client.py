@@ -40,7 +40,9 @@ def exchange(scan: Scan, chain: str, address: tuple[str, int]) -> Exchange:
 
     def receive(sock: socket.socket) -> None:
         try:
-            for reply in ismrmrd.ProtocolDeserializer(io.BufferedReader(PromptReceiver(sock))).deserialize():
+            for reply in ismrmrd.ProtocolDeserializer(
+                io.BufferedReader(PromptReceiver(sock, SILENCE_LIMIT_S))
+            ).deserialize():
                 if isinstance(reply, str) and "ERROR" in reply:
                     out.errors.append(reply.strip("\0\n "))
                 elif isinstance(reply, ismrmrd.Image):

@@ -1,3 +1,4 @@
+import base64
 import gzip
 import json
 import shutil
@@ -6,6 +7,7 @@ import subprocess
 import disc
 import exports
 import h5py
+import ismrmrd
 import nibabel
 import numpy as np
 import pydicom
@@ -16,6 +18,10 @@ from support import pixels, stillheart, stored, summary
 
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.files import read_scan, write_scan
+from stillheart.gadgets.header import Header
+from stillheart.gadgets.pipeline import process
+from stillheart.gadgets.records import Image, Scan
+from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.timing import times_s
 from stillheart.models import correct_molli
 
@@ -57,9 +63,14 @@ def test_compressed_pixels_are_read(tmp_path, tool, compressor):
 
 def test_phase_joins_its_magnitude_while_copies_and_other_series_are_passed_over(tmp_path):
     timing = {"InversionTime": list(disc.MOLLI_TI_MS), "RescaleSlope": [2] * 8, "RescaleIntercept": [-4096] * 8}
-    phase = exports.datasets((np.angle(MOLLI.images) / np.pi + 1) * 2047.5, 6, kind="P", **timing)
+    phase = exports.datasets(
+        (np.angle(MOLLI.images) / np.pi + 1) * 2047.5,
+        6,
+        ImageType=[["ORIGINAL", "PRIMARY", "PHASE MAP", "P"]] * 8,
+        **timing,
+    )
     cine = exports.datasets(exports.magnitudes(), 2, TriggerTime=[100 * n for n in range(8)])
-    save(tmp_path / "all", siemens(), phase, cine, siemens(number=7, kind="MOCO"))
+    save(tmp_path / "all", siemens(SeriesDescription=["MOLLI_T1map"] * 8), phase, cine, siemens(number=7, kind="MOCO"))
     shutil.copytree(tmp_path / "all" / "part 1", tmp_path / "all" / "copy")
     scan = read_scan(tmp_path / "all", "molli")
     assert_is_the_phantom(scan)
@@ -201,6 +212,20 @@ def test_force_replaces_only_what_an_earlier_result_wrote(result, tmp_path, caps
     assert stillheart("run", "molli", result / "images.h5", "-o", out, "--force", "--export", "dicom") == 1
     assert "not part of an earlier result" in capsys.readouterr().err
     assert summary(out)["verdict"] == "ok"
+
+
+def test_images_converted_by_python_ismrmrd_server_get_their_true_geometry():
+    images = []
+    for dataset in siemens():
+        swapped = (*np.multiply(dataset.pixel_array.shape, MOLLI.pixel_mm), 8)
+        read_dir, phase_dir = map(tuple, exports.ORIENTATION)
+        head = ismrmrd.ImageHeader(
+            field_of_view=swapped, position=(-40, 10, 25), read_dir=read_dir, phase_dir=phase_dir
+        )
+        images.append(
+            Image.of(dataset.pixel_array, head, {"DicomJson": base64.b64encode(dataset.to_json().encode()).decode()})
+        )
+    assert_is_the_phantom(Scan(Header(), list(process(images, Header(), Settings("recon")))))
 
 
 def test_an_mrd_scan_is_found_in_any_group(tmp_path):

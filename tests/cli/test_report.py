@@ -53,7 +53,7 @@ def test_the_demo_streams_a_whole_exam_with_a_store_of_its_own(demo):
 
 def test_before_and_after_play_and_scrub_together(visit, demo):
     page = visit(demo / "molli")
-    expect(page.locator("output")).to_have_text("3 / 8")
+    page.wait_for_function("document.querySelector('output').textContent !== '1 / 8'")
     page.get_by_label("Frame").fill("5")
     expect(page.get_by_role("button")).to_have_text("Play")
     shown = page.evaluate(

@@ -15,6 +15,7 @@ from support import TIMEOUT_S, configuration, exchange_bytes
 from stillheart.gadgets import chain, wire
 from stillheart.gadgets.errors import ScanError
 from stillheart.simulator.exam import simulate
+from stillheart.simulator.sampling import Sampling
 
 
 @pytest.fixture(params=["connect", "execute"])
@@ -107,12 +108,26 @@ def test_the_shipped_chains_use_the_gadgets_that_were_seen_to_work(shared, name)
 
 
 def test_a_derived_chain_keeps_its_settings():
-    document = chain.derive("molli", images=True, connect=("127.0.0.1", 9003))
+    document = chain.derive("molli", form="_images", connect=("127.0.0.1", 9003))
     root = ElementTree.fromstring(document)
     assert [node.tag for node in root.find("stream/external")] == ["connect", "configuration"]
     assert root.find("stream/gadget") is None
     assert root.findtext("readers/reader/classname") == "ImageReader"
-    assert chain.properties(document) == chain.properties(chain.shipped("molli"))
+    assert chain.properties(document) == {"pipeline": "molli", "look_locker": "true"}
+
+
+def test_calibration_that_gadgetrons_gadgets_would_get_wrong_is_left_to_the_raw_form(gadget):
+    scan = simulate("perfusion", sampling=Sampling((48, 64), calibration="separate"), n_slices=1, n_beats=2).scan()
+    data = b"".join(map(wire.encode, [scan.header, *scan.items])) + wire.CLOSE
+    refused, taken = (
+        gadget(
+            wire.encode(wire.ChainXml(configuration(**chain.properties(chain.derive("perfusion", form=form))).encode()))
+            + data
+        )
+        for form in ("", "_raw")
+    )
+    assert "use perfusion_raw.xml" in refused[0].text
+    assert names(taken).count("MOCO") == 2
 
 
 def test_our_hosts_refuse_gadgets_that_they_would_not_run():

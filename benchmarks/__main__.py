@@ -5,7 +5,19 @@ import importlib
 
 from benchmarks.common import SHARED
 
-NAMES = ("speed", "server", "raw", "files", "tracking", "perfusion", "network", "ablation", "accuracy")
+NAMES = (
+    "speed",
+    "server",
+    "interfaces",
+    "endurance",
+    "raw",
+    "files",
+    "tracking",
+    "perfusion",
+    "network",
+    "ablation",
+    "accuracy",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))

@@ -1,20 +1,23 @@
 """Latency and memory of a freshly started server, and whole-process times."""
 
 import contextlib
+import os
 import re
 import socket
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import SHARED, STILLHEART, cases, command_s, show
+from benchmarks.common import STILLHEART, cases, command_s, show
 from stillheart.gadgets import wire
 from stillheart.gadgets.arrays import scan_from_arrays
 from stillheart.gadgets.connection import open_reader
+from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import SERIES_KEY
 
 N_SLICES = 3
@@ -38,33 +41,10 @@ def server():
             process.terminate()
 
 
-def round_trips_ms(sock, scan, n_slices):
-    """Send each frame when the one before has come back corrected."""
-    replies, times = iter(open_reader(sock)), []
-    configuration = b'<configuration><property name="pipeline" value="perfusion"/></configuration>'
-    sock.sendall(wire.encode(wire.ChainXml(configuration)) + wire.encode(scan.header))
-    for image in scan.items:
-        for image.head.slice in range(n_slices):
-            started = time.perf_counter()
-            sock.sendall(wire.encode(image))
-            next(reply for reply in replies if reply.meta[SERIES_KEY] == "MOCO_ONLINE")
-            times.append(1000 * (time.perf_counter() - started))
-    sock.sendall(wire.CLOSE)
-    list(replies)
-    return np.array(times)
-
-
-def peak_memory_mb(process):
-    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
-
-
-def main():
-    case = cases("perfusion_gasp")["perfusion_gasp"]
-    scan = scan_from_arrays(case["images"], case["pixel_mm"], time_s=case["time_s"])
-    with server() as (process, port), socket.create_connection(("127.0.0.1", port)) as sock:
-        times = round_trips_ms(sock, scan, N_SLICES)
-        rows = [["serve", times[0], np.median(times), times.max(), peak_memory_mb(process)]]
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+@contextlib.contextmanager
+def executed():
+    """Gadgetron's end of the connection to a gadget that it has just started."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as state:
         command = [
             sys.executable,
             "-m",
@@ -73,26 +53,62 @@ def main():
             "stillheart.gadgets.execute",
             "run",
         ]
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL), listener.accept()[0] as sock:
-            times = round_trips_ms(sock, scan, N_SLICES)
+        with (
+            subprocess.Popen(command, stderr=subprocess.DEVNULL, env=os.environ | {"STILLHEART_STATE": state}),
+            listener.accept()[0] as sock,
+        ):
+            yield sock
+
+
+def opening(pipeline, scan, **settings):
+    """The first two messages, as Gadgetron would send them."""
+    nodes = "".join(
+        f'<property name="{name}" value="{value}"/>' for name, value in {"pipeline": pipeline, **settings}.items()
+    )
+    return wire.encode(wire.ChainXml(f"<configuration>{nodes}</configuration>".encode())) + wire.encode(scan.header)
+
+
+def whole_scan(sock, data):
+    """Send a scan's bytes while reading its replies, none of which may be an error."""
+    with sock, ThreadPoolExecutor(1) as sender:
+        sender.submit(sock.sendall, data)
+        for reply in open_reader(sock):
+            if not isinstance(reply, Image):
+                raise RuntimeError(reply)
+
+
+def round_trips_ms(sock, scan, n_slices, after_each=lambda: None):
+    """Send each frame when the one before has come back corrected."""
+    replies, times = iter(open_reader(sock)), []
+    sock.sendall(opening("perfusion", scan))
+    for image in scan.items:
+        for image.head.slice in range(n_slices):
+            started = time.perf_counter()
+            sock.sendall(wire.encode(image))
+            next(reply for reply in replies if reply.meta[SERIES_KEY] == "MOCO_ONLINE")
+            times.append(1000 * (time.perf_counter() - started))
+            after_each()
+    sock.sendall(wire.CLOSE)
+    list(replies)
+    return np.array(times)
+
+
+def memory_mb(process, field="VmRSS"):
+    return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
+
+
+def main():
+    case = cases("perfusion_gasp")["perfusion_gasp"]
+    scan = scan_from_arrays(case["images"], case["pixel_mm"], time_s=case["time_s"])
+    with server() as (process, port), socket.create_connection(("127.0.0.1", port)) as sock:
+        times = round_trips_ms(sock, scan, N_SLICES)
+        rows = [["serve", times[0], np.median(times), times.max(), memory_mb(process, "VmHWM")]]
+    with executed() as sock:
+        times = round_trips_ms(sock, scan, N_SLICES)
         rows.append(["<execute>", times[0], np.median(times), times.max(), ""])
     show(
         "Round trip of a 144 x 192 frame, 3 slices x 60",
         ["host", "first (ms)", "median", "worst", "peak memory (MB)"],
         rows,
     )
-
-    with tempfile.TemporaryDirectory() as folder:
-        commands = {"--help": ["--help"]} | {
-            f"run {name}": [
-                "run",
-                name.split("_")[0],
-                SHARED / f"data/known_motion/{name}.npz",
-                "-o",
-                folder,
-                "--force",
-            ]
-            for name in ("molli_free", "perfusion_gasp")
-        }
-        rows = [[name, command_s(*words, repeats=3)] for name, words in commands.items()]
-    show("Whole process", ["command", "seconds"], rows)
+    show("Whole process", ["command", "seconds"], [["--help", command_s("--help", repeats=3)]])

@@ -5,20 +5,8 @@ import numpy as np
 from benchmarks import rivals
 from benchmarks.common import cases, follow, show, timed
 from stillheart.models import correct_molli, correct_series
-from stillheart.simulator.exam import simulate
-from stillheart.simulator.sampling import Sampling
 
 REPEATS = 9
-
-
-def simulated(sequence, shape, **options):
-    scanner = simulate(sequence, 7, sampling=Sampling(shape), **options)
-    return {
-        "images": np.array([image.physical() for image in scanner.scan(images=True).items]),
-        "pixel_mm": np.divide(scanner.protocol.planes[0].size_mm, shape),
-        "time_s": [shot.time_s for shot in scanner.protocol.shots],
-        "ti_ms": [shot.ti_ms for shot in scanner.protocol.shots],
-    }
 
 
 def molli_s(case):
@@ -43,19 +31,5 @@ def main():
         ["ours (s)", "elastix pairwise (s)", "ratio"],
         [[ours_s, elastix_s, elastix_s / ours_s]],
     )
-
-    rows = [["perfusion_gasp, 60 x 144 x 192", "", *perfusion_times(cases("perfusion_gasp")["perfusion_gasp"])]]
-    for n_frames, shape in ((60, (96, 128)), (60, (384, 512)), (600, (96, 128))):
-        first_pass, inversion = simulated("perfusion", shape, n_slices=1, n_beats=n_frames), simulated("molli", shape)
-        rows.append(
-            [
-                f"simulated, {n_frames} x {shape[0]} x {shape[1]}",
-                molli_s(inversion),
-                *perfusion_times(first_pass),
-            ]
-        )
-    show(
-        "Other sizes",
-        ["input", "8 MOLLI frames (s)", "online frame (ms)", "DIS (ms)", "refinement (s)"],
-        rows,
-    )
+    times = perfusion_times(cases("perfusion_gasp")["perfusion_gasp"])
+    show("perfusion_gasp, 60 x 144 x 192", ["online frame (ms)", "DIS (ms)", "refinement (s)"], [times])

@@ -17,6 +17,7 @@ from stillheart.gadgets.files import write_scan
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.records import Image, Scan
 from stillheart.gadgets.results import Outcome, Verdict
+from stillheart.gadgets.settings import PATHS
 from stillheart.gadgets.store import Tagging
 from stillheart.gadgets.updates import scheduled_model
 
@@ -94,7 +95,7 @@ def _summary(slices: list[SliceResults], settings: Mapping[str, Any], failure: E
         )
     return {
         "version": version("stillheart"),
-        "settings": dict(settings),
+        "settings": {name: "given" if name in PATHS and value else value for name, value in settings.items()},
         "verdict": overall.outcome.value,
         "reason": overall.reason,
         "slices": entries,

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import logging
 import signal
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ INTERRUPTED = 130
 def start() -> int:
     """The program's entry point. SIGTERM unwinds it as Ctrl-C does, so that nothing is left half written."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logging.captureWarnings(True)  # libraries' warnings may quote a header, and are not for users
     return main()
 
 

@@ -13,7 +13,6 @@ from stillheart.cli.pictures import Chart
 from stillheart.cli.slices import SliceResults
 from stillheart.gadgets.perfusion import FACTOR_KEY
 from stillheart.gadgets.records import Image
-from stillheart.gadgets.settings import PATHS
 from stillheart.gadgets.timing import trigger_delay_ms
 from stillheart.models import MotionModel
 from stillheart.models.arrays import Floats
@@ -48,11 +47,7 @@ def render(
         .from_string(template)
         .render(
             summary=summary,
-            settings={
-                name: "given" if name in PATHS else value
-                for name, value in summary["settings"].items()
-                if value not in ("", ())
-            },
+            settings={name: value for name, value in summary["settings"].items() if value not in ("", ())},
             slices=[_section(results, model) for results in slices],
             charts=charts,
             chart_size=pictures.CHART_SIZE,

@@ -1,5 +1,6 @@
 """The frames in a folder of DICOM files, classic or enhanced, with what each says about itself."""
 
+import functools
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from pydicom.errors import InvalidDicomError
 from pydicom.valuerep import TM
 
 from stillheart.gadgets.arrays import NOMINAL_THICKNESS_MM
-from stillheart.gadgets.errors import ScanError, describe
+from stillheart.gadgets.errors import ScanError, reading
 from stillheart.models import SlicePlane
 from stillheart.models.geometry import unit
 
@@ -37,7 +38,8 @@ class DicomFrame:
     def get(self, *keys: str | int) -> Any:
         """The first of these attributes that has a value."""
         found = (layer[key] for key in keys for layer in self.layers if key in layer)
-        return next((element.value for element in found if not element.is_empty), None)
+        with reading(self.path.name):
+            return next((element.value for element in found if not element.is_empty), None)
 
     def number(self, *keys: str | int) -> float:
         """The first of these attributes as a number, or zero."""
@@ -51,9 +53,9 @@ class DicomFrame:
         stated = str(self.get(tag & 0xFFFF0000 | tag >> 8 & 0xFF) or self.get("Manufacturer") or owner)
         return self.number(tag) if stated.upper().startswith(owner) else 0.0
 
-    @property
+    @functools.cached_property
     def kind(self) -> str:
-        """`magnitude`, `phase`, `corrected` by the scanner, or `other`, such as a map."""
+        """`magnitude`, `phase`, `corrected`, our own `copy` of an original, or `other`, such as a map."""
         words = {str(word).upper() for word in np.ravel(self.get("FrameType", "ImageType") or [])}
         words |= {str(self.get("ComplexImageComponent"))}
         words |= {("M", "P", "R", "I")[int(self._private(*GE_COMPONENT)) % 4]}
@@ -63,6 +65,8 @@ class DicomFrame:
             return "other"
         if words & {"P", "PHASE"}:
             return "phase"
+        if "STILLHEART " in description:
+            return "copy" if description.endswith(" ORIG") else "corrected"
         return "corrected" if "MOCO" in words or "_MOCO" in description else "magnitude"
 
     @property
@@ -88,7 +92,7 @@ class DicomFrame:
         """Rows and columns."""
         return int(self.dataset.Rows), int(self.dataset.Columns)
 
-    @property
+    @functools.cached_property
     def plane(self) -> SlicePlane:
         """DICOM gives the first pixel's centre, and MRD that of the middle one."""
         corner_mm, directions, spacing_mm = (
@@ -105,10 +109,8 @@ class DicomFrame:
 
     def pixels(self) -> NDArray[Any]:
         """The frame in real units. Philips scales each frame for display, and says by how much."""
-        try:
+        with reading(self.path.name):
             stored = self.dataset.pixel_array.reshape(-1, *self.shape)[self.index]
-        except Exception as error:
-            raise ScanError(f"The pixels of {self.path.name} cannot be read: {describe(error)}") from None
         slope, intercept = self.number("RescaleSlope") or 1.0, self.number("RescaleIntercept")
         if self.kind != "phase" and (scale := self._private(*PHILIPS_SCALE_SLOPE)):
             slope, intercept = 1 / scale, intercept / (slope * scale)
@@ -125,8 +127,9 @@ def read_frames(source: Path) -> list[DicomFrame]:
     frames: dict[object, DicomFrame] = {}
     for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
         if path.is_file():
-            for frame in _frames_in(path):
-                frames.setdefault((frame.get("SOPInstanceUID") or path, frame.index), frame)
+            with reading(path.name):
+                for frame in _frames_in(path):
+                    frames.setdefault((frame.get("SOPInstanceUID") or path, frame.index), frame)
     return list(frames.values())
 
 
@@ -135,8 +138,6 @@ def _frames_in(path: Path) -> Iterator[DicomFrame]:
         dataset = pydicom.dcmread(path, READ_LATER_BYTES)
     except InvalidDicomError:
         return
-    except Exception as error:
-        raise ScanError(f"{path.name} is damaged: {describe(error)}") from None
     if dataset.get("SOPClassUID", dataset.file_meta.get("MediaStorageSOPClassUID", MR_CLASSES[0])) not in MR_CLASSES:
         return
     if not all(key in dataset for key in ("Rows", "Columns", "PixelData")):

@@ -14,18 +14,20 @@ from stillheart.gadgets.dicom_frames import DicomFrame, read_frames
 from stillheart.gadgets.dicom_study import header_fields
 from stillheart.gadgets.errors import ScanError, printable
 from stillheart.gadgets.records import Scan
-from stillheart.models.arrays import Doubles, Shape
+from stillheart.models.arrays import Doubles
 from stillheart.models.t1 import MIN_INVERSION_TIMES
 
 COUNTERS = {"molli": "set", "tracking": "phase"}
-SAME_PLACE_MM, SAME_DIRECTION = 0.5, 0.01
+PREFERENCE = ("magnitude", "copy", "corrected")
+# How far apart two frames may be, in millimetres and in the components of their directions.
+SAME_PLACE, SAME_MOVING_SLICE, SAME_TRACKED_SLICE = (0.5, 0.01), (5.0, 0.05), (25.0, 0.3)
+SAME_DELAY_MS = 20.0
 LONGEST_BEAT_MS = 2500.0
 PLAUSIBLE_BEAT_MS = 280.0
 TOGETHER_S = 10.0
 MIN_FRAMES = {"molli": MIN_INVERSION_TIMES, "perfusion": 2, "tracking": 2}
 
 Slice = list[DicomFrame]
-Place = tuple[Shape, Doubles]
 
 
 def read_dicom(source: Path, pipeline: str, series: str | None, timing: str | None) -> Scan:
@@ -35,9 +37,13 @@ def read_dicom(source: Path, pipeline: str, series: str | None, timing: str | No
         raise ScanError(f"{source} holds no DICOM MR images, and is not an MRD, NIfTI or .npz file")
     by_series: dict[str, list[DicomFrame]] = defaultdict(list)
     for frame in frames:
-        if frame.kind in ("magnitude", "corrected"):
+        if frame.kind in PREFERENCE:
             by_series[str(frame.get("SeriesInstanceUID"))].append(frame)
-    chosen = _choose([_slices(members) for members in by_series.values()], pipeline, series, timing)
+    if not by_series:
+        raise ScanError(f"{source} holds only phase images and maps; the magnitude images are needed")
+    candidates = [_slices(members, moving=pipeline == "perfusion") for members in by_series.values()]
+    candidates.sort(key=lambda slices: slices[0][0].number("SeriesNumber"))
+    chosen = _choose(candidates, pipeline, series, timing)
     slices = [each for members in chosen for each in members]
     phases = _slices(frame for frame in frames if frame.kind == "phase")
     pictures = [_pictures(each, phases, pipeline, timing) for each in slices]
@@ -45,29 +51,48 @@ def read_dicom(source: Path, pipeline: str, series: str | None, timing: str | No
     return scan_of(pictures, COUNTERS.get(pipeline, "repetition"), header_fields(slices[0][0].dataset), promise=promise)
 
 
-def _slices(frames: Iterable[DicomFrame]) -> list[Slice]:
+def _slices(frames: Iterable[DicomFrame], *, moving: bool = False) -> list[Slice]:
     """The frames of each place and matrix, in the order in which the scanner numbered them."""
-    found: list[tuple[Place, Slice]] = []
+    found: list[Slice] = []
     for frame in sorted(frames, key=lambda frame: (frame.number("InstanceNumber"), frame.index)):
-        place = _place(frame)
-        if (members := next((members for other, members in found if _same(place, other)), None)) is None:
-            found.append((place, members := []))
+        if (members := next((each for each in found if _same_slice(frame, each[0], moving=moving)), None)) is None:
+            found.append(members := [])
         members.append(frame)
-    return [members for _, members in found]
+    return found
 
 
-def _place(frame: DicomFrame) -> Place:
-    plane = frame.plane
-    return frame.shape, np.concatenate([plane.position_mm / SAME_PLACE_MM, plane.axes.ravel() / SAME_DIRECTION])
+def _same_slice(first: DicomFrame, second: DicomFrame, *, moving: bool = False) -> bool:
+    """A `moving` slice follows the breath or the beat. It is then known by its trigger delay, if it has gone far."""
+    reach_mm, turn = SAME_PLACE
+    if moving:
+        delay_ms = first.trigger_ms
+        same_delay = 0 < delay_ms < LONGEST_BEAT_MS and abs(delay_ms - second.trigger_ms) < SAME_DELAY_MS
+        reach_mm, turn = SAME_TRACKED_SLICE if same_delay else SAME_MOVING_SLICE
+    return bool(
+        first.shape == second.shape
+        and np.linalg.norm(first.plane.position_mm - second.plane.position_mm) < reach_mm
+        and np.abs(first.plane.axes - second.plane.axes).max() < turn
+    )
 
 
-def _same(first: Place, second: Place) -> bool:
-    return first[0] == second[0] and bool(np.abs(first[1] - second[1]).max() < 1)
+def _joined(candidates: list[list[Slice]]) -> list[list[Slice]]:
+    """Some exports make a series of each inversion time. Those of one name are put together again."""
+    whole = []
+    split: dict[object, list[DicomFrame]] = defaultdict(list)
+    for each in candidates:
+        if max(map(len, each)) == 1 and (first := each[0][0]).inversion_ms:
+            split[first.get("StudyInstanceUID"), first.get("SeriesDescription")] += [frame for (frame,) in each]
+        else:
+            whole.append(each)
+    joined = [_slices(frames) for frames in split.values()]
+    if any(len({frame.inversion_ms for frame in frames}) < len(frames) for each in joined for frames in each):
+        raise ScanError(f"Several series repeat an inversion time, so pick with --series: {_listed(candidates)}")
+    return whole + joined
 
 
 def _choose(candidates: list[list[Slice]], pipeline: str, wanted: str | None, timing: str | None) -> list[list[Slice]]:
     """Series are taken together if they are different slices of one scan."""
-    candidates.sort(key=lambda slices: slices[0][0].number("SeriesNumber"))
+    chosen = candidates
     if wanted is not None:
         names = {name.strip() for name in wanted.split(",")}
         chosen = [each for each in candidates if names & _names(each)]
@@ -75,19 +100,22 @@ def _choose(candidates: list[list[Slice]], pipeline: str, wanted: str | None, ti
             raise ScanError(
                 f"There is no magnitude series {', '.join(sorted(missing))}; there are: {_listed(candidates)}"
             )
-    else:
-        chosen = [each for each in candidates if max(map(len, each)) >= MIN_FRAMES.get(pipeline, 1)]
+    if pipeline == "molli" and not any(_suits(max(each, key=len), pipeline, timing) for each in chosen):
+        chosen = _joined(chosen)
+    if wanted is None:
+        chosen = [each for each in chosen if max(map(len, each)) >= MIN_FRAMES.get(pipeline, 1)]
         chosen = [each for each in chosen if _suits(max(each, key=len), pipeline, timing)] or chosen
-        chosen = [each for each in chosen if each[0][0].kind == "magnitude"] or chosen
+        best = min((each[0][0].kind for each in chosen), key=PREFERENCE.index, default=None)
+        chosen = [each for each in chosen if each[0][0].kind == best]
     if not chosen:
         raise ScanError(f"No series has the frames that {pipeline} needs; there are: {_listed(candidates)}")
 
     firsts = [each[0][0] for each in chosen]
-    places = [_place(members[0]) for each in chosen for members in each]
+    places = [members[0] for each in chosen for members in each]
     cause = ""
     if len({(frame.get("PatientID"), frame.get("StudyInstanceUID")) for frame in firsts}) > 1:
         cause = "are of different patients or studies, so give one study's folder or"
-    elif any(_same(*pair) for pair in itertools.combinations(places, 2)):
+    elif any(_same_slice(*pair) for pair in itertools.combinations(places, 2)):
         cause = "show the same slice, so"
     elif pipeline == "perfusion" and np.ptp([frame.clock_s for frame in firsts]) > TOGETHER_S:
         cause = "are different first passes, so"
@@ -179,7 +207,7 @@ def _with_phase(frames: Slice, phases: list[Slice]) -> list[NDArray[Any]]:
     def moment(frame: DicomFrame) -> tuple[object, ...]:
         return frame.get("StudyInstanceUID"), frame.clock_s, frame.inversion_ms, frame.trigger_ms
 
-    there = [phase for each in phases if _same(_place(each[0]), _place(frames[0])) for phase in each]
+    there = [phase for each in phases if _same_slice(each[0], frames[0]) for phase in each]
     matches = [[phase for phase in there if moment(phase) == moment(frame)] for frame in frames]
     if any(len(found) != 1 for found in matches):
         return [frame.pixels() for frame in frames]

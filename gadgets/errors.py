@@ -1,5 +1,8 @@
 """The error that ends a scan, and its wording for users."""
 
+import contextlib
+from collections.abc import Iterator
+
 LONGEST_MESSAGE = 2000  # a message may quote what a peer sent
 
 
@@ -17,3 +20,14 @@ def describe(error: BaseException) -> str:
 def printable(text: str) -> str:
     """Text without the control characters that neither a terminal nor XML should get."""
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+@contextlib.contextmanager
+def reading(name: object) -> Iterator[None]:
+    """Name the file in any error that a library raises over it. Damaged files raise errors of every kind."""
+    try:
+        yield
+    except ScanError:
+        raise
+    except Exception as error:
+        raise ScanError(f"{name} cannot be read: {describe(error)}") from None

@@ -12,7 +12,7 @@ import numpy as np
 from ismrmrd import hdf5
 
 from stillheart.gadgets.arrays import scan_from_arrays
-from stillheart.gadgets.errors import ScanError
+from stillheart.gadgets.errors import ScanError, reading
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.raw_files import read_raw, structures, write_raw
 from stillheart.gadgets.records import PIXEL_TYPES, Image, Readout, Scan, Waveform, format_meta, parse_meta
@@ -37,6 +37,11 @@ def read_scan(
     """
     if not path.exists():
         raise ScanError(f"{path} is not a file or folder")
+    with reading(path):
+        return _read(path, pipeline, series, group_name, timing)
+
+
+def _read(path: Path, pipeline: str, series: str | None, group_name: str | None, timing: str | None) -> Scan:
     if h5py.is_hdf5(path):
         with h5py.File(path, "r") as file:
             group = _scan_group(file, group_name)
@@ -87,12 +92,7 @@ def write_scan(path: Path, scan: Scan) -> None:
                 ("attributes", np.array(attributes, h5py.string_dtype("ascii"))),
                 ("data", pixels.view(hdf5.get_hdf5type(members[0].head.data_type))),
             ):
-                member.create_dataset(
-                    name,
-                    data=values,
-                    maxshape=(None, *values.shape[1:]),
-                    chunks=(1, *values.shape[1:]) if values.size else None,
-                )
+                member.create_dataset(name, data=values)
 
 
 def _read_archive(path: Path) -> Scan:

@@ -22,11 +22,8 @@ LONGEST_INVERSION_S = 50.0  # BIDS has seconds; a longer time can only be in mil
 
 def read_nifti(path: Path, pipeline: str) -> Scan:
     """The scan in a NIfTI file. The sidecar gives `InversionTime` or `VolumeTiming`, with one number a frame."""
-    try:
-        file: Any = nibabel.load(path)
-        data = np.asarray(file.dataobj)
-    except Exception as error:
-        raise ScanError(f"{path.name} cannot be read as NIfTI: {describe(error)}") from None
+    file: Any = nibabel.load(path)
+    data = np.asarray(file.dataobj)
     sidecar = path.with_name(f"{path.name.removesuffix('.gz')[:-4]}.json")
     ti, time_s = _timing(sidecar) if sidecar.exists() else (None, None)
     if pipeline == "molli" and ti is None:

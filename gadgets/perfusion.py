@@ -72,7 +72,10 @@ class PerfusionStage:
             marked or self._n_proton_density or None,
         )
         if item.arterial:
-            self._arterial[item.revision] = first_pass.arterial_input()
+            found = first_pass.arterial_input()
+            if self._sequence and not self._arterial_sequence:
+                found = dataclasses.replace(found, why_relative="arterial_saturation_ms is not known")
+            self._arterial[item.revision] = found
             return "the arterial input comes from this slice", []
         arterial = self._arterial.get(item.revision) if first_pass.timed else None
         maps = map_perfusion(first_pass, arterial)

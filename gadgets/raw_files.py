@@ -13,7 +13,7 @@ import numpy as np
 from ismrmrd import hdf5
 from numpy.typing import NDArray
 
-from stillheart.gadgets.errors import ScanError
+from stillheart.gadgets.errors import ScanError, reading
 from stillheart.gadgets.readouts import NOISE
 from stillheart.gadgets.records import Readout, Waveform
 from stillheart.gadgets.timing import elapsed_ms
@@ -31,21 +31,26 @@ def structures(records: NDArray[Any], layout: np.dtype[Any], kind: Any) -> list[
 
 def read_raw(path: Path, group_name: str) -> Iterator[Readout | Waveform]:
     """The readouts in file order, with each waveform ahead of the first readout that is not earlier."""
-    with h5py.File(path, "r") as file:
-        group = file[group_name]
-        waveforms = deque(_waveforms(group["waveforms"][:]) if "waveforms" in group else ())
-        table = group["data"]
-        for start in range(0, len(table), BLOCK):
-            for readout in _readouts(table[start : start + BLOCK]):
-                stamp = readout.head.acquisition_time_stamp
-                while (
-                    waveforms
-                    and not readout.head.flags & NOISE
-                    and elapsed_ms(stamp, waveforms[0].head.time_stamp) >= 0
-                ):
-                    yield waveforms.popleft()
-                yield readout
-        yield from waveforms
+    waveforms = deque(_waveforms(_rows(path, f"{group_name}/waveforms", slice(None))))
+    for start in itertools.count(0, BLOCK):
+        if not (block := list(_readouts(_rows(path, f"{group_name}/data", slice(start, start + BLOCK))))):
+            break
+        for readout in block:
+            stamp, timed = readout.head.acquisition_time_stamp, not readout.head.flags & NOISE
+            while timed and waveforms and elapsed_ms(stamp, waveforms[0].head.time_stamp) >= 0:
+                yield waveforms.popleft()
+            yield readout
+    yield from waveforms
+
+
+def _rows(path: Path, table: str, rows: slice) -> NDArray[Any]:
+    """The file is opened for each block.
+
+    A reader that is abandoned would hold it until the garbage collector ran. If that happened during another read,
+    HDF5 would crash.
+    """
+    with reading(path), h5py.File(path, "r") as file:
+        return np.asarray(file[table][rows]) if table in file else np.zeros(0, hdf5.waveform_dtype)
 
 
 def write_raw(group: h5py.Group, items: Iterable[Readout | Waveform]) -> None:

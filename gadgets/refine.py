@@ -68,7 +68,9 @@ class RefineStage:
             return
         self._series.setdefault(item.key, FrameSeries(self._counter, self._promised)).add(item)
         waiting = [series for series in self._series.values() if not series.n_refined]
-        if self._promised > 1 and all(series.n_distinct == self._promised for series in waiting):
+        # Arterial frames alone may be followed by the slices that they are for.
+        only_arterial = all(arterial for _, _, arterial in self._series)
+        if self._promised > 1 and not only_arterial and all(series.n_distinct == self._promised for series in waiting):
             yield from self._refine_all(waiting)
 
     def close(self) -> Iterator[object]:

@@ -112,6 +112,8 @@ class OriginalsStage:
             check_limit(len(self._n_frames), MAX_SLICES, "slices")
             check_limit(self._n_frames[item.head.slice], MAX_FRAMES_A_SLICE, f"frames of slice {item.head.slice}")
             check_limit(max(item.data.shape), MAX_MATRIX, "pixels along a side")
+            if not item.data.size:
+                raise ScanError(f"An image of slice {item.head.slice} has no pixels")
             self._budget.claim(max(item.data.nbytes, 4 * item.data.size) + len(str(item.meta)))
             yield Result(Series.ORIG, item.data, item)
         yield item

@@ -12,7 +12,9 @@ from stillheart.models.heart import NoBolusError, find_heart, spread
 
 MAX_PROTON_DENSITY_FRAMES = 6
 PROTON_DENSITY_STEP = 1.3  # the factor by which most of the body changes where those frames end
+CLIPPED_SPREAD = 0.3
 DARKENING = 0.85
+UNKNOWN_SEQUENCE = "the sequence parameters are not known"
 BEAT_RANGE_S = (0.2, 5.0)
 
 
@@ -90,11 +92,13 @@ class FirstPass:
         pure, sequence, n_baseline = self.heart.input, self.sequence, self.heart.n_baseline
         signal = self.curve(pure)
         if sequence is None:
-            reason = "the sequence parameters are not known"
+            reason = UNKNOWN_SEQUENCE
         elif not self.timed:
             reason = "the frames have no time stamps"
         elif (self.gains != 1).any():
             reason = "each frame was scaled on its own for display"
+        elif self._is_clipped():
+            reason = "the arterial input is clipped"
         else:
             density = None if self.proton_density is None else self.proton_density[pure].mean()
             scaled = signal / max(float(sequence.magnetisation(signal[:n_baseline].mean(), density, blood=True)), 1e-30)
@@ -102,6 +106,13 @@ class FirstPass:
                 return ArterialInput(sequence.concentration_mm(scaled, n_baseline), self.time_s, "")
             reason = "the arterial input is saturated"
         return ArterialInput(signal - signal[:n_baseline].mean(), self.time_s, reason)
+
+    def _is_clipped(self) -> bool:
+        """Whether the blood's brighter half has lost its noise at the peak."""
+        median, high = np.quantile(self.frames[:, self.heart.input], [0.5, 0.9], axis=1)
+        return bool(
+            (high - median)[median.argmax()] < CLIPPED_SPREAD * np.mean((high - median)[: self.heart.n_baseline])
+        )
 
     def shading(self) -> Floats:
         """The coils' sensitivity across the wall, to within a factor.

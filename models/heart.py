@@ -69,7 +69,7 @@ def find_heart(frames: Floats, time_s: Doubles, pixel_mm: PixelSize) -> Heart:
     inner = depth_mm >= min(INPUT_MARGIN_MM, depth_mm.max())
     pure = inner & (rise >= INPUT_SHARE * np.median(rise[inner]))
     n_baseline = _baseline_frames(frames[:, pure].mean(axis=1), frames[:, right if right.any() else pure].mean(axis=1))
-    return Heart(left, right, pure, *_wall(frames, left, right, n_baseline, pixel_mm), n_baseline)
+    return Heart(left, right, pure, *_wall(frames, left, right, pure, n_baseline, pixel_mm), n_baseline)
 
 
 def _pools(rise: Floats, arrival_s: Floats, pixel_mm: PixelSize) -> list[_Pool]:
@@ -125,7 +125,9 @@ def _baseline_frames(left: Floats, earliest: Floats) -> int:
     return count
 
 
-def _wall(frames: Floats, left: Mask, right: Mask, n_baseline: int, pixel_mm: PixelSize) -> tuple[Mask, Mask]:
+def _wall(
+    frames: Floats, left: Mask, right: Mask, pure: Mask, n_baseline: int, pixel_mm: PixelSize
+) -> tuple[Mask, Mask]:
     """The ring around the cavity, papillary muscles included, out to where the late enhancement falls off most."""
     pixels = np.moveaxis(np.indices(left.shape), 0, -1)
     (box,), outside = ndimage.find_objects(left.astype(int)), np.ones_like(left)
@@ -135,6 +137,10 @@ def _wall(frames: Floats, left: Mask, right: Mask, n_baseline: int, pixel_mm: Pi
     free = outside & ~ndimage.binary_dilation(right)
     baseline = frames[:n_baseline].mean(axis=0)
     gain = frames[(len(frames) + n_baseline) // 2 :].mean(axis=0) - baseline
+    # Less the blood in each pixel, which shows as the cavity fills. Its edge would pass for the wall's.
+    blood = frames[:, pure].mean(axis=1) - baseline[pure].mean()
+    filling = int(np.argmax(blood > blood.max() / 2))
+    gain -= (frames[filling] - baseline) * (gain[pure].mean() / blood[filling])
 
     radii_mm = np.arange(WALL_RANGE_MM[0] - 1.5, WALL_RANGE_MM[1] + 2)
     near = free & (distance_mm < radii_mm[-1] + 2)

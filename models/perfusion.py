@@ -9,13 +9,15 @@ from stillheart.models import fermi
 from stillheart.models.arrays import Doubles, Floats, Mask
 from stillheart.models.compute import serial_blas
 from stillheart.models.factors import FACTOR_NAMES, factorise, wall_classes
-from stillheart.models.first_pass import ArterialInput, FirstPass
+from stillheart.models.first_pass import UNKNOWN_SEQUENCE, ArterialInput, FirstPass
 from stillheart.models.heart import NoBolusError
 
 TISSUE_G_PER_ML = 1.05
+MAX_FLOW_ML_MIN_G = 5.5  # of the normal wall; stress gives 2.8 +/- 0.5 (doi 10.1002/mrm.27954)
 MARGIN_MM = 8.0  # the maps reach this far beyond the wall, so that an error in finding it hides nothing
 MAP_BLUR_MM = 1.0
 NORMAL_QUANTILE = 0.7
+MOST_BLOOD = 0.3
 UPSLOPE_S = 3.0
 MIN_PASS_S = 8.0
 
@@ -64,7 +66,7 @@ def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) 
     curves, midwall = _blurred(levelled, region, first_pass), heart.midwall[region]
     enhancement = curves - curves[:n_baseline].mean(axis=0)
 
-    why_relative = arterial.why_relative or ("" if first_pass.sequence else "the sequence parameters are not known")
+    why_relative = arterial.why_relative or ("" if first_pass.sequence else UNKNOWN_SEQUENCE)
     tissue = enhancement
     if first_pass.sequence and not why_relative:
         density = first_pass.proton_density
@@ -80,6 +82,10 @@ def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) 
     normal = np.quantile(flow[midwall], NORMAL_QUANTILE)
     if not normal > 0:
         raise NoBolusError("the muscle does not enhance")
+    if not why_relative and normal * 60 / TISSUE_G_PER_ML > MAX_FLOW_ML_MIN_G:
+        why_relative = (
+            f"it came out above {MAX_FLOW_ML_MIN_G:g} mL/min/g, so the input or the sequence parameters are wrong"
+        )
     flow *= 1 / normal if why_relative else 60 / TISSUE_G_PER_ML
 
     def as_map(values: Doubles) -> Floats:
@@ -132,4 +138,6 @@ def _factors(levelled: Floats, first_pass: FirstPass, flow: Floats) -> tuple[Flo
     )
     for n, factor, weight in zip(found, factors.T, weights):
         curves[n], images[n][region] = factor, weight
+    # Blood would dilute a defect beneath the endocardium, so the muscle's weights become shares of the rest.
+    images[2:] /= 1 - images[:2].sum(axis=0).clip(0, MOST_BLOOD)
     return images, curves

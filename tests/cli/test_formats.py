@@ -90,6 +90,31 @@ def test_slices_are_joined_and_repeats_must_be_chosen(tmp_path):
         read_scan(tmp_path, "molli", series="9, 11")
 
 
+def test_a_series_for_each_inversion_time_is_one_scan(tmp_path):
+    split = [
+        exports.datasets([frame], 20 + n, InversionTime=[ti])
+        for n, (frame, ti) in enumerate(zip(exports.magnitudes(), disc.MOLLI_TI_MS))
+    ]
+    assert_is_the_phantom(read_scan(save(tmp_path, *split), "molli"))
+
+
+def test_a_slice_that_follows_the_heart_stays_one_slice(tmp_path):
+    places = {0: [0, 0, 9, 9.4], 1: [12, 12, 17, 16.5]}
+    frames = [(n, beat) for beat in range(4) for n in places]
+    each = {
+        "ImagePositionPatient": [[0.8 * places[n][beat], -0.6 * places[n][beat], 0] for n, beat in frames],
+        "TriggerTime": [150 + 200 * n for n, _ in frames],
+        "AcquisitionTime": [f"09000{beat}.{2 * n}" for n, beat in frames],
+    }
+    scan = read_scan(save(tmp_path, exports.datasets(exports.magnitudes(), **each)), "perfusion")
+    assert [(image.head.slice, image.head.repetition) for image in scan.items] == frames
+
+
+def test_our_own_export_inside_the_input_is_passed_over(result):
+    assert_is_the_phantom(read_scan(result.parent, "molli"))
+    assert_is_the_phantom(read_scan(result / "dicom", "molli"))
+
+
 def test_trigger_delays_are_inversion_times_only_when_the_user_says_so(tmp_path):
     save(tmp_path, exports.datasets(exports.magnitudes(), TriggerTime=list(disc.MOLLI_TI_MS)))
     with pytest.raises(ScanError, match="--timing trigger"):

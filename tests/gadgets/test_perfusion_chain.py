@@ -98,6 +98,18 @@ def test_arterial_frames_may_share_the_number_of_a_myocardial_slice():
     assert sector_flows(results(Scan(scan.header, shared))) == sector_flows(results(scan))
 
 
+def test_arterial_frames_may_all_come_first():
+    scan = small(dual=True)
+    apart = results(Scan(scan.header, sorted(scan.items, key=lambda image: image.head.slice)))
+    assert (len(apart["FLOW"]), sector_flows(apart)) == (1, sector_flows(results(scan)))
+
+
+def test_pixels_as_coarse_as_the_wall_is_thick_show_no_false_defect():
+    scan = simulate("perfusion", 24, sampling=Sampling((64, 96)), n_slices=1, n_beats=42).scan(images=True)
+    flows = sector_flows(results(scan))
+    assert (flows["anterior"], flows["septal"], flows["inferior"]) == pytest.approx((2.8, 2.8, 0.9), rel=0.2)
+
+
 def test_a_scan_without_a_bolus_is_corrected_and_says_why_it_has_no_map():
     series = results(small(bolus=False))
     assert set(series) == {"ORIG", "MOCO_ONLINE", "MOCO"}

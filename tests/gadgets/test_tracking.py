@@ -214,6 +214,7 @@ def test_an_offline_run_uses_the_named_planes_and_no_store(tagging, perfusion, t
         assert stillheart("run", "perfusion", tmp_path / f"{name}.h5", "-o", tmp_path / name, "--set", planes) == 0
     assert summary(tmp_path / "own")["slices"][0]["tracking"]["tracked"] == 4
     assert "another patient" in (tmp_path / "other" / "report.html").read_text()
+    assert summary(tmp_path / "own")["settings"]["planes"] == "given"
     assert not (tmp_path / "state").exists()
 
 

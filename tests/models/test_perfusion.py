@@ -92,6 +92,8 @@ def test_flow_is_relative_unless_it_can_be_converted(series):
     frames, time_s = series
     for arguments, reason in [
         ((frames, time_s, PIXEL_MM), "not known"),
+        ((frames.clip(0, 0.7 * frames.max()), time_s, PIXEL_MM, SEQUENCE), "clipped"),
+        ((frames, time_s / 2.4, PIXEL_MM, SEQUENCE), "above 5.5"),
         ((frames, None, PIXEL_MM, SEQUENCE), "no time stamps"),
         ((frames, 1000 * time_s, PIXEL_MM, SEQUENCE), "no time stamps"),
         ((frames, time_s, PIXEL_MM, SaturationRecovery(110, 17, pd_flip_deg=6)), "saturated"),

@@ -73,7 +73,9 @@ def whole_scan(sock, data):
     with sock, ThreadPoolExecutor(1) as sender:
         sender.submit(sock.sendall, data)
         for reply in open_reader(sock):
-            if not isinstance(reply, Image):
+            if isinstance(reply, wire.Text) and reply.text.startswith("WARNING"):
+                print(reply.text)
+            elif not isinstance(reply, Image):
                 raise RuntimeError(reply)
 
 

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from stillheart.cli.main import LOOPBACK
+from stillheart.cli.arguments import LOOPBACK
 from stillheart.cli.output import ResultFolder
 from stillheart.cli.replay import send
 from stillheart.gadgets import wire

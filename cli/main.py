@@ -1,18 +1,16 @@
-"""The arguments of `stillheart`. Each command is a module with a `main`, imported only when it runs."""
+"""The entry point of `stillheart`. Each command is a module with a `main`, imported only when it runs."""
 
-import argparse
 import importlib
 import logging
 import signal
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from types import ModuleType
 
+from stillheart.cli.arguments import build_parser
 from stillheart.gadgets.errors import describe
-from stillheart.gadgets.settings import PIPELINES
+from stillheart.gadgets.startup import import_for_good
 
-LOOPBACK = "127.0.0.1"
-CLIENT_PORT, GADGET_PORT = 9002, 9003
 INTERRUPTED = 130
 
 
@@ -20,13 +18,15 @@ def start() -> int:
     """The program's entry point. SIGTERM unwinds it as Ctrl-C does, so that nothing is left half written."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.captureWarnings(True)  # libraries' warnings may quote a header, and are not for users
-    return main()
+    return main(import_module=import_for_good)
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(
+    argv: Sequence[str] | None = None, import_module: Callable[[str], ModuleType] = importlib.import_module
+) -> int:
     """Run one command. A failure gives one line on standard error and a non-zero status."""
-    arguments = vars(_parser().parse_args(argv))
-    command = importlib.import_module(f"stillheart.cli.{arguments.pop('command').replace('-', '_')}")
+    arguments = vars(build_parser().parse_args(argv))
+    command = import_module(f"stillheart.cli.{arguments.pop('command').replace('-', '_')}")
     try:
         command.main(**arguments)
     except KeyboardInterrupt:
@@ -36,165 +36,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"stillheart: {describe(error)}", file=sys.stderr)
         return 1
     return 0
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="stillheart", description="Inline cardiac MRI motion correction.")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-
-    demo = command("demo", "stream a simulated exam through the server and write its reports")
-    _add_output(demo, "DIR", default=Path("demo-output"))
-
-    run = command("run", "process a scan offline")
-    batch = command("batch", "process a cohort, and resume where it stopped")
-    for each in (run, batch):
-        each.add_argument("chain", metavar="CHAIN", help=f"{', '.join(PIPELINES)}, or a chain's XML file")
-        _add_input(each, several=each is batch)
-        _add_output(each, "DIR")
-    where = batch.add_mutually_exclusive_group()
-    where.add_argument(
-        "-j", "--jobs", dest="n_jobs", metavar="N", type=int, help="local processes (default: one a core)"
-    )
-    where.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to use in their place")
-
-    serve = command("serve", "run the MRD server")
-    serve.add_argument("--host", default=LOOPBACK, help="the address to listen on (default: %(default)s)")
-    serve.add_argument(
-        "--port", type=_port, help=f"for MRD clients (default: {CLIENT_PORT}, or off with --gadget-port)"
-    )
-    serve.add_argument("--gadget-port", type=_port, help=f"for Gadgetron's <connect> (by convention {GADGET_PORT})")
-    serve.add_argument("--state", metavar="DIR", type=Path, help="the folder that keeps tracking models between scans")
-    _add_changes(serve, "a default for every scan")
-    _add_server(command("health", "exit with zero if a server answers"))
-
-    replay = command("replay", "send a file to any MRD server")
-    _add_input(replay)
-    replay.add_argument("--chain", required=True, help="the name of a chain on the server, or an XML file to send")
-    _add_server(replay)
-    replay.add_argument("--realtime", action="store_true", help="keep the pace of the time stamps")
-    _add_output(replay, "DIR")
-
-    _add_simulate(command("simulate", "write a simulated scan as an MRD file, with its truth beside it"))
-
-    check = command("check", "test a server that runs our chains against simulated scans")
-    _add_server(check)
-    check.add_argument("--images", action="store_true", help="send images in place of raw data")
-    check.add_argument("--chain-suffix", default="", help="such as _connect, to ask Gadgetron for molli_connect.xml")
-    check.add_argument(
-        "--latency-ms", type=float, default=250.0, help="the slowest reply allowed (default: %(default)g)"
-    )
-    check.add_argument("--junit", metavar="FILE", type=Path, help="also write the findings as JUnit XML")
-
-    _add_train(command("train", "train the network that the setting backbone=cnn uses"))
-
-    install = command("install-chains", "write the chains for Gadgetron and compile the kernels")
-    install.add_argument("folder", metavar="DIR", type=Path, help="Gadgetron's share/gadgetron/config")
-    install.add_argument("--host", default=LOOPBACK, help="where Gadgetron finds the server (default: %(default)s)")
-    install.add_argument("--gadget-port", type=_port, default=GADGET_PORT, help="its port (default: %(default)s)")
-    install.add_argument("--force", action="store_true", help="replace chains that differ")
-    return parser
-
-
-def _add_simulate(parser: argparse.ArgumentParser) -> None:
-    """Options that are not given stay unset, so that the simulator's own defaults are the only ones."""
-    sequences = parser.add_subparsers(dest="sequence", required=True)
-    for name in ("molli", "perfusion", "tagging"):
-        sequence = sequences.add_parser(name, argument_default=argparse.SUPPRESS)
-        _add_output(sequence, "FILE.h5")
-        sequence.set_defaults(seed=0, images=False, force=False)
-        add = sequence.add_argument
-        add("--seed", type=int)
-        add("--images", action="store_true", help="write images in place of raw data")
-        if name == "molli":
-            add("--scheme", help="5(3)3, 3(3)3(3)5 or 4(1)3(1)2")
-            add("--post-contrast", action="store_true")
-        elif name == "perfusion":
-            add("--slices", dest="n_slices", metavar="N", type=int)
-            add("--beats", dest="n_beats", metavar="N", type=int)
-            add("--flow", dest="flow_ml_min_g", metavar="ML_MIN_G", type=float, help="of normal muscle")
-            add("--dual", action="store_true", help="add low-resolution frames for the arterial input")
-            add("--no-bolus", dest="bolus", action="store_false")
-        else:
-            add("--pattern", help="comb, spamm, grid or diagonal")
-        add("--heart-rate", dest="heart_rate_bpm", metavar="BPM", type=float)
-        add("--descent-mm", type=float, help="the base's travel in systole")
-        if name != "tagging":
-            add("--breath-mm", type=float, help="the diaphragm's travel; 0 is a breath-hold")
-        add("--matrix", dest="shape", metavar=("ROWS", "COLUMNS"), type=int, nargs=2)
-        add("--coils", dest="n_coils", metavar="N", type=int)
-        add("--acceleration", metavar="R", type=int)
-        add("--calibration", help="embedded, separate or interleaved")
-        add("--partial-fourier", metavar="SHARE", type=float)
-        add("--asymmetric-echo", metavar="SHARE", type=float)
-        add("--noise", metavar="SD", type=float)
-
-
-def _add_train(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("sources", metavar="INPUT", type=Path, nargs="*", help="your own series (default: simulated ones)")
-    _add_output(parser, "FILE.npz")
-    add("--resume", action="store_true", help="go on from the last save in FILE.npz, with the same options")
-    add(
-        "--series",
-        dest="n_series",
-        metavar="N",
-        type=int,
-        default=5000,
-        help="how many to learn from (default: %(default)s)",
-    )
-    add("--seed", type=int, default=0)
-    add("--similarity", choices=("nmi", "ncc"), default="nmi")
-    add("--contrast", choices=("any", "native", "post"), default="any", help="of the simulated series")
-    add(
-        "--supervision",
-        metavar="WEIGHT",
-        type=float,
-        default=3.0,
-        help="of the simulated motion (default: %(default)g)",
-    )
-    add("--no-hints", dest="hints", action="store_false", help="show the network only images, as in the paper")
-    add("--device", default="cpu", help="cpu, cuda or cuda:N")
-
-
-def _add_server(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--host", default=LOOPBACK, help="the server's address (default: %(default)s)")
-    parser.add_argument("--port", type=_port, default=CLIENT_PORT, help="its port (default: %(default)s)")
-
-
-def _add_input(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
-    """The input of a scan, and what is to be made of it."""
-    add = parser.add_argument
-    kinds = "a DICOM folder, or an MRD, NIfTI or .npz file"
-    add("sources" if several else "source", metavar="INPUT", type=Path, nargs="+" if several else None, help=kinds)
-    add("--series", help="DICOM series numbers such as 12 or 12,15, or an MRD image series such as image_1")
-    add("--group", dest="group_name", metavar="NAME", help="the group of an MRD file that holds several scans")
-    add("--timing", choices=("acquisition", "trigger"), help="the DICOM clock that times the frames")
-    add("--export", dest="formats", choices=("dicom", "nifti"), action="append", default=[], help="also write this")
-    _add_changes(parser, "change a setting")
-
-
-def _add_changes(parser: argparse.ArgumentParser, summary: str) -> None:
-    parser.add_argument(
-        "--set", dest="changes", metavar="KEY=VALUE", type=_change, action="append", default=[], help=summary
-    )
-
-
-def _add_output(parser: argparse.ArgumentParser, metavar: str, default: Path | None = None) -> None:
-    parser.add_argument("-o", "--output", metavar=metavar, type=Path, default=default, required=default is None)
-    parser.add_argument("--force", action="store_true", help="replace an earlier result")
-
-
-def _change(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
-    return key.strip(), value.strip()
-
-
-def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**16:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a port number")
-    return int(text)

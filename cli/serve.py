@@ -5,7 +5,7 @@ import logging
 import threading
 from pathlib import Path
 
-from stillheart.cli.main import CLIENT_PORT
+from stillheart.cli.arguments import CLIENT_PORT
 from stillheart.gadgets.server import listening
 from stillheart.gadgets.settings import Settings
 

@@ -2,12 +2,14 @@
 
 import logging
 import signal
+import struct
 from collections.abc import Iterator
 from typing import Any
 
-from stillheart.gadgets import wire
-from stillheart.gadgets.header import Header
-from stillheart.gadgets.session import Host, serve_scan
+from stillheart.gadgets.errors import describe
+from stillheart.gadgets.startup import import_for_good
+
+GADGET_ERROR_ID = 8
 
 
 def run(library_connection: Any) -> None:
@@ -18,14 +20,22 @@ def run(library_connection: Any) -> None:
     """
     logging.getLogger("numba").setLevel(logging.WARNING)  # the package logs everything at DEBUG
     sock = library_connection.socket.socket
-    library_connection.socket = sock  # so that the package does not send a second close on its way out
-    opening = library_connection.raw_bytes
+    try:
+        import_for_good("stillheart.gadgets.session")
+    except Exception as error:  # a broken installation must not look like success either
+        reason = describe(error).encode()
+        sock.sendall(struct.pack("<HQ", GADGET_ERROR_ID, len(reason)) + reason)
+        raise
+    from stillheart.gadgets import wire
+    from stillheart.gadgets.header import Header
+    from stillheart.gadgets.session import Host, serve_scan
 
     def preamble() -> Iterator[wire.Message]:
         """Parsed inside the session, which sends the reason if they are refused."""
-        yield wire.ChainXml(opening.config)
-        yield Header(opening.header)
+        yield wire.ChainXml(library_connection.raw_bytes.config)
+        yield Header(library_connection.raw_bytes.header)
 
+    library_connection.socket = sock  # so that the package does not send a second close on its way out
     host = Host(for_gadgetron=True)
     signal.signal(signal.SIGTERM, lambda *_: host.stop.set())
     serve_scan(sock, host, preamble())

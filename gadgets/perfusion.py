@@ -64,8 +64,9 @@ class PerfusionStage:
 
     def _analyse(self, item: RefinedSlice) -> tuple[str, list[Result]]:
         marked = sum(has_role(image, "PD") for image in item.sources)
+        finite = np.isfinite(item.images).all(axis=(1, 2), keepdims=True)
         first_pass = FirstPass(
-            np.where(np.isfinite(item.images).all(axis=(1, 2), keepdims=True), item.images, 0),
+            item.images if finite.all() else np.where(finite, item.images, 0),
             times_s(item.sources, item.first_stamp),
             item.pixel_mm,
             self._arterial_sequence if item.arterial else self._sequence,
@@ -133,12 +134,13 @@ def _curves(item: RefinedSlice, maps: PerfusionMaps, first_pass: FirstPass) -> d
         axes, oriented = item.sources[0].plane().axes, True
     except ScanError:
         axes, oriented = TRANSVERSE_AXES, False
-    before = np.array([magnitude(item.sources[n].physical()) for n in first_pass.order])
-    after = magnitude(item.images[first_pass.order])
+    wall = first_pass.heart.midwall
+    before = np.array([magnitude(item.sources[n].physical()[wall]) for n in first_pass.order])
+    after = magnitude(item.images[:, wall][first_pass.order])
     found = {}
     for name, mask in sectors(first_pass.heart, item.pixel_mm, axes).items():
         curves = {
-            when: frames[:, mask].mean(axis=1, dtype=float) / first_pass.gains
+            when: frames[:, mask[wall]].mean(axis=1, dtype=float) / first_pass.gains
             for when, frames in (("before", before), ("after", after))
         }
         found[name] = {

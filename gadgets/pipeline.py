@@ -8,13 +8,14 @@ from stillheart.gadgets.dicom_meta import DicomMetaStage
 from stillheart.gadgets.exam import Exam
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.integers import IntegerStage
+from stillheart.gadgets.labels import LabelStage
 from stillheart.gadgets.online import OnlineStage
+from stillheart.gadgets.originals import OriginalsStage
 from stillheart.gadgets.perfusion import PerfusionStage
 from stillheart.gadgets.pulse import Pulse
 from stillheart.gadgets.recon import ReconStage
 from stillheart.gadgets.records import Image
 from stillheart.gadgets.refine import RefineStage
-from stillheart.gadgets.results import LabelStage, OriginalsStage
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import Stage, flow
 from stillheart.gadgets.steering import SteeringStage

@@ -58,6 +58,8 @@ def check_geometry(shape: Shape, pixel_mm: PixelSize) -> None:
 def checked_times(times: ArrayLike, n_frames: int, name: str) -> Doubles:
     """One finite time for each frame."""
     array = np.asarray(times, float)
-    if array.shape != (n_frames,) or not np.isfinite(array).all():
+    if array.shape != (n_frames,):
         raise ValueError(f"{name} must hold one finite number for each of the {n_frames} frames; it has {array.size}")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} is missing or not finite for frame {np.isfinite(array).argmin()}")
     return array

@@ -59,27 +59,30 @@ class FirstPass:
         n_proton_density: int | None = None,
     ) -> None:
         frames = magnitude(checked_pixels(images, ("frame", "row", "column")))
-        frames = frames / (np.abs(frames).max() or 1)
+        scale = max(frames.max(), -frames.min()) or np.float32(1)
         times_s = np.zeros(len(frames)) if time_s is None else checked_times(time_s, len(frames), "time_s")
         distinct_s = np.unique(times_s)
         self.timed = bool(
-            len(distinct_s) > max(1, len(frames) / 2)
+            len(distinct_s) > max(1, 0.9 * len(frames))
             and BEAT_RANGE_S[0] < np.median(np.diff(distinct_s)) < BEAT_RANGE_S[1]
         )
         if not self.timed:
             times_s = np.argsort(np.argsort(times_s, kind="stable")).astype(float)
         order = np.unique(times_s, return_index=True)[1]
-        count = _count_proton_density(frames[order]) if n_proton_density is None else n_proton_density
+        leading = min(MAX_PROTON_DENSITY_FRAMES + 1, len(order) // 3)
+        count = _count_proton_density(frames[order[:leading]] / scale) if n_proton_density is None else n_proton_density
         shown = np.any(frames.reshape(len(frames), -1), axis=1)
         unsaturated, self.order = (part[shown[part]] for part in (order[:count], order[count:]))
         if len(self.order) < 2:
             raise NoBolusError(f"{len(self.order)} frames with an image are too few for a first pass")
 
-        self.gains = _display_gains(frames[self.order])
-        self.frames: Floats = frames[self.order] / self.gains[:, None, None]
+        self.frames: Floats = frames[self.order]
+        self.frames /= scale
+        self.gains = _display_gains(self.frames)
+        self.frames /= self.gains[:, None, None]
         self.time_s: Doubles = times_s[self.order]
         self.pixel_mm, self.sequence = checked_pixel_size(pixel_mm), sequence
-        self.proton_density: Floats | None = frames[unsaturated].mean(axis=0) if len(unsaturated) else None
+        self.proton_density: Floats | None = frames[unsaturated].mean(axis=0) / scale if len(unsaturated) else None
         self.heart = find_heart(self.frames, self.time_s, self.pixel_mm)
         self.baseline: Floats = self.frames[: self.heart.n_baseline].mean(axis=0)
 
@@ -126,7 +129,8 @@ class FirstPass:
 
 def _display_gains(frames: Floats) -> Floats:
     """The factor that an export put on each frame, or ones. No bolus makes most of the body darker for long."""
-    coarse = ndimage.uniform_filter(frames[:, ::3, ::3], (0, 3, 3))
+    step = max(1, min(frames.shape[1:]) // 64)
+    coarse = ndimage.uniform_filter(frames[:, ::step, ::step], (0, 3, 3))
     start = np.median(coarse[:3], axis=0)
     body = start >= max(start.mean(), 1e-6)
     gains = np.quantile(coarse[:, body] / start[body], 0.3, axis=1) if body.any() else np.ones(len(frames))
@@ -136,8 +140,7 @@ def _display_gains(frames: Floats) -> Floats:
 
 def _count_proton_density(frames: Floats) -> int:
     """They come first, and end with a step in most of the body. A bolus changes only a small part of it."""
-    first = ndimage.uniform_filter(frames[: MAX_PROTON_DENSITY_FRAMES + 1, ::2, ::2], (0, 3, 3))
-    first = first[: len(frames) // 3]
+    first = ndimage.uniform_filter(frames[:, ::2, ::2], (0, 3, 3))
     if len(first) < 2 or not first.any(axis=(1, 2)).all():
         return 0
     level = first.mean(axis=0)

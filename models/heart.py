@@ -10,7 +10,7 @@ from scipy import ndimage, spatial
 
 from stillheart.models.arrays import Doubles, Floats, Mask, PixelSize
 
-BLUR_MM, SEED_BLUR_MM = 1.2, 4.0
+BLOCK_MM, BLUR_MM, SEED_BLUR_MM = 1.9, 1.2, 4.0
 RISE_S = 3.0
 MAX_POOLS, MIN_POOL_SHARE, MIN_POOL_MM2 = 6, 0.25, 80.0
 SAME_ARRIVAL_S, TRANSIT_RANGE_S = 1.2, (1.2, 20.0)
@@ -53,23 +53,35 @@ def find_heart(frames: Floats, time_s: Doubles, pixel_mm: PixelSize) -> Heart:
     lag = max(1, round(RISE_S / np.median(np.diff(time_s))))
     if len(frames) < lag + 8:
         raise NoBolusError(f"{len(frames)} frames are too few for a first pass")
-    smooth = ndimage.gaussian_filter(frames, (0, *np.divide(BLUR_MM, pixel_mm)), truncate=2.5)
-    # The middle one of three in a row, so that one odd frame is no bolus.
-    before, after = np.minimum(smooth[:-2], smooth[1:-1]), np.maximum(smooth[:-2], smooth[1:-1])
-    smooth[1:-1] = np.clip(smooth[2:], before, after)
-    rises = smooth[lag:] - smooth[:-lag]
-    rise = rises.max(axis=0)
-    steep = np.clip(rises - rise / 2, 0, None)
-    steep *= np.arange(len(rises))[:, None, None] <= np.argmax(steep > 0, axis=0) + 2 * lag  # not the second pass
-    steep += np.float32(1e-30)
-    arrival_s = np.tensordot(((time_s[lag:] + time_s[:-lag]) / 2).astype(np.float32), steep, 1) / steep.sum(axis=0)
-
+    rise, arrival_s = _rises(frames, time_s, lag, pixel_mm)
     right, left = _ventricles(_pools(rise, arrival_s, pixel_mm), pixel_mm)
     depth_mm = ndimage.distance_transform_edt(left, pixel_mm)
     inner = depth_mm >= min(INPUT_MARGIN_MM, depth_mm.max())
     pure = inner & (rise >= INPUT_SHARE * np.median(rise[inner]))
     n_baseline = _baseline_frames(frames[:, pure].mean(axis=1), frames[:, right if right.any() else pure].mean(axis=1))
     return Heart(left, right, pure, *_wall(frames, left, right, pure, n_baseline, pixel_mm), n_baseline)
+
+
+def _rises(frames: Floats, time_s: Doubles, lag: int, pixel_mm: PixelSize) -> tuple[Floats, Floats]:
+    """Each pixel's steepest rise over `lag` frames, and when it first rose steeply. Fine pixels go in blocks."""
+    down, across = (max(1, int(BLOCK_MM / side)) for side in pixel_mm)
+    n_rows, n_columns = frames.shape[1] // down, frames.shape[2] // across
+    smooth = np.zeros((len(frames), n_rows, n_columns), np.float32)
+    for i, j in np.ndindex(down, across):
+        smooth += frames[:, i::down, j::across][:, :n_rows, :n_columns]
+    ndimage.gaussian_filter(smooth, (0, *np.divide(BLUR_MM, pixel_mm) / (down, across)), truncate=2.5, output=smooth)
+    # The middle one of three in a row, so that one odd frame is no bolus.
+    np.clip(smooth[2:], np.minimum(smooth[:-2], smooth[1:-1]), np.maximum(smooth[:-2], smooth[1:-1]), out=smooth[1:-1])
+    steep = smooth[lag:] - smooth[:-lag]
+    rise = steep.max(axis=0)
+    steep -= rise / 2
+    steep *= (steep > 0) & (np.arange(len(steep))[:, None, None] <= np.argmax(steep > 0, axis=0) + 2 * lag)  # one pass
+    middles_s = ((time_s[lag:] + time_s[:-lag]) / 2).astype(np.float32)
+    arrival_s = np.tensordot(middles_s, steep, 1) / (steep.sum(axis=0) + np.float32(1e-30))
+    rows, columns = (
+        np.minimum(np.arange(n) // step, m - 1) for n, step, m in zip(frames.shape[1:], (down, across), rise.shape)
+    )
+    return rise[np.ix_(rows, columns)], arrival_s[np.ix_(rows, columns)]
 
 
 def _pools(rise: Floats, arrival_s: Floats, pixel_mm: PixelSize) -> list[_Pool]:

@@ -1,6 +1,5 @@
 """When the frames of a DICOM slice were taken, in each vendor's way of saying it."""
 
-
 import numpy as np
 
 from stillheart.gadgets.dicom_frames import DicomFrame

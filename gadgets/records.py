@@ -1,5 +1,6 @@
 """The records that travel through a stream. Their fixed headers are the `ismrmrd` package's structures."""
 
+import html
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -131,5 +132,13 @@ def parse_meta(document: bytes) -> Meta:
 
 
 def format_meta(meta: Meta) -> str:
-    """The MRD meta document that holds `meta`."""
-    return str(ismrmrd.Meta(meta).serialize())
+    """The MRD meta document that holds `meta`. The `ismrmrd` package writes the same, but slowly."""
+
+    def element(tag: str, text: object) -> str:
+        return f"<{tag}>{html.escape(str(text), quote=False)}</{tag}>"
+
+    entries = ""
+    for name, value in meta.items():
+        values = "".join(element("value", each) for each in (value if isinstance(value, list) else [value]))
+        entries += f"<meta>{element('name', name)}{values}</meta>"
+    return entries and f"<?xml version='1.0' encoding='UTF-8'?>\n<ismrmrdMeta>{entries}</ismrmrdMeta>"

@@ -1,6 +1,8 @@
 """The embedded MRD server."""
 
 import contextlib
+import ctypes
+import platform
 import socket
 import socketserver
 import threading
@@ -14,6 +16,12 @@ from stillheart.gadgets.warmup import warm_up
 from stillheart.models.compute import serial_blas
 
 POLL_S = 0.05
+
+
+def _return_memory() -> None:
+    """With glibc, each thread keeps what it has freed, and a server would creep up to the sum of their peaks."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 class _Listener(socketserver.ThreadingTCPServer):
@@ -34,6 +42,7 @@ class _Listener(socketserver.ThreadingTCPServer):
                     return serve_scan(request, self._host, refusal=refusal)
                 finally:
                     room.release()
+                    _return_memory()
         # Even the refusals are too many to hear out.
         with contextlib.suppress(OSError):
             request.sendall(wire.encode(self._host.error(self._busy())) + wire.CLOSE)

@@ -21,8 +21,8 @@ FEEDBACK_NAME, FEEDBACK_VERSION = "StillheartSlice", 1
 
 def update(kind: str, like: Image, plane: SlicePlane, trigger_ms: float, sd_mm: float, **counters: Any) -> Result:
     """The pose of a slice at one trigger delay. `slice_dir` keeps the handedness that it has in `like`."""
-    mirrored = np.dot(like.head.slice_dir, like.plane().normal) < 0
-    pose = np.array([plane.position_mm, plane.read_dir, plane.phase_dir, -plane.normal if mirrored else plane.normal])
+    mirrored = np.linalg.det([like.head.read_dir[:], like.head.phase_dir[:], like.head.slice_dir[:]]) < 0
+    pose = np.array([plane.position_mm, plane.read_dir, plane.phase_dir, (-1 if mirrored else 1) * plane.normal])
     meta: Meta = {key: list(map(str, row)) for key, row in zip(POSE_KEYS.values(), pose.tolist())}
     meta |= {KIND_KEY: kind, TRIGGER_KEY: str(trigger_ms), SD_KEY: f"{sd_mm:.3f}"}
     fields = {name: tuple(row) for name, row in zip(POSE_KEYS, pose.tolist())}

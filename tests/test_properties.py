@@ -15,7 +15,7 @@ from stillheart.gadgets import wire
 from stillheart.gadgets.arrays import Picture, scan_of
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.integers import as_integers, step_for
-from stillheart.gadgets.records import PIXEL_TYPES, Image
+from stillheart.gadgets.records import PIXEL_TYPES, Image, format_meta
 from stillheart.gadgets.timing import TICKS_PER_DAY, elapsed_ms
 from stillheart.models import SlicePlane, correct_molli
 from stillheart.models.geometry import shortest_rotation, unit
@@ -58,6 +58,11 @@ def test_images_cross_the_wire_whole(sent):
     for image, found in zip(sent, wire.Reader(io.BytesIO(data)), strict=True):
         assert (found.meta, found.head.slice, found.data.shape) == (image.meta, image.head.slice, image.data.shape)
         assert (found.data.dtype, found.data.tobytes()) == (image.data.dtype, image.data.tobytes())
+
+
+@given(images())
+def test_meta_is_written_as_the_ismrmrd_package_writes_it(image):
+    assert format_meta(image.meta) == ismrmrd.Meta(image.meta).serialize()
 
 
 @given(images(), st.floats(0, 1, exclude_max=True))

@@ -1,6 +1,5 @@
 """A clinic's day: many scans, one very long scan, and scans that overlap."""
 
-import socket
 import threading
 import time
 
@@ -8,20 +7,11 @@ import numpy as np
 
 from benchmarks.common import cases, show, timed
 from benchmarks.interfaces import LARGE, scan_for
-from benchmarks.server import memory_mb, opening, round_trips_ms, server, whole_scan
-from stillheart.gadgets import wire
+from benchmarks.server import as_bytes, dial, memory_mb, round_trips_ms, server, whole_scan
 from stillheart.gadgets.arrays import scan_from_arrays
 
 N_SCANS, N_BEATS = 200, 600
 USUAL = (144, 192)
-
-
-def dial(port):
-    return socket.create_connection(("127.0.0.1", port))
-
-
-def as_bytes(pipeline, scan):
-    return b"".join([opening(pipeline, scan), *map(wire.encode, scan.items), wire.CLOSE])
 
 
 def many_scans(day):

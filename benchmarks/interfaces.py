@@ -1,14 +1,12 @@
 """Every feature through every interface, small and large, and with ten times the usual frames."""
 
-import socket
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.common import command_s, show, timed
-from benchmarks.server import executed, opening, server, whole_scan
-from stillheart.gadgets import wire
+from benchmarks.server import as_bytes, dial, executed, server, whole_scan
 from stillheart.gadgets.arrays import Picture, scan_of
 from stillheart.gadgets.files import write_scan
 from stillheart.gadgets.pipeline import process
@@ -58,15 +56,15 @@ def times_s(pipeline, settings, scan, port, folder):
             pass
 
     def through_execute():
-        with executed() as sock:
+        with executed() as (_, sock):
             whole_scan(sock, data)
 
-    data = b"".join([opening(pipeline, scan, **settings), *map(wire.encode, scan.items), wire.CLOSE])
+    data = as_bytes(pipeline, scan, **settings)
     write_scan(folder / "scan.h5", scan)
     changes = [word for item in settings.items() for word in ("--set", "=".join(item))]
     return [
         min(timed(in_python)[1] for _ in range(2)),
-        min(timed(lambda: whole_scan(socket.create_connection(("127.0.0.1", port)), data))[1] for _ in range(2)),
+        min(timed(lambda: whole_scan(dial(port), data))[1] for _ in range(2)),
         timed(through_execute)[1],
         command_s("run", pipeline, folder / "scan.h5", "-o", folder / "out", "--force", *changes),
     ]

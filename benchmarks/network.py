@@ -127,16 +127,16 @@ def main():
         show(title, ["method", *columns, "seconds"], rows)
     save_maps(maps.values(), FOLDER / "t1_maps.png")
 
-    rows = []
+    rows, in_vivo = [], stone | cases("multimapping_*")
     for method, correct in {
         "shipped network": by(backbone="cnn"),
         "shipped network, no rPCA": by(backbone="cnn", rpca=False),
         "network, then optimiser": network_then_optimiser,
         "default": by(),
     }.items():
-        fields = {name: correct(case) for name, case in (stone | cases("multimapping_*")).items()}
-        dice = [score().dice(cases(name)[name], field_mm) for name, field_mm in fields.items()]
-        jacobian = min(score().jacobian(d).min() for n, f in fields.items() for d in score().to_px(cases(n)[n], f))
+        fields = {name: correct(case) for name, case in in_vivo.items()}
+        dice = [score().dice(in_vivo[name], field_mm) for name, field_mm in fields.items()]
+        jacobian = min(score().jacobian(d).min() for n, f in fields.items() for d in score().to_px(in_vivo[n], f))
         rows.append(
             [method, np.mean(dice[: len(stone)]), min(dice[: len(stone)]), np.mean(dice[len(stone) :]), jacobian]
         )

@@ -4,8 +4,6 @@ import contextlib
 import os
 import re
 import socket
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,51 +11,35 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import STILLHEART, cases, command_s, show
+from benchmarks.common import cases, command_s, show
 from stillheart.gadgets import wire
 from stillheart.gadgets.arrays import scan_from_arrays
 from stillheart.gadgets.connection import open_reader
 from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import SERIES_KEY
+from stillheart.gadgets.store import STATE_VARIABLE
+from tests import hosts
 
 N_SLICES = 3
 
 
 @contextlib.contextmanager
+def _fresh(host):
+    """One of `tests.hosts`, with an empty folder of tracking models."""
+    with tempfile.TemporaryDirectory() as state, host(os.environ | {STATE_VARIABLE: state}) as running:
+        yield running
+
+
 def server():
-    """A server process, and its port."""
-    with (
-        tempfile.TemporaryDirectory() as state,
-        subprocess.Popen(
-            [*STILLHEART, "serve", "--port", "0", "--state", state],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-        ) as process,
-    ):
-        try:
-            yield process, int(re.search(r":(\d+)$", process.stdout.readline())[1])
-        finally:
-            process.terminate()
+    return _fresh(hosts.server_process)
 
 
-@contextlib.contextmanager
 def executed():
-    """Gadgetron's end of the connection to a gadget that it has just started."""
-    with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as state:
-        command = [
-            sys.executable,
-            "-m",
-            "gadgetron",
-            str(listener.getsockname()[1]),
-            "stillheart.gadgets.execute",
-            "run",
-        ]
-        with (
-            subprocess.Popen(command, stderr=subprocess.DEVNULL, env=os.environ | {"STILLHEART_STATE": state}),
-            listener.accept()[0] as sock,
-        ):
-            yield sock
+    return _fresh(hosts.executed)
+
+
+def dial(port):
+    return socket.create_connection(("127.0.0.1", port))
 
 
 def opening(pipeline, scan, **settings):
@@ -66,6 +48,10 @@ def opening(pipeline, scan, **settings):
         f'<property name="{name}" value="{value}"/>' for name, value in {"pipeline": pipeline, **settings}.items()
     )
     return wire.encode(wire.ChainXml(f"<configuration>{nodes}</configuration>".encode())) + wire.encode(scan.header)
+
+
+def as_bytes(pipeline, scan, **settings):
+    return b"".join([opening(pipeline, scan, **settings), *map(wire.encode, scan.items), wire.CLOSE])
 
 
 def whole_scan(sock, data):
@@ -102,10 +88,10 @@ def memory_mb(process, field="VmRSS"):
 def main():
     case = cases("perfusion_gasp")["perfusion_gasp"]
     scan = scan_from_arrays(case["images"], case["pixel_mm"], time_s=case["time_s"])
-    with server() as (process, port), socket.create_connection(("127.0.0.1", port)) as sock:
+    with server() as (process, port), dial(port) as sock:
         times = round_trips_ms(sock, scan, N_SLICES)
         rows = [["serve", times[0], np.median(times), times.max(), memory_mb(process, "VmHWM")]]
-    with executed() as sock:
+    with executed() as (_, sock):
         times = round_trips_ms(sock, scan, N_SLICES)
         rows.append(["<execute>", times[0], np.median(times), times.max(), ""])
     show(

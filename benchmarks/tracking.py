@@ -1,14 +1,13 @@
 """Slice tracking: plane errors, the tag tracker in vivo, the nulling experiment and the schedule's delay."""
 
 import dataclasses
-import socket
 
 import cv2
 import numpy as np
 
 from benchmarks import rivals
 from benchmarks.common import SHARED, cases, show, timed
-from benchmarks.server import server
+from benchmarks.server import dial, server
 from stillheart.gadgets import updates, wire
 from stillheart.gadgets.connection import open_reader
 from stillheart.gadgets.files import read_scan
@@ -81,7 +80,7 @@ def in_vivo():
 def schedule_ms(port, scan):
     """From the last cine image to the last image of the schedule."""
     *earlier, last = scan.items
-    with socket.create_connection(("127.0.0.1", port)) as sock:
+    with dial(port) as sock:
         replies = iter(open_reader(sock))
         sock.sendall(wire.encode(wire.ChainName("tracking")) + wire.encode(scan.header))
         for image in earlier:

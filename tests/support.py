@@ -9,11 +9,10 @@ import disc
 import ismrmrd
 import numpy as np
 import pytest
+from hosts import TIMEOUT_S
 from scipy import ndimage
 
 from stillheart.cli.main import main
-
-TIMEOUT_S = 120
 
 
 def require(present, reason):

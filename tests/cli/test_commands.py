@@ -1,11 +1,10 @@
 import re
-import subprocess
-import sys
 
 import disc
 import ismrmrd
 import numpy as np
 import pytest
+from hosts import server_process
 from support import exchange, mrd_header, mrd_images, pixels, stillheart, stored, summary
 
 from stillheart.gadgets import chain
@@ -72,13 +71,8 @@ def test_a_mistyped_input_creates_nothing(tmp_path, capsys):
 
 
 def test_serve_listens_on_loopback_and_answers():
-    command = [sys.executable, "-m", "stillheart.cli", "serve", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            port = int(re.search(r"127\.0\.0\.1:(\d+)", server.stdout.readline())[1])
-            series = exchange(port, "perfusion", mrd_header(), mrd_images(MOLLI.images, MOLLI.pixel_mm, "repetition"))
-        finally:
-            server.terminate()
+    with server_process() as (_, port):
+        series = exchange(port, "perfusion", mrd_header(), mrd_images(MOLLI.images, MOLLI.pixel_mm, "repetition"))
     assert len(series["MOCO"]) == 8
 
 

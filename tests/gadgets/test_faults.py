@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import re
 import resource
 import signal
 import socket
@@ -17,7 +16,8 @@ import disc
 import ismrmrd
 import numpy as np
 import pytest
-from support import TIMEOUT_S, configuration, exchange_bytes
+from hosts import TIMEOUT_S, executed, server_process
+from support import configuration, exchange_bytes
 
 from stillheart.gadgets import limits, t1, wire
 from stillheart.gadgets.arrays import scan_from_arrays
@@ -61,28 +61,6 @@ def dial(port):
 
 def changed(image, pixels=None, **fields):
     return Image.of(image.data if pixels is None else pixels.astype(np.float32), image.head, image.meta, **fields)
-
-
-@contextlib.contextmanager
-def server_process():
-    command = [sys.executable, "-m", "stillheart.cli", "serve", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
-        try:
-            yield process, int(re.search(r":(\d+)$", process.stdout.readline())[1])
-        finally:
-            process.terminate()
-
-
-@contextlib.contextmanager
-def executed():
-    """The gadget's process, and Gadgetron's end of its connection."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.settimeout(TIMEOUT_S)
-        words = [str(listener.getsockname()[1]), "stillheart.gadgets.execute", "run"]
-        with subprocess.Popen([sys.executable, "-m", "gadgetron", *words], stderr=subprocess.DEVNULL) as process:
-            with listener.accept()[0] as sock:
-                yield process, sock
-            assert process.wait(TIMEOUT_S) == 0
 
 
 @pytest.fixture(scope="module")

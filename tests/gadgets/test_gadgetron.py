@@ -4,13 +4,12 @@ import contextlib
 import io
 import socket
 import struct
-import subprocess
-import sys
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from support import TIMEOUT_S, configuration, exchange_bytes
+from hosts import executed
+from support import configuration, exchange_bytes
 
 from stillheart.gadgets import chain, wire
 from stillheart.gadgets.errors import ScanError
@@ -24,27 +23,10 @@ def gadget(request, gadget_port):
 
     @contextlib.contextmanager
     def dialled():
-        yield socket.create_connection(("127.0.0.1", gadget_port))
-
-    @contextlib.contextmanager
-    def started():
-        node = ElementTree.fromstring(chain.shipped("molli")).find("stream/external/execute")
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            listener.settimeout(TIMEOUT_S)
-            command = [
-                sys.executable,
-                "-m",
-                "gadgetron",
-                str(listener.getsockname()[1]),
-                node.get("name"),
-                node.get("target"),
-            ]
-            with subprocess.Popen(command) as process:
-                yield listener.accept()[0]
-                assert process.wait(TIMEOUT_S) == 0
+        yield None, socket.create_connection(("127.0.0.1", gadget_port))
 
     def talk(data):
-        with dialled() if request.param == "connect" else started() as sock:
+        with dialled() if request.param == "connect" else executed() as (_, sock):
             replies = io.BytesIO(exchange_bytes(sock, data))
         messages = list(wire.Reader(replies))
         assert replies.read() == b""

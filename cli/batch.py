@@ -102,16 +102,20 @@ def _scans(sources: list[Path], output: Path) -> list[Path]:
 
 def _named(scans: list[Path]) -> dict[str, Path]:
     """Each scan by its own name or, if another has that too, with a digest of its path added."""
-    stems = [path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem for path in scans]
+    stems = [path.name if path.is_dir() else _stem(path) for path in scans]
     uses = Counter(stem.casefold() for stem in [*stems, TABLE])
     return {
         stem if uses[stem.casefold()] == 1 else f"{stem}-{_digest(str(path))}": path for stem, path in zip(stems, scans)
     }
 
 
+def _stem(file: Path) -> str:
+    return Path(file.name.removesuffix(".gz")).stem
+
+
 def _origin(job: Job) -> dict[str, str]:
     """Digests of where a scan came from, and of all that decides its result. Paths may hold a patient's name."""
-    sidecar = job.source.with_name(f"{Path(job.source.name.removesuffix('.gz')).stem}.json")
+    sidecar = job.source.with_name(f"{_stem(job.source)}.json")
     files = sorted(job.source.rglob("*")) if job.source.is_dir() else [*job.folder.inputs, sidecar]
     state = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files if path.is_file()]
     recipe = [vars(job.settings), job.choice, sorted(job.folder.formats), state]

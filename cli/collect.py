@@ -11,7 +11,7 @@ import numpy as np
 from stillheart.cli import exports, report
 from stillheart.cli.output import IMAGES, PLANES, REPORT, SUMMARY, ResultFolder, all_at_once
 from stillheart.cli.slices import SliceResults, by_slice
-from stillheart.gadgets.errors import describe
+from stillheart.gadgets.errors import describe, one_line
 from stillheart.gadgets.exam import Exam
 from stillheart.gadgets.files import write_scan
 from stillheart.gadgets.header import Header
@@ -75,7 +75,7 @@ def announce(summary: Mapping[str, Any], folder: ResultFolder) -> None:
     print(f"{summary['verdict']}: {folder.path / REPORT}")
     for note in dict.fromkeys([summary["reason"], *(entry.get("flow") for entry in summary["slices"])]):
         if note:
-            print(f"  {describe(ValueError(note))}")
+            print(f"  {one_line(note)}")
 
 
 def _summary(slices: list[SliceResults], settings: Mapping[str, Any], failure: Exception | None) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from stillheart.gadgets.errors import ScanError, printable
 from stillheart.gadgets.header import NAMESPACE, Header
 from stillheart.gadgets.limits import MAX_FRAMES_A_SLICE, MAX_SLICES, check_limit
-from stillheart.gadgets.records import PIXEL_TYPES, Image, Scan
+from stillheart.gadgets.pulse import INTERVAL_KEY
+from stillheart.gadgets.records import PIXEL_TYPES, Image, Scan, field_of_view, pose_fields
 from stillheart.gadgets.timing import ticks
 from stillheart.models import SlicePlane
 from stillheart.models.arrays import checked_pixel_size, checked_times
@@ -91,16 +92,13 @@ def _image(picture: Picture, **counters: int) -> Image:
     if pixels.dtype not in PIXEL_TYPES.values():
         pixels = pixels.astype(np.complex64 if np.iscomplexobj(pixels) else np.float32)
     head = ismrmrd.ImageHeader(
-        field_of_view=(*plane.size_mm[::-1], plane.thickness_mm),
-        position=tuple(plane.position_mm),
-        read_dir=tuple(plane.read_dir),
-        phase_dir=tuple(plane.phase_dir),
-        slice_dir=tuple(plane.normal),
+        field_of_view=field_of_view(plane),
+        **pose_fields(plane),
         acquisition_time_stamp=ticks(1000 * picture.time_s),
         physiology_time_stamp=(ticks(picture.trigger_ms), 0, 0),
         **counters,
     )
-    meta = {"InversionTime": picture.ti_ms, "NominalInterval": picture.beat_ms or None}
+    meta = {"InversionTime": picture.ti_ms, INTERVAL_KEY: picture.beat_ms or None}
     return Image.of(pixels, head, {key: str(value) for key, value in meta.items() if value is not None})
 
 

@@ -94,18 +94,15 @@ class DicomFrame:
 
     @functools.cached_property
     def plane(self) -> SlicePlane:
-        """DICOM gives the first pixel's centre, and MRD that of the middle one."""
+        """Where the frame lies in the patient."""
         corner_mm, directions, spacing_mm = (
             np.array(self.get(key) or [], float)
             for key in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
         )
         if (corner_mm.size, directions.size, spacing_mm.size) != (3, 6, 2):
             raise ScanError(f"{self.path.name} lacks its position, orientation or pixel spacing")
-        read_dir, phase_dir = unit(directions.reshape(2, 3))
-        centre_mm = corner_mm + (np.floor_divide(self.shape, 2) * spacing_mm) @ [phase_dir, read_dir]
-        height_mm, width_mm = self.shape * spacing_mm
         thickness_mm = self.number("SliceThickness") or NOMINAL_THICKNESS_MM
-        return SlicePlane(centre_mm, read_dir, phase_dir, (height_mm, width_mm), thickness_mm)
+        return SlicePlane.from_corner(corner_mm, unit(directions.reshape(2, 3)), spacing_mm, self.shape, thickness_mm)
 
     def pixels(self) -> NDArray[Any]:
         """The frame in real units. Philips scales each frame for display, and says by how much."""

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from stillheart.gadgets.errors import ScanError
-from stillheart.gadgets.records import Image
+from stillheart.gadgets.records import Image, field_of_view
+from stillheart.models import SlicePlane
 
 KEY = "DicomJson"
 SPACING, CORNER, INVERSION_TIME = "00280030", "00200032", "00180082"
@@ -40,6 +41,6 @@ def _mended(image: Image) -> Image:
             meta.setdefault("InversionTime", str(values[0]))
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
         raise ScanError(f"An image's {KEY} is not a DICOM header with a position and a pixel spacing") from None
-    centre_mm = corner_mm + (np.floor_divide(shape, 2) * spacing_mm) @ [head.phase_dir[:], head.read_dir[:]]
-    field_of_view = (*(shape * spacing_mm)[::-1], head.field_of_view[2])
-    return Image.of(image.data, head, meta, position=tuple(centre_mm), field_of_view=field_of_view)
+    directions = np.array([head.read_dir[:], head.phase_dir[:]])
+    plane = SlicePlane.from_corner(corner_mm, directions, spacing_mm, shape, head.field_of_view[2])
+    return Image.of(image.data, head, meta, position=tuple(plane.position_mm), field_of_view=field_of_view(plane))

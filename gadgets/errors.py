@@ -13,7 +13,11 @@ class ScanError(ValueError):
 def describe(error: BaseException) -> str:
     """One line for the user: the message of an expected error, or the kind and message of any other."""
     expected = isinstance(error, (ValueError, OSError)) and str(error)
-    text = str(error) if expected else f"{type(error).__name__}: {error}"
+    return one_line(str(error) if expected else f"{type(error).__name__}: {error}")
+
+
+def one_line(text: str) -> str:
+    """A message of bounded length, fit for a terminal."""
     return " ".join(printable(text[:LONGEST_MESSAGE]).split())
 
 

@@ -61,10 +61,9 @@ def rehearsed(header: Header) -> Header:
 
     So replayed scans find each other's tracking models, and can never reach those of a real exam.
     """
-    document = minidom.parseString(header.document)
-    fields = document.getElementsByTagNameNS("*", "frameOfReferenceUID")
     if not (real := header.text("measurementInformation/frameOfReferenceUID")):
         return header
-    for field in fields:
+    document = minidom.parseString(header.document)
+    for field in document.getElementsByTagNameNS("*", "frameOfReferenceUID"):
         field.childNodes[:] = [document.createTextNode(f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, real).int}")]
     return Header(document.toxml("utf-8"))

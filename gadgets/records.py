@@ -119,6 +119,21 @@ class Scan:
     n_items: int | None = None
 
 
+def pose_fields(plane: SlicePlane) -> dict[str, tuple[float, ...]]:
+    """The fields of an image's or a readout's header that say where it lies."""
+    return {
+        "position": tuple(plane.position_mm),
+        "read_dir": tuple(plane.read_dir),
+        "phase_dir": tuple(plane.phase_dir),
+        "slice_dir": tuple(plane.normal),
+    }
+
+
+def field_of_view(plane: SlicePlane) -> tuple[float, float, float]:
+    """The width, height and thickness in mm, as an image's header has them."""
+    return plane.size_mm[1], plane.size_mm[0], plane.thickness_mm
+
+
 def parse_meta(document: bytes) -> Meta:
     """The attributes in an MRD meta document, which may end in a NUL."""
     if not (document := document.rstrip(b"\0")):

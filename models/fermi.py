@@ -22,9 +22,8 @@ MODEL_ERROR = 0.003  # of the peak: the least noise that is assumed
 DELAY_SD_S, RESPONSE_SD = 0.5, 0.12  # how far a pixel may differ from the wall as a whole
 
 
-def first_pass_end_s(input_curve: Doubles, time_s: Doubles) -> float:
-    """When the input has stopped falling, and recirculation takes over."""
-    risen_s = time_s[np.argmax(input_curve > input_curve.max() / 2)]
+def first_pass_end_s(input_curve: Doubles, time_s: Doubles, risen_s: float) -> float:
+    """When the input, which rose halfway at `risen_s`, has stopped falling, and recirculation takes over."""
     window = (time_s >= risen_s + FIRST_PASS_RANGE_S[0]) & (time_s <= risen_s + FIRST_PASS_RANGE_S[1])
     if not window.any():
         return float(time_s[-1])

@@ -21,6 +21,15 @@ class SlicePlane:
     size_mm: tuple[float, float]
     thickness_mm: float
 
+    @classmethod
+    def from_corner(
+        cls, corner_mm: Doubles, directions: Doubles, pixel_mm: Doubles, shape: Shape, thickness_mm: float
+    ) -> "SlicePlane":
+        """A slice as DICOM gives it: by the centre of its first pixel, and `read_dir` and `phase_dir` as (2, 3)."""
+        centre_mm = corner_mm + (np.floor_divide(shape, 2) * pixel_mm) @ directions[::-1]
+        height_mm, width_mm = shape * pixel_mm
+        return cls(centre_mm, directions[0], directions[1], (height_mm, width_mm), thickness_mm)
+
     @property
     def normal(self) -> Doubles:
         """The unit vector `read_dir` x `phase_dir`."""

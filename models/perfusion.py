@@ -56,7 +56,7 @@ def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) 
     risen_s = arterial.time_s[np.argmax(arterial.curve > arterial.curve.max() / 2)]
     if time_s[-1] < risen_s + MIN_PASS_S:
         raise NoBolusError("the series ends before the bolus has passed through the muscle")
-    passing = time_s <= fermi.first_pass_end_s(arterial.curve, arterial.time_s)
+    passing = time_s <= fermi.first_pass_end_s(arterial.curve, arterial.time_s, risen_s)
 
     pools = heart.left | heart.right
     region = ~pools & (ndimage.distance_transform_edt(~heart.wall, first_pass.pixel_mm) <= MARGIN_MM)

@@ -33,8 +33,7 @@ def without_outliers(matrix: Floats, rank: int, sparsity: float, iterations: int
     """M - S, where M = L + S + noise by GoDec (Zhou and Tao, 2011).
 
     It alternates L = the best fit of that `rank` to M - S, and S = the largest entries of M - L, which are a
-    share `sparsity` of all. The
-    threshold comes from a regular sample of the entries, so the result is repeatable.
+    share `sparsity` of all. The threshold comes from a regular sample of the entries, so the result is repeatable.
     """
     cleaned = matrix
     for _ in range(iterations):

@@ -13,7 +13,7 @@ import numpy as np
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.pulse import INTERVAL_KEY
 from stillheart.gadgets.readouts import CALIBRATION, NOISE, flags
-from stillheart.gadgets.records import Data, Image, Readout, Scan, Waveform
+from stillheart.gadgets.records import Data, Image, Readout, Scan, Waveform, field_of_view, pose_fields
 from stillheart.gadgets.timing import TICK_MS, ticks
 from stillheart.models import SlicePlane
 from stillheart.models.arrays import Complexes
@@ -113,7 +113,7 @@ class Scanner:
                 pixels,
                 ismrmrd.ImageHeader(**self._common_fields(shot, time_s, 0), **shot.counters),
                 dict(stated) if shot.ti_ms is None else {"InversionTime": str(shot.ti_ms)},
-                field_of_view=(*plane.size_mm[::-1], plane.thickness_mm),
+                field_of_view=field_of_view(plane),
                 image_type=ismrmrd.IMTYPE_MAGNITUDE,
                 image_index=index,
             )
@@ -218,12 +218,8 @@ class Scanner:
         )
 
     def _common_fields(self, shot: Shot, time_s: float, within_s: float) -> dict[str, Any]:
-        plane = self.plane_of(shot)
         return {
-            "position": tuple(plane.position_mm),
-            "read_dir": tuple(plane.read_dir),
-            "phase_dir": tuple(plane.phase_dir),
-            "slice_dir": tuple(plane.normal),
+            **pose_fields(self.plane_of(shot)),
             "acquisition_time_stamp": ticks(1000 * (START_OF_SCAN_S + time_s)),
             "physiology_time_stamp": (ticks(max(shot.trigger_ms + 1000 * within_s, 0)), 0, 0),
             "user_int": shot.user_int,

@@ -64,5 +64,5 @@ def truth_of(scanner: Scanner) -> Truth:
             )
         )
     columns = [np.reshape(column, (len(protocol.planes), -1, *np.shape(column[0]))) for column in zip(*rows)]
-    pixel_mm = np.divide(protocol.planes[0].size_mm, shape)
+    pixel_mm = np.array(protocol.planes[0].pixel_mm(shape))
     return Truth(pixel_mm, *columns, protocol.t1_ms, protocol.flow_ml_min_g)  # type: ignore[call-arg]

@@ -9,9 +9,9 @@ from scipy import ndimage
 from benchmarks import rivals
 from benchmarks.common import cases, command_s, score, show, timed
 from stillheart.models import correct_series, fit_t1, load_network
-from stillheart.models.groupwise import align
-from stillheart.models.learned import Learned
-from stillheart.models.pyramid import pyramid_for
+from stillheart.models.network.learned import Learned
+from stillheart.models.registration.groupwise import align
+from stillheart.models.registration.pyramid import pyramid_for
 
 FOLDER = Path(__file__).resolve().parents[1] / "build" / "networks"
 AS_PUBLISHED = ["--series", "1500", "--contrast", "native", "--supervision", "0", "--no-hints"]

@@ -7,7 +7,7 @@ from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.results import SERIES_KEY
 from stillheart.gadgets.settings import Settings
 from stillheart.models import FirstPass, correct_perfusion, map_perfusion
-from stillheart.models.sectors import TRANSVERSE_AXES, dispersion, sectors
+from stillheart.models.anatomy.sectors import TRANSVERSE_AXES, dispersion, sectors
 from stillheart.simulator import perfusion_truth as judge
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.motion import Pose

@@ -14,7 +14,7 @@ from stillheart.gadgets.files import read_scan, write_scan
 from stillheart.gadgets.readouts import CALIBRATION
 from stillheart.gadgets.recon import ReconStage
 from stillheart.gadgets.records import Readout
-from stillheart.models.compute import serial_blas
+from stillheart.models.core.compute import serial_blas
 from stillheart.simulator.client import Replay, frame_of
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.physiology import Subject

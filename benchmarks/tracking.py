@@ -14,7 +14,7 @@ from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
 from stillheart.models import track_tags
-from stillheart.models.tags import sampled
+from stillheart.models.tracking.tags import sampled
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.physiology import Subject
 from stillheart.simulator.sampling import Sampling

@@ -11,7 +11,7 @@ import numpy as np
 import PIL.Image
 from numpy.typing import ArrayLike, NDArray
 
-from stillheart.models.arrays import Floats
+from stillheart.models.core.arrays import Floats
 
 GAMMA = 0.7  # lifts the myocardium, which is dark beside fat and the bolus
 CHART_SIZE = (320, 190)

@@ -15,8 +15,8 @@ from stillheart.gadgets.perfusion import FACTOR_KEY
 from stillheart.gadgets.records import Image
 from stillheart.gadgets.timing import trigger_delay_ms
 from stillheart.models import MotionModel
-from stillheart.models.arrays import Floats
-from stillheart.models.geometry import unit
+from stillheart.models.core.arrays import Floats
+from stillheart.models.core.geometry import unit
 
 CINES = {"ORIG": "Original", "MOCO_ONLINE": "Corrected online", "MOCO": "Refined"}
 MAPS = {

@@ -13,7 +13,7 @@ from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import REVISION_KEY, SERIES_KEY, Verdict
 from stillheart.gadgets.steering import TRACKING_KEY
 from stillheart.gadgets.updates import KIND_KEY, SCHEDULE
-from stillheart.models.arrays import Floats, magnitude
+from stillheart.models.core.arrays import Floats, magnitude
 
 
 @dataclass

@@ -13,8 +13,8 @@ from stillheart.cli.slices import by_slice
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
-from stillheart.models.arrays import Floats, PixelSize, checked_pixels
-from stillheart.models.extras import require_extra
+from stillheart.models.core.arrays import Floats, PixelSize, checked_pixels
+from stillheart.models.core.extras import require_extra
 from stillheart.simulator import examples
 
 SERIES_BETWEEN_SAVES = 100
@@ -29,8 +29,8 @@ def main(
 ) -> None:
     """Train, saving as it goes. Each example is seeded by its number, so a resumed run ends as an unbroken one."""
     require_extra("torch", "torch")
-    from stillheart.models import weights
-    from stillheart.models.training import Example, Recipe, Trainer
+    from stillheart.models.network import weights
+    from stillheart.models.network.training import Example, Recipe, Trainer
 
     if output.resolve() in [path.resolve() for path in sources]:
         raise FileExistsError(f"{output} is an input; choose another output")

@@ -38,7 +38,7 @@ def _use_one_thread() -> None:
 
 def on_cluster(work: Callable[[Job], Any], jobs: Mapping[str, Job], scheduler: str) -> Iterator[tuple[str, Any]]:
     """The same on a Dask cluster, whose workers must have Stillheart and see the same files."""
-    from stillheart.models.extras import require_extra
+    from stillheart.models.core.extras import require_extra
 
     require_extra("distributed", "dask")
     import distributed

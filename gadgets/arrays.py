@@ -16,7 +16,7 @@ from stillheart.gadgets.pulse import INTERVAL_KEY
 from stillheart.gadgets.records import PIXEL_TYPES, Image, Scan, field_of_view, pose_fields
 from stillheart.gadgets.timing import ticks
 from stillheart.models import SlicePlane
-from stillheart.models.arrays import checked_pixel_size, checked_times
+from stillheart.models.core.arrays import checked_pixel_size, checked_times
 
 NOMINAL_THICKNESS_MM = 8.0
 

@@ -17,7 +17,7 @@ from pydicom.valuerep import TM
 from stillheart.gadgets.arrays import NOMINAL_THICKNESS_MM
 from stillheart.gadgets.errors import ScanError, reading
 from stillheart.models import SlicePlane
-from stillheart.models.geometry import unit
+from stillheart.models.core.geometry import unit
 
 MR_CLASSES = (uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage)
 # Private tags, each with the start of its owner's name.

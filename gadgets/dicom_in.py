@@ -14,7 +14,7 @@ from stillheart.gadgets.dicom_study import header_fields
 from stillheart.gadgets.dicom_timing import LONGEST_BEAT_MS, Slice, beat_ms, inversion_times_ms, times_s
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.records import Scan
-from stillheart.models.t1 import MIN_INVERSION_TIMES
+from stillheart.models.relaxometry.t1 import MIN_INVERSION_TIMES
 
 COUNTERS = {"molli": "set", "tracking": "phase"}
 

@@ -9,7 +9,7 @@ import numpy as np
 from stillheart.gadgets.dicom_frames import DicomFrame
 from stillheart.gadgets.dicom_timing import LONGEST_BEAT_MS, Slice, suits
 from stillheart.gadgets.errors import ScanError, printable
-from stillheart.models.t1 import MIN_INVERSION_TIMES
+from stillheart.models.relaxometry.t1 import MIN_INVERSION_TIMES
 
 PREFERENCE = ("magnitude", "copy", "corrected")
 # How far apart two frames may be, in millimetres and in the components of their directions.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from stillheart.gadgets.dicom_frames import DicomFrame
-from stillheart.models.arrays import Doubles
-from stillheart.models.t1 import MIN_INVERSION_TIMES
+from stillheart.models.core.arrays import Doubles
+from stillheart.models.relaxometry.t1 import MIN_INVERSION_TIMES
 
 LONGEST_BEAT_MS, SHORTEST_BEAT_MS = 2500.0, 280.0
 

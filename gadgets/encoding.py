@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.header import Header
 from stillheart.gadgets.limits import MAX_MATRIX
-from stillheart.models.recon import Grid
+from stillheart.models.recon.cartesian import Grid
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import SERIES_KEY, Series
-from stillheart.models.arrays import Floats, magnitude
+from stillheart.models.core.arrays import Floats, magnitude
 
 FRAME_SERIES = (Series.ORIG.name, Series.MOCO_ONLINE.name, Series.MOCO.name)
 HEADROOM = 3.0  # over the first frame, for the bolus

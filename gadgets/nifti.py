@@ -12,8 +12,8 @@ from stillheart.gadgets.errors import ScanError, describe
 from stillheart.gadgets.records import Image, Scan
 from stillheart.gadgets.timing import times_s
 from stillheart.models import SlicePlane
-from stillheart.models.arrays import magnitude
-from stillheart.models.geometry import unit
+from stillheart.models.core.arrays import magnitude
+from stillheart.models.core.geometry import unit
 
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}

@@ -15,7 +15,7 @@ from stillheart.gadgets.results import Outcome, Result, Series, Verdict, has_rol
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.timing import elapsed_ms
 from stillheart.models import OnlineRegistration
-from stillheart.models.arrays import Floats, PixelSize, magnitude
+from stillheart.models.core.arrays import Floats, PixelSize, magnitude
 
 log = logging.getLogger(__name__)
 

@@ -16,10 +16,10 @@ from stillheart.gadgets.results import COMMENT_KEY, Result, Series, has_role
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.timing import times_s
 from stillheart.models import FirstPass, PerfusionMaps, SaturationRecovery, map_perfusion
-from stillheart.models.arrays import Floats, magnitude
-from stillheart.models.factors import FACTOR_NAMES
-from stillheart.models.first_pass import ArterialInput
-from stillheart.models.sectors import TRANSVERSE_AXES, dispersion, sectors
+from stillheart.models.anatomy.sectors import TRANSVERSE_AXES, dispersion, sectors
+from stillheart.models.core.arrays import Floats, magnitude
+from stillheart.models.perfusion.factors import FACTOR_NAMES
+from stillheart.models.perfusion.first_pass import ArterialInput
 
 log = logging.getLogger(__name__)
 

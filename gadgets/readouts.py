@@ -9,7 +9,7 @@ import ismrmrd
 from stillheart.gadgets.encoding import Encoding
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.records import Readout
-from stillheart.models.recon import Line
+from stillheart.models.recon.cartesian import Line
 
 FRAME_COUNTERS = ("slice", "contrast", "phase", "repetition", "set")
 

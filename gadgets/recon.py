@@ -16,10 +16,10 @@ from stillheart.gadgets.header import Header
 from stillheart.gadgets.limits import MAX_ACCELERATION, MAX_COILS, MAX_SLICES, Budget, check_limit
 from stillheart.gadgets.readouts import KSpaceFrame
 from stillheart.gadgets.records import Image, Readout
-from stillheart.models.arrays import Complexes
-from stillheart.models.coils import whitening
-from stillheart.models.grappa import min_calibration_lines
-from stillheart.models.recon import Line, SliceReconstruction
+from stillheart.models.core.arrays import Complexes
+from stillheart.models.recon.cartesian import Line, SliceReconstruction
+from stillheart.models.recon.coils import whitening
+from stillheart.models.recon.grappa import min_calibration_lines
 
 MAX_WAITING_FRAMES = 64
 LINE_OVERHEAD_BYTES = 2048

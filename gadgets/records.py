@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.header import Header, parse_xml
-from stillheart.models.arrays import PixelSize
-from stillheart.models.geometry import SlicePlane, unit
+from stillheart.models.core.arrays import PixelSize
+from stillheart.models.core.geometry import SlicePlane, unit
 
 Meta = dict[str, Any]
 

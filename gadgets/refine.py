@@ -20,10 +20,10 @@ from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.timing import times_s
 from stillheart.models import Correction, correct_perfusion, correct_series, load_network
-from stillheart.models.arrays import Floats, PixelSize, magnitude
+from stillheart.models.core.arrays import Floats, PixelSize, magnitude
 
 if TYPE_CHECKING:
-    from stillheart.models.network import Network
+    from stillheart.models.network.unet import Network
 
 log = logging.getLogger(__name__)
 

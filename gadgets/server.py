@@ -13,7 +13,7 @@ from stillheart.gadgets import limits, wire
 from stillheart.gadgets.session import Host, serve_scan
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.warmup import warm_up
-from stillheart.models.compute import serial_blas
+from stillheart.models.core.compute import serial_blas
 
 POLL_S = 0.05
 

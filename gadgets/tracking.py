@@ -17,7 +17,7 @@ from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.timing import trigger_delay_ms
 from stillheart.models import Cine, MotionModel, fit_planes
-from stillheart.models.arrays import magnitude
+from stillheart.models.core.arrays import magnitude
 
 SAME_VIEW_WITHIN = 0.01  # in millimetres, and in the components of a direction
 UNFINISHED = "the last tagging scan gave no tracking model"

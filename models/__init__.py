@@ -1,6 +1,7 @@
 """The numerics, on arrays and small records. Nothing here knows of MRD, files or sockets."""
 
-from stillheart.models.concentration import SaturationRecovery
+from stillheart.models.anatomy.heart import NoBolusError
+from stillheart.models.core.geometry import SlicePlane
 from stillheart.models.correction import (
     Correction,
     MolliCorrection,
@@ -9,16 +10,15 @@ from stillheart.models.correction import (
     correct_series,
     load_network,
 )
-from stillheart.models.first_pass import FirstPass
-from stillheart.models.geometry import SlicePlane
-from stillheart.models.heart import NoBolusError
-from stillheart.models.motion_model import MotionModel, TrackedSlice, UnsafePoseError
-from stillheart.models.online import OnlineFrame, OnlineRegistration
-from stillheart.models.perfusion import PerfusionMaps, map_perfusion
-from stillheart.models.planes import fit_planes
-from stillheart.models.t1 import T1Map, fit_t1
-from stillheart.models.tags import TagMotion, track_tags
-from stillheart.models.ventricle import Cine
+from stillheart.models.perfusion.concentration import SaturationRecovery
+from stillheart.models.perfusion.first_pass import FirstPass
+from stillheart.models.perfusion.maps import PerfusionMaps, map_perfusion
+from stillheart.models.registration.online import OnlineFrame, OnlineRegistration
+from stillheart.models.relaxometry.t1 import T1Map, fit_t1
+from stillheart.models.tracking.motion_model import MotionModel, TrackedSlice, UnsafePoseError
+from stillheart.models.tracking.planes import fit_planes
+from stillheart.models.tracking.tags import TagMotion, track_tags
+from stillheart.models.tracking.ventricle import Cine
 
 __all__ = [
     "Cine",

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stillheart.models.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, checked_times
-from stillheart.models.compute import in_parallel, serial_blas
-from stillheart.models.extras import require_extra
-from stillheart.models.groupwise import Backbone, align, made_worse
-from stillheart.models.online import OnlineRegistration
-from stillheart.models.optimiser import Optimiser
-from stillheart.models.pyramid import normalised, pyramid_for
-from stillheart.models.resample import warp_cubic
-from stillheart.models.retrospective import register_to_last
-from stillheart.models.t1 import check_inversion_times, fit_t1
+from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, checked_times
+from stillheart.models.core.compute import in_parallel, serial_blas
+from stillheart.models.core.extras import require_extra
+from stillheart.models.deformation.resample import warp_cubic
+from stillheart.models.registration.groupwise import Backbone, align, made_worse
+from stillheart.models.registration.online import OnlineRegistration
+from stillheart.models.registration.optimiser import Optimiser
+from stillheart.models.registration.pyramid import normalised, pyramid_for
+from stillheart.models.registration.retrospective import register_to_last
+from stillheart.models.relaxometry.t1 import check_inversion_times, fit_t1
 
 if TYPE_CHECKING:
-    from stillheart.models.network import Network
+    from stillheart.models.network.unet import Network
 
 METHODS = ("groupwise", "paper")
 _AXES = ("frame", "row", "column")
@@ -104,7 +104,7 @@ def _backbone(choice: "str | Network", rpca: bool, started: bool) -> Backbone:
     if isinstance(choice, str) and choice != "cnn":
         raise ValueError(f"the backbone is {choice!r}; it must be optimiser or cnn")
     network = load_network() if isinstance(choice, str) else choice
-    from stillheart.models.learned import Learned
+    from stillheart.models.network.learned import Learned
 
     return Learned(network, rpca=rpca)
 
@@ -112,7 +112,7 @@ def _backbone(choice: "str | Network", rpca: bool, started: bool) -> Backbone:
 def load_network(file: BinaryIO | None = None, device: str = "cpu") -> "Network":
     """The shipped network, or the one in a file that `stillheart train` wrote. Only now is PyTorch imported."""
     require_extra("torch", "torch")
-    from stillheart.models import weights
+    from stillheart.models.network import weights
 
     return weights.shipped_network(device) if file is None else weights.read_network(file, device)
 

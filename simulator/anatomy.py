@@ -8,7 +8,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from stillheart.models.compute import kernel
+from stillheart.models.core.compute import kernel
 
 
 class Tissue(IntEnum):

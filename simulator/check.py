@@ -9,7 +9,7 @@ import numpy as np
 from stillheart.gadgets.readouts import frame_key
 from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import SERIES_KEY, VERDICT_KEY
-from stillheart.models.arrays import Floats, magnitude
+from stillheart.models.core.arrays import Floats, magnitude
 from stillheart.simulator import judging
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.neutral_client import Exchange, exchange

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import ndimage
 
 from stillheart.models import SlicePlane
-from stillheart.models.arrays import Doubles, Floats, PixelSize
-from stillheart.models.geometry import unit
+from stillheart.models.core.arrays import Doubles, Floats, PixelSize
+from stillheart.models.core.geometry import unit
 from stillheart.simulator import anatomy, thorax, tissues
 from stillheart.simulator.motion import Pose
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage, optimize
 
-from stillheart.models.arrays import Doubles, Floats
+from stillheart.models.core.arrays import Doubles, Floats
 from stillheart.simulator.anatomy import FIRST_WALL_TISSUE, Tissue
 from stillheart.simulator.truth import Truth
 

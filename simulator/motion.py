@@ -6,7 +6,7 @@ None of this is a spline, and the organs slide along the chest wall, so it share
 import math
 from typing import NamedTuple
 
-from stillheart.models.compute import kernel
+from stillheart.models.core.compute import kernel
 from stillheart.simulator.anatomy import (
     BODY_MM,
     CAVITY_DEPTH,

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from stillheart.models.arrays import Doubles, Floats, Mask
+from stillheart.models.core.arrays import Doubles, Floats, Mask
 from stillheart.simulator.anatomy import FIRST_WALL_TISSUE, Tissue
 from stillheart.simulator.truth import Truth
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stillheart.models.arrays import Doubles
+from stillheart.models.core.arrays import Doubles
 from stillheart.simulator.motion import BASAL_DESCENT_MM, Pose
 
 MAX_BEATS = 4096

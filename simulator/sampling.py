@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stillheart.gadgets.readouts import CALIBRATION, CALIBRATION_AND_IMAGING
-from stillheart.models.arrays import Complexes, Doubles, Shape
+from stillheart.models.core.arrays import Complexes, Doubles, Shape
 
 CALIBRATION_MODES = ("embedded", "separate", "interleaved")
 N_CALIBRATION_LINES = 24

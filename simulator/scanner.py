@@ -16,8 +16,8 @@ from stillheart.gadgets.readouts import CALIBRATION, NOISE, flags
 from stillheart.gadgets.records import Data, Image, Readout, Scan, Waveform, field_of_view, pose_fields
 from stillheart.gadgets.timing import TICK_MS, ticks
 from stillheart.models import SlicePlane
-from stillheart.models.arrays import Complexes
-from stillheart.models.fourier import resized, to_image, to_kspace
+from stillheart.models.core.arrays import Complexes
+from stillheart.models.core.fourier import resized, to_image, to_kspace
 from stillheart.simulator import tissues
 from stillheart.simulator.physiology import Physiology, ecg
 from stillheart.simulator.sampling import OVERSAMPLING, Sampling

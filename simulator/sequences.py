@@ -12,7 +12,7 @@ import numpy as np
 
 from stillheart.gadgets.timing import TICK_MS
 from stillheart.models import SlicePlane
-from stillheart.models.arrays import Doubles
+from stillheart.models.core.arrays import Doubles
 from stillheart.simulator import anatomy, thorax, tissues
 from stillheart.simulator.physiology import Physiology
 from stillheart.simulator.thorax import Section

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.models.arrays import Doubles, Floats, Shape
-from stillheart.models.compute import in_parallel, kernel
-from stillheart.models.geometry import SlicePlane
+from stillheart.models.core.arrays import Doubles, Floats, Shape
+from stillheart.models.core.compute import in_parallel, kernel
+from stillheart.models.core.geometry import SlicePlane
 from stillheart.simulator import anatomy
 from stillheart.simulator.motion import Pose, at_rest
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stillheart.models.arrays import Doubles
+from stillheart.models.core.arrays import Doubles
 from stillheart.simulator.anatomy import Tissue
 
 # Density, native T1 (ms), post-contrast T1 (ms) and flow under stress (mL/min/g).

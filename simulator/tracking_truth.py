@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from stillheart.models import MotionModel
-from stillheart.models.arrays import Doubles
+from stillheart.models.core.arrays import Doubles
 from stillheart.simulator import anatomy, thorax
 from stillheart.simulator.motion import Pose, at_rest
 from stillheart.simulator.scanner import Scanner

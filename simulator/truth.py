@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.models.arrays import Doubles, Floats
+from stillheart.models.core.arrays import Doubles, Floats
 from stillheart.simulator.motion import Pose
 from stillheart.simulator.physiology import contraction
 from stillheart.simulator.scanner import Scanner, image_of

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from stillheart.models.arrays import Doubles, Floats, Mask, PixelSize, Shape
+from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize, Shape
 
 T1_MS = {
     "chest": 900.0,

@@ -18,7 +18,7 @@ from stillheart.gadgets.integers import as_integers, step_for
 from stillheart.gadgets.records import PIXEL_TYPES, Image, format_meta
 from stillheart.gadgets.timing import TICKS_PER_DAY, elapsed_ms
 from stillheart.models import SlicePlane, correct_molli
-from stillheart.models.geometry import shortest_rotation, unit
+from stillheart.models.core.geometry import shortest_rotation, unit
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")

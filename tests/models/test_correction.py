@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from support import residual_mm, sample
 
-from stillheart.models import correct_molli, correct_perfusion, correct_series, optimiser
+from stillheart.models import correct_molli, correct_perfusion, correct_series
+from stillheart.models.registration import optimiser
 
 
 @pytest.fixture(scope="module")

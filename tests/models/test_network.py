@@ -9,9 +9,10 @@ import torch
 from support import stillheart, stored
 
 from stillheart.cli import train
-from stillheart.models import correct_molli, correct_series, load_network, losses
-from stillheart.models.resample import warp_linear
-from stillheart.models.training import Example, Recipe, Trainer
+from stillheart.models import correct_molli, correct_series, load_network
+from stillheart.models.deformation.resample import warp_linear
+from stillheart.models.network import losses
+from stillheart.models.network.training import Example, Recipe, Trainer
 from stillheart.simulator.examples import example
 
 RANDOM = np.random.default_rng(0)

@@ -6,8 +6,9 @@ import pytest
 from sklearn.cross_decomposition import PLSRegression
 from support import residual_mm
 
-from stillheart.models import OnlineRegistration, plsr
-from stillheart.models.navigator import BreathingModel
+from stillheart.models import OnlineRegistration
+from stillheart.models.core import plsr
+from stillheart.models.registration.navigator import BreathingModel
 
 
 def follow(images, pixel_mm, **options):

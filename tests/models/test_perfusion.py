@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize
 
-from stillheart.models import FirstPass, NoBolusError, SaturationRecovery, correct_perfusion, fermi, map_perfusion
-from stillheart.models.factors import _positive_weights
-from stillheart.models.sectors import dispersion
+from stillheart.models import FirstPass, NoBolusError, SaturationRecovery, correct_perfusion, map_perfusion
+from stillheart.models.anatomy.sectors import dispersion
+from stillheart.models.perfusion import fermi
+from stillheart.models.perfusion.factors import _positive_weights
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.physiology import Subject
 from stillheart.simulator.sampling import Sampling

@@ -5,7 +5,7 @@ import pytest
 from cone import TaggedHeart
 
 from stillheart.models import Cine, MotionModel, UnsafePoseError, fit_planes, track_tags
-from stillheart.models.geometry import angle_deg
+from stillheart.models.core.geometry import angle_deg
 from stillheart.simulator.tracking_truth import plane_errors_mm
 
 

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from stillheart.models.filters import Banded, centres_mm, gaussian, separable
-from stillheart.models.pyramid import Pyramid
-from stillheart.models.rpca import without_outliers
-from stillheart.models.similarity import OUTLIER_RATIO, evidence
-from stillheart.models.solver import overlaps, solve
-from stillheart.models.spline import SplineGrid
-from stillheart.models.stiffness import ANCHOR_PER_MM2, Stiffness, restoring_force
+from stillheart.models.core.filters import Banded, centres_mm, gaussian, separable
+from stillheart.models.core.rpca import without_outliers
+from stillheart.models.deformation.solver import overlaps, solve
+from stillheart.models.deformation.spline import SplineGrid
+from stillheart.models.deformation.stiffness import ANCHOR_PER_MM2, Stiffness, restoring_force
+from stillheart.models.registration.pyramid import Pyramid
+from stillheart.models.registration.similarity import OUTLIER_RATIO, evidence
 
 GRID = SplineGrid((100.0, 130.0), 14.0)
 

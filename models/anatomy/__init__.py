@@ -1,0 +1,1 @@
+"""Where the heart is, and the parts of its wall."""

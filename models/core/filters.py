@@ -1,0 +1,72 @@
+"""Separable linear filters whose matrices are banded, so that the cost grows only with the pixel count."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stillheart.models.core.arrays import Doubles, Floats
+from stillheart.models.core.compute import kernel
+
+NEGLIGIBLE_WEIGHT = 1e-5
+
+
+class Banded(NamedTuple):
+    """A matrix whose row i holds `weights[i]` from column `first[i]` on."""
+
+    first: NDArray[np.intp]
+    weights: Floats
+
+    @classmethod
+    def of(cls, matrix: Doubles) -> "Banded":
+        """The band of `matrix`, with each row scaled to sum to one."""
+        kept = np.abs(matrix) > NEGLIGIBLE_WEIGHT * np.abs(matrix).max(axis=1, keepdims=True)
+        width = int(kept.sum(axis=1).max())
+        first = np.minimum(kept.argmax(axis=1), matrix.shape[1] - width)
+        weights = np.take_along_axis(matrix * kept, first[:, None] + np.arange(width), axis=1)
+        return cls(first, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
+
+
+def centres_mm(count: int, extent_mm: float) -> Doubles:
+    """The centres of `count` equal parts of an interval, measured from its middle."""
+    return (np.arange(count) + 0.5) * extent_mm / count - extent_mm / 2
+
+
+def gaussian(to_mm: Doubles, from_mm: Doubles, sigma_mm: float) -> Doubles:
+    """The matrix that takes Gaussian-weighted means of samples at `from_mm`, around each of `to_mm`."""
+    distance = ((to_mm[:, None] - from_mm) / sigma_mm) ** 2
+    weights = np.exp(-0.5 * np.minimum(distance - distance.min(axis=1, keepdims=True), 60))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+@kernel
+def filter_rows(band: Banded, image: Floats, out: Floats) -> None:
+    """Set `out` to band @ image."""
+    n_out, width = band.weights.shape
+    n_columns = image.shape[1]
+    for i in range(n_out):
+        line = out[i]
+        for j in range(n_columns):
+            line[j] = 0
+        for k in range(width):
+            weight, source = band.weights[i, k], image[band.first[i] + k]
+            for j in range(n_columns):
+                line[j] += weight * source[j]
+
+
+@kernel
+def _filter_and_transpose(band: Banded, image: Floats) -> Floats:
+    n_out, n_columns = len(band.first), image.shape[1]
+    filtered = np.empty((n_out, n_columns), np.float32)
+    filter_rows(band, image, filtered)
+    transposed = np.empty((n_columns, n_out), np.float32)
+    for j in range(n_columns):
+        for i in range(n_out):
+            transposed[j, i] = filtered[i, j]
+    return transposed
+
+
+@kernel
+def separable(rows: Banded, image: Floats, columns: Banded) -> Floats:
+    """The product rows @ image @ columns.T."""
+    return _filter_and_transpose(columns, _filter_and_transpose(rows, image))

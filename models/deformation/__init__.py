@@ -1,0 +1,1 @@
+"""B-spline deformations, their penalty, their solver, and resampling under them."""

@@ -1,0 +1,106 @@
+"""Sampling an image at displaced positions: linearly while searching, and by cubic spline for the result."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from stillheart.models.core.arrays import Floats, PixelSize
+from stillheart.models.core.compute import kernel
+from stillheart.models.core.filters import Banded, separable
+
+MARGIN_PX = 12  # as SciPy pads before it fits a spline in "nearest" mode
+f32, u32 = np.float32, np.uint32
+
+
+def warp_cubic(image: NDArray[Any], displacement_mm: Floats, pixel_mm: PixelSize) -> NDArray[Any]:
+    """The image at x + displacement(x), by cubic B-spline interpolation.
+
+    The same as `scipy.ndimage.map_coordinates(order=3, mode="nearest")`. `image` is (row, column), float32 or
+    complex64, and `displacement_mm` is (2, row, column).
+    """
+    if np.iscomplexobj(image):
+        real, imaginary = (warp_cubic(part.copy(), displacement_mm, pixel_mm) for part in (image.real, image.imag))
+        return np.asarray(real + 1j * imaginary)
+    coefficients = separable(_prefilter(image.shape[0]), image, _prefilter(image.shape[1]))
+    return _sample_cubic(coefficients, displacement_mm, f32(1 / pixel_mm[0]), f32(1 / pixel_mm[1]))
+
+
+@functools.lru_cache(32)
+def _prefilter(count: int) -> Banded:
+    """From samples to the coefficients of the spline through them, with a margin of repeated edge values."""
+    padded = np.pad(np.eye(count), ((MARGIN_PX, MARGIN_PX), (0, 0)), mode="edge")
+    return Banded.of(ndimage.spline_filter1d(padded, 3, axis=0, mode="nearest"))
+
+
+@kernel
+def _cubic(taps: Floats, fractions: Floats, out: Floats) -> None:
+    """For each column of four coefficients, the cubic B-spline a fraction of the way from the second to the third."""
+    for j in range(len(out)):
+        t = fractions[j]
+        s = f32(1) - t
+        second, third = f32(4) + t * t * (f32(3) * t - f32(6)), f32(4) + s * s * (f32(3) * s - f32(6))
+        out[j] = f32(1 / 6) * (
+            taps[0, j] * s * s * s + taps[1, j] * second + taps[2, j] * third + taps[3, j] * t * t * t
+        )
+
+
+@kernel
+def _cell(position: Any, low: Any, high: Any) -> tuple[Any, Any]:
+    """The whole and fractional parts of a position, held between two limits. NaN goes to the lower one."""
+    position = position if position > low else low
+    position = position if position < high else high
+    whole = np.int32(position)
+    return whole, position - f32(whole)
+
+
+@kernel
+def _sample_cubic(coefficients: Floats, displacement_mm: Floats, rows_per_mm: Any, columns_per_mm: Any) -> Floats:
+    height, width = coefficients.shape
+    flat = coefficients.ravel()
+    out: Floats = np.empty(displacement_mm.shape[1:], f32)
+    n_columns = out.shape[1]
+    corner, ys, xs = np.empty(n_columns, u32), np.empty(n_columns, f32), np.empty(n_columns, f32)
+    taps, along = np.empty((4, n_columns), f32), np.empty((4, n_columns), f32)
+    for i in range(out.shape[0]):
+        down, across = displacement_mm[0, i], displacement_mm[1, i]
+        # Gathering is kept in a loop of its own, so that all the arithmetic vectorises.
+        for j in range(n_columns):
+            row, ys[j] = _cell(f32(i + MARGIN_PX) + down[j] * rows_per_mm, f32(1), f32(height - 3))
+            column, xs[j] = _cell(f32(j + MARGIN_PX) + across[j] * columns_per_mm, f32(1), f32(width - 3))
+            corner[j] = (row - 1) * width + column - 1
+        for a in range(4):
+            for j in range(n_columns):
+                for b in range(4):
+                    taps[b, j] = flat[u32(corner[j] + a * width + b)]
+            _cubic(taps, xs, along[a])
+        _cubic(along, ys, out[i])
+    return out
+
+
+@kernel
+def warp_linear(source: Floats, displacement_mm: Floats, extent_mm: PixelSize, out: Floats) -> None:
+    """Fill `out` with the source at x + displacement(x). The two cover the same extent, at any resolutions."""
+    height, width = source.shape
+    flat = source.ravel()
+    row_step, column_step = f32(height / out.shape[0]), f32(width / out.shape[1])
+    rows_per_mm, columns_per_mm = f32(height / extent_mm[0]), f32(width / extent_mm[1])
+    last_row, last_column, half = f32(height - 1.001), f32(width - 1.001), f32(0.5)
+    n_columns = out.shape[1]
+    corner, ys, xs = np.empty(n_columns, u32), np.empty(n_columns, f32), np.empty(n_columns, f32)
+    for i in range(out.shape[0]):
+        down, across, line = displacement_mm[0, i], displacement_mm[1, i], out[i]
+        # Two loops, because the first vectorises on every processor and the second, which gathers, does not.
+        for j in range(n_columns):
+            row, ys[j] = _cell((f32(i) + half) * row_step - half + down[j] * rows_per_mm, f32(0), last_row)
+            column, xs[j] = _cell(
+                (f32(j) + half) * column_step - half + across[j] * columns_per_mm, f32(0), last_column
+            )
+            corner[j] = row * width + column
+        for j in range(n_columns):
+            k, below = corner[j], u32(corner[j] + width)
+            upper = flat[k] + xs[j] * (flat[u32(k + 1)] - flat[k])
+            lower = flat[below] + xs[j] * (flat[u32(below + 1)] - flat[below])
+            line[j] = upper + ys[j] * (lower - upper)

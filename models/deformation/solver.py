@@ -1,0 +1,122 @@
+"""The Gauss-Newton step: preconditioned conjugate gradients on the control grid.
+
+A control point is coupled only to those within `REACH` of it, so a matrix is a stencil: for each of the
+`WIDTH`^2 offsets, one entry for each control point in row-major order. Entries that leave the grid are zero.
+"""
+
+import numpy as np
+
+from stillheart.models.core.arrays import Floats
+from stillheart.models.core.compute import kernel
+from stillheart.models.deformation.spline import DEGREE, Separable
+
+REACH = DEGREE
+WIDTH = 2 * REACH + 1
+ITERATIONS = 14  # an exact solve is wasted on a linearisation
+f32 = np.float32
+
+
+def overlaps(basis: Separable) -> Separable:
+    """The map from weights at the points of `basis` to the sums of w B_i B_j, for neighbours j from i onward."""
+
+    def products(matrix: Floats) -> Floats:
+        padded = np.pad(matrix, ((0, 0), (0, REACH)))
+        return np.concatenate([(matrix * padded[:, k : k + matrix.shape[1]]).T for k in range(REACH + 1)])
+
+    return Separable(products(basis.rows), products(basis.columns))
+
+
+@kernel
+def multiply(stencil: Floats, fields: Floats) -> Floats:
+    """Apply a scalar stencil (offset, point) to each of `fields` (field, control row, control column)."""
+    n_points, n_columns = stencil.shape[1], fields.shape[2]
+    margin = REACH * (n_columns + 1)
+    padded, out = np.zeros(n_points + 2 * margin, f32), np.zeros(fields.shape, f32)
+    for t in range(len(fields)):
+        source, target = fields[t].ravel(), out[t].ravel()
+        for j in range(n_points):
+            padded[margin + j] = source[j]
+        for k in range(WIDTH**2):
+            shifted = padded[(k // WIDTH) * n_columns + k % WIDTH :]
+            for j in range(n_points):
+                target[j] += stencil[k, j] * shifted[j]
+    return out
+
+
+@kernel
+def solve(data: Floats, stiffness: Floats, relief: Floats, force: Floats, limit_mm: float) -> Floats:
+    """For each frame, the step x of (data + stiffness - relief' relief) x = -force, at most `limit_mm` long.
+
+    `data` (frame, 3, ...) is the `overlaps` of the curvature, `stiffness` a scalar stencil, `relief` is
+    (frame, mode, 2 x point) and `force` is (frame, 2, control row, control column).
+    """
+    n_rows, n_columns = force.shape[2:]
+    steps = np.zeros(force.shape, f32)
+    matrix = np.empty((3, WIDTH**2, n_rows * n_columns), f32)
+    for t in range(len(force)):
+        _assemble(data[t], stiffness, n_rows, n_columns, matrix)
+        _conjugate_gradients(matrix, relief[t], force[t].ravel(), n_columns, steps[t].ravel())
+        down, across = steps[t, 0].ravel(), steps[t, 1].ravel()
+        for j in range(len(down)):
+            scale = f32(-1) / max(f32(1), np.sqrt(down[j] ** 2 + across[j] ** 2) / f32(limit_mm))
+            down[j] *= scale
+            across[j] *= scale
+    return steps
+
+
+@kernel
+def _assemble(data: Floats, stiffness: Floats, n_rows: int, n_columns: int, matrix: Floats) -> None:
+    for c in range(3):
+        on_diagonal = f32(c != 1)
+        for k in range(WIDTH**2):
+            target = matrix[c, k]
+            for j in range(len(target)):
+                target[j] = on_diagonal * stiffness[k, j]
+            a, b = k // WIDTH - REACH, k % WIDTH - REACH
+            for i in range(max(0, -a), n_rows - max(a, 0)):
+                row, start = np.uint32(abs(a) * n_rows + i + min(a, 0)), abs(b) * n_columns
+                into = i * n_columns + max(0, -b)
+                for j in range(n_columns - abs(b)):
+                    target[np.uint32(into + j)] += data[c, row, np.uint32(start + j)]
+
+
+@kernel
+def _conjugate_gradients(matrix: Floats, relief: Floats, right: Floats, n_columns: int, x: Floats) -> None:
+    """Preconditioned by each control point's own 2 x 2 block. Vectors hold the row components, then the others."""
+    n, margin = matrix.shape[2], REACH * (n_columns + 1)
+    rr, rc, cc = matrix[0, WIDTH**2 // 2], matrix[1, WIDTH**2 // 2], matrix[2, WIDTH**2 // 2]
+    padded = np.zeros(2 * (n + margin), f32)
+    direction = padded[margin : margin + 2 * n]
+    residual, z, product = right.copy(), np.empty(2 * n, f32), np.empty(2 * n, f32)
+    r_across, z_across, product_across = residual[n:], z[n:], product[n:]
+    previous = f32(1)
+    for _ in range(ITERATIONS):
+        for j in range(n):
+            inverse = f32(1) / (rr[j] * cc[j] - rc[j] * rc[j])
+            z[j] = (cc[j] * residual[j] - rc[j] * r_across[j]) * inverse
+            z_across[j] = (rr[j] * r_across[j] - rc[j] * residual[j]) * inverse
+        size = np.dot(residual, z)
+        if not size > 1e-8:
+            return
+        kept = size / previous
+        for j in range(2 * n):
+            direction[j] = z[j] + kept * direction[j]
+            product[j] = 0
+        for k in range(WIDTH**2):
+            down = padded[(k // WIDTH) * n_columns + k % WIDTH :]
+            across = down[n:]
+            for j in range(n):
+                product[j] += matrix[0, k, j] * down[j] + matrix[1, k, j] * across[j]
+                product_across[j] += matrix[1, k, j] * down[j] + matrix[2, k, j] * across[j]
+        for m in range(len(relief)):
+            along = np.dot(relief[m], direction)
+            for j in range(2 * n):
+                product[j] -= along * relief[m, j]
+        curvature = np.dot(direction, product)
+        if not curvature > 0:
+            return
+        length = size / curvature
+        for j in range(2 * n):
+            x[j] += length * direction[j]
+            residual[j] -= length * product[j]
+        previous = size

@@ -1,0 +1,112 @@
+"""Free-form deformations: displacement fields that are B-splines, by default quadratic, over a grid of control points.
+
+A deformation is `control_mm` (..., 2, control row, control column), row component first.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import ndimage
+from scipy.interpolate import BSpline
+
+from stillheart.models.core.arrays import Doubles, Floats, PixelSize, Shape
+from stillheart.models.core.filters import centres_mm
+from stillheart.models.deformation.resample import warp_linear
+
+DEGREE = 2
+MIN_JACOBIAN = 0.35  # where it is sampled, which leaves room above 0.2 in between
+SAMPLES_PER_INTERVAL = 3
+SMOOTHING_PASSES = 20
+
+
+class Separable:
+    """The linear map X -> rows @ X @ columns.T on the last two axes."""
+
+    def __init__(self, rows: Doubles | Floats, columns: Doubles | Floats) -> None:
+        self.rows = np.ascontiguousarray(rows, np.float32)
+        self.columns = np.ascontiguousarray(columns, np.float32)
+        self._right = np.ascontiguousarray(self.columns.T)
+
+    def __call__(self, values: Floats) -> Floats:
+        """Apply the map."""
+        half = self.rows @ values
+        return (half.reshape(-1, half.shape[-1]) @ self._right).reshape(*half.shape[:-1], -1)
+
+    def adjoint(self) -> "Separable":
+        """The transposed map."""
+        return Separable(self.rows.T, self.columns.T)
+
+
+class SplineGrid:
+    """Control points `spacing_mm` apart, centred on an image of size `extent_mm` and reaching past its edges."""
+
+    def __init__(self, extent_mm: PixelSize, spacing_mm: float | PixelSize, degree: int = DEGREE) -> None:
+        self._spacings_mm, self._degree = np.broadcast_to(spacing_mm, 2).tolist(), degree
+        self.extent_mm, self.spacing_mm = extent_mm, float(max(self._spacings_mm))
+        self._intervals = [math.ceil(extent / step - 1e-4) for extent, step in zip(extent_mm, self._spacings_mm)]
+        self.shape: Shape = (self._intervals[0] + degree, self._intervals[1] + degree)
+        probes = [centres_mm(SAMPLES_PER_INTERVAL * n, n * step) for n, step in zip(self._intervals, self._spacings_mm)]
+        self._probes_mm = probes
+        self._slopes = [
+            Separable(self._basis(0, probes[0], 1 - axis), self._basis(1, probes[1], axis)) for axis in (0, 1)
+        ]
+        self._support = Separable(self._basis(0, probes[0]), self._basis(1, probes[1])).adjoint()
+
+    def at_pixels(self, shape: Shape) -> Separable:
+        """The map from control points to the field at the pixel centres of an image of `shape`."""
+        return Separable(*(self._basis(axis, centres_mm(shape[axis], self.extent_mm[axis])) for axis in (0, 1)))
+
+    def fitted_to(self, other: "SplineGrid") -> Callable[[Floats], Floats]:
+        """The map from a deformation on `other` to the nearest one on this grid, by least squares."""
+        if other.spacing_mm == self.spacing_mm:
+            return np.ascontiguousarray
+        fine = min(self, other, key=lambda grid: grid.spacing_mm)
+        maps = []
+        for axis, probes_mm in enumerate(fine._probes_mm):
+            own, theirs = self._basis(axis, probes_mm), other._basis(axis, probes_mm)
+            # A trace of curvature penalty settles the outermost coarse points, which the probes barely see.
+            curvature = np.diff(np.eye(own.shape[1]), 2, axis=0) * (0.0 if fine is self else 0.05)
+            fit = np.linalg.solve(own.T @ own + curvature.T @ curvature, own.T @ theirs)
+            maps.append(np.where(np.abs(fit) < 1e-7, 0, fit))
+        return Separable(*maps)
+
+    def jacobian(self, control_mm: Floats) -> Floats:
+        """det(I + grad u) on a grid finer than the control points: the local ratio of areas."""
+        down, across = (slope(control_mm) for slope in self._slopes)
+        stretch = (1 + down[..., 0, :, :]) * (1 + across[..., 1, :, :])
+        return np.asarray(stretch - across[..., 0, :, :] * down[..., 1, :, :])
+
+    def unfolded(self, control_mm: Floats) -> Floats:
+        """One deformation, smoothed just where it would crush or fold tissue. If that fails, it shrinks."""
+        passes = 0
+        while (crushed := self.jacobian(control_mm) < MIN_JACOBIAN).any():
+            near = self._support(crushed.astype(np.float32)) > 0
+            smooth = ndimage.uniform_filter(control_mm, (0, 3, 3), mode="nearest")
+            control_mm = np.where(near, (2 * control_mm + smooth) / 3, control_mm)
+            passes += 1
+            if passes > SMOOTHING_PASSES:
+                control_mm *= 0.9
+        return control_mm
+
+    def recentred(self, control_mm: Floats) -> Floats:
+        """Deformations (frame, ...) composed with the inverse of their mean, so that they average zero."""
+
+        def sampled(fields: Floats, at_mm: Floats) -> Floats:
+            out = np.empty_like(fields)
+            size_mm = (self.shape[0] * self._spacings_mm[0], self.shape[1] * self._spacings_mm[1])
+            for component, into in zip(fields.reshape(-1, *self.shape), out.reshape(-1, *self.shape)):
+                warp_linear(component, at_mm, size_mm, into)
+            return out
+
+        mean = control_mm.mean(axis=0)
+        inverse = -mean
+        for _ in range(3):
+            inverse = -sampled(mean, inverse)
+        moved = sampled(control_mm, inverse)
+        return np.asarray(moved - moved.mean(axis=0))
+
+    def _basis(self, axis: int, at_mm: Doubles, derivative: int = 0) -> Doubles:
+        n, degree = self._intervals[axis], self._degree
+        knots_mm = (np.arange(-degree, n + degree + 1) - n / 2) * self._spacings_mm[axis]
+        return np.asarray(BSpline(knots_mm, np.eye(n + degree), degree)(at_mm, derivative))

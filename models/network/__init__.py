@@ -1,0 +1,1 @@
+"""The networks and their training. Only these modules import PyTorch."""

@@ -1,0 +1,1 @@
+"""Flow, factors and enhancement from an aligned first pass."""

@@ -1,0 +1,158 @@
+"""One slice's first pass, made ready for analysis: in time order, with its proton-density frames set apart."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+
+from stillheart.models.anatomy.heart import NoBolusError, find_heart, spread
+from stillheart.models.core.arrays import (
+    Doubles,
+    Floats,
+    Mask,
+    checked_pixel_size,
+    checked_pixels,
+    checked_times,
+    magnitude,
+)
+from stillheart.models.perfusion.concentration import SaturationRecovery
+
+MAX_PROTON_DENSITY_FRAMES = 6
+PROTON_DENSITY_STEP = 1.3  # the factor by which most of the body changes where those frames end
+CLIPPED_SPREAD = 0.3
+DARKENING = 0.85
+UNKNOWN_SEQUENCE = "the sequence parameters are not known"
+BEAT_RANGE_S = (0.2, 5.0)
+
+
+@dataclass(frozen=True)
+class ArterialInput:
+    """The left ventricle's enhancement over time: in mM, or else in signal, with the reason why."""
+
+    curve: Doubles
+    time_s: Doubles
+    why_relative: str
+
+
+class FirstPass:
+    """Aligned frames, and the heart in them. Raises `NoBolusError` if they show no first pass.
+
+    Parameters
+    ----------
+    images
+        (frame, row, column), in any order.
+    time_s
+        When each was taken. Without times, or with times that are not those of heartbeats, the frames are taken
+        to be in order and one second apart, and flow is relative.
+    sequence
+        Needed for flow in mL/min/g.
+    n_proton_density
+        How many of the first frames show proton density. By default they are recognised.
+
+    Attributes
+    ----------
+    order
+        The indices into `images` of `frames`, which leave out proton-density, blank and repeated ones.
+    gains
+        What each of `frames` was divided by, if an export had scaled them one by one.
+    """
+
+    def __init__(
+        self,
+        images: ArrayLike,
+        time_s: ArrayLike | None,
+        pixel_mm: ArrayLike,
+        sequence: SaturationRecovery | None = None,
+        n_proton_density: int | None = None,
+    ) -> None:
+        frames = magnitude(checked_pixels(images, ("frame", "row", "column")))
+        scale = max(frames.max(), -frames.min()) or np.float32(1)
+        times_s = np.zeros(len(frames)) if time_s is None else checked_times(time_s, len(frames), "time_s")
+        distinct_s = np.unique(times_s)
+        self.timed = bool(
+            len(distinct_s) > max(1, 0.9 * len(frames))
+            and BEAT_RANGE_S[0] < np.median(np.diff(distinct_s)) < BEAT_RANGE_S[1]
+        )
+        if not self.timed:
+            times_s = np.argsort(np.argsort(times_s, kind="stable")).astype(float)
+        order = np.unique(times_s, return_index=True)[1]
+        leading = min(MAX_PROTON_DENSITY_FRAMES + 1, len(order) // 3)
+        count = _count_proton_density(frames[order[:leading]] / scale) if n_proton_density is None else n_proton_density
+        shown = np.any(frames.reshape(len(frames), -1), axis=1)
+        unsaturated, self.order = (part[shown[part]] for part in (order[:count], order[count:]))
+        if len(self.order) < 2:
+            raise NoBolusError(f"{len(self.order)} frames with an image are too few for a first pass")
+
+        self.frames: Floats = frames[self.order]
+        self.frames /= scale
+        self.gains = _display_gains(self.frames)
+        self.frames /= self.gains[:, None, None]
+        self.time_s: Doubles = times_s[self.order]
+        self.pixel_mm, self.sequence = checked_pixel_size(pixel_mm), sequence
+        self.proton_density: Floats | None = frames[unsaturated].mean(axis=0) / scale if len(unsaturated) else None
+        self.heart = find_heart(self.frames, self.time_s, self.pixel_mm)
+        self.baseline: Floats = self.frames[: self.heart.n_baseline].mean(axis=0)
+
+    def curve(self, mask: Mask) -> Doubles:
+        """The mean signal of a region."""
+        return np.asarray(self.frames[:, mask].mean(axis=1, dtype=float))
+
+    def arterial_input(self) -> ArterialInput:
+        """The input, from the purest blood in the left ventricle."""
+        pure, sequence, n_baseline = self.heart.input, self.sequence, self.heart.n_baseline
+        signal = self.curve(pure)
+        if sequence is None:
+            reason = UNKNOWN_SEQUENCE
+        elif not self.timed:
+            reason = "the frames have no time stamps"
+        elif (self.gains != 1).any():
+            reason = "each frame was scaled on its own for display"
+        elif self._is_clipped():
+            reason = "the arterial input is clipped"
+        else:
+            density = None if self.proton_density is None else self.proton_density[pure].mean()
+            scaled = signal / max(float(sequence.magnetisation(signal[:n_baseline].mean(), density, blood=True)), 1e-30)
+            if not sequence.saturated(scaled):
+                return ArterialInput(sequence.concentration_mm(scaled, n_baseline), self.time_s, "")
+            reason = "the arterial input is saturated"
+        return ArterialInput(signal - signal[:n_baseline].mean(), self.time_s, reason)
+
+    def _is_clipped(self) -> bool:
+        """Whether the blood's brighter half has lost its noise at the peak."""
+        median, high = np.quantile(self.frames[:, self.heart.input], [0.5, 0.9], axis=1)
+        return bool(
+            (high - median)[median.argmax()] < CLIPPED_SPREAD * np.mean((high - median)[: self.heart.n_baseline])
+        )
+
+    def shading(self) -> Floats:
+        """The coils' sensitivity across the wall, to within a factor.
+
+        It comes from the proton-density frames, or else from the wall before contrast, whose T1 hardly varies.
+        """
+        if self.proton_density is None:
+            return np.maximum(spread(self.baseline, self.heart.midwall, self.pixel_mm), np.float32(1e-6))
+        return np.maximum(spread(self.proton_density, self.heart.midwall, self.pixel_mm, 6.0), np.float32(1e-6))
+
+
+def _display_gains(frames: Floats) -> Floats:
+    """The factor that an export put on each frame, or ones. No bolus makes most of the body darker for long."""
+    step = max(1, min(frames.shape[1:]) // 64)
+    coarse = ndimage.uniform_filter(frames[:, ::step, ::step], (0, 3, 3))
+    start = np.median(coarse[:3], axis=0)
+    body = start >= max(start.mean(), 1e-6)
+    gains = np.quantile(coarse[:, body] / start[body], 0.3, axis=1) if body.any() else np.ones(len(frames))
+    scaled = gains.min() > 0 and np.sum(gains < DARKENING * gains[:3].max()) >= 4
+    return np.asarray(gains if scaled else np.ones(len(frames)), np.float32)
+
+
+def _count_proton_density(frames: Floats) -> int:
+    """They come first, and end with a step in most of the body. A bolus changes only a small part of it."""
+    first = ndimage.uniform_filter(frames[:, ::2, ::2], (0, 3, 3))
+    if len(first) < 2 or not first.any(axis=(1, 2)).all():
+        return 0
+    level = first.mean(axis=0)
+    steps: NDArray[np.float32] = np.median(
+        np.abs(np.diff(np.log(first[:, level >= level.mean()].clip(1e-6)), axis=0)), axis=1
+    )
+    return int(steps.argmax()) + 1 if steps.max() > np.log(PROTON_DENSITY_STEP) else 0

@@ -1,0 +1,1 @@
+"""Cartesian reconstruction with GRAPPA."""

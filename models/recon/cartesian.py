@@ -1,0 +1,99 @@
+"""Cartesian reconstruction of one slice, frame after frame, from one calibration."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import fft
+
+from stillheart.models.core.arrays import Complexes, Shape
+from stillheart.models.core.compute import serial_blas
+from stillheart.models.core.fourier import completed, resized, to_kspace
+from stillheart.models.recon.coils import sensitivities
+from stillheart.models.recon.grappa import unmixing
+
+CALIBRATION_LINES = 48
+
+
+@dataclass(frozen=True)
+class Line:
+    """One line of k-space: `data` is (coil, sample), and sample `centre` is at frequency zero."""
+
+    data: Complexes
+    centre: int
+
+
+@dataclass(frozen=True)
+class Grid:
+    """`encoded` is the matrix that covers the encoded field of view with pixels of the `final` image's size."""
+
+    encoded: Shape
+    final: Shape
+
+    @property
+    def unaliased(self) -> Shape:
+        """Readout oversampling goes at once. Phase oversampling must stay until the aliasing is undone."""
+        return self.encoded[0], min(self.encoded[1], self.final[1])
+
+
+class SliceReconstruction:
+    """Reconstructs frames with one set of weights, so that the sign of the signal can be compared between them.
+
+    Parameters
+    ----------
+    calibration
+        Adjacent lines around the centre of k-space, in order.
+    acceleration
+        The spacing of the lines in a frame.
+    whiten
+        The (coil, coil) noise whitening matrix, if there was a noise scan.
+    """
+
+    @serial_blas()
+    def __init__(self, calibration: list[Line], grid: Grid, acceleration: int, whiten: Complexes | None) -> None:
+        self._grid = grid
+        first = max(0, (len(calibration) - CALIBRATION_LINES) // 2)
+        lines = calibration[first : first + CALIBRATION_LINES]
+        columns = grid.unaliased[1]
+        reach = min(min(line.centre, line.data.shape[1] - line.centre) for line in lines)
+        kept = int(np.clip(2 * reach * columns / grid.encoded[1], 8, columns))
+        centre = resized(to_kspace(self._along_readout(lines), (-1,)), (len(lines), kept))
+        if whiten is not None:
+            centre = np.tensordot(whiten, centre, 1)
+        maps = sensitivities(centre, grid.unaliased)
+        weights = unmixing(centre, maps, acceleration)
+        if whiten is not None:
+            # The shading is put back to the root sum of squares, so that the noise scan changes only the noise.
+            shading = np.linalg.norm(np.tensordot(np.linalg.pinv(whiten, 1e-5), maps, 1), axis=0)
+            weights = np.tensordot(whiten.T, weights, 1) * shading
+        self._weights = np.asarray(fft.ifftshift(weights, 1))
+
+    def __call__(self, lines: Mapping[int, Line]) -> Complexes:
+        """The complex image (row, column) of the `lines`, which are keyed by their distance from the centre."""
+        n_rows, n_columns = self._grid.unaliased
+        steps = [k for k in sorted(lines) if -(n_rows // 2) <= k < n_rows - n_rows // 2]
+        hybrid = np.zeros(self._weights.shape, np.complex64)
+        hybrid[:, steps] = self._along_readout([lines[k] for k in steps])
+        aliased = fft.ifft(hybrid, axis=1, norm="ortho", overwrite_x=True)
+        aliased *= self._weights
+        image = fft.fftshift(aliased.sum(axis=0), 0)
+
+        line, scale = lines[steps[0]], n_columns / self._grid.encoded[1]
+        bands = [
+            (steps[0] * 1.0, steps[-1] * 1.0),
+            (-line.centre * scale, (line.data.shape[1] - 1 - line.centre) * scale),
+        ]
+        return resized(completed(image, bands), self._grid.final)
+
+    def _along_readout(self, lines: list[Line]) -> Complexes:
+        """The lines (coil, line, column), transformed along the readout and cut to the field of view."""
+        size = self._grid.encoded[1]
+        spectra = np.zeros((len(lines[0].data), len(lines), size), np.complex64)
+        for n, line in enumerate(lines):
+            # In the order that the FFT takes: zero first, and the negative frequencies last.
+            above = line.data[:, line.centre : line.centre + size - size // 2]
+            below = line.data[:, max(0, line.centre - size // 2) : line.centre]
+            spectra[:, n, : above.shape[1]], spectra[:, n, size - below.shape[1] :] = above, below
+        profiles = fft.ifft(spectra, norm="ortho", overwrite_x=True)
+        columns = self._grid.unaliased[1]
+        return np.concatenate([profiles[..., size - columns // 2 :], profiles[..., : columns - columns // 2]], axis=-1)

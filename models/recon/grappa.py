@@ -1,0 +1,72 @@
+"""GRAPPA (Griswold et al., 2002), applied in image space.
+
+Filling in the skipped lines is a convolution, so it is a product in the image. Joined with the coil combination
+and the noise whitening, it leaves one weight for each coil and pixel.
+"""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import linalg
+
+from stillheart.models.core.arrays import Complexes
+from stillheart.models.core.fourier import frequencies
+
+KERNEL_SAMPLES = 5
+AMPLE_COILS = 8  # for each step of acceleration
+CALIBRATION_SAMPLES = 96  # further out along the readout there is mostly noise
+REGULARISATION = 5e-4  # of the mean eigenvalue
+
+
+def min_calibration_lines(acceleration: int) -> int:
+    """The fewest adjacent lines that a kernel can be fitted to."""
+    return acceleration + 4 if acceleration > 1 else 1
+
+
+def unmixing(centre: Complexes, maps: Complexes, acceleration: int) -> Complexes:
+    """Weights (coil, row, column) whose sum with the zero-filled, aliased coil images is the combined image.
+
+    `centre` (coil, line, sample) is fully sampled, and has the field of view of `maps` (coil, row, column).
+    """
+    if acceleration == 1:
+        return maps.conj()
+    kernel = _kernel(centre, acceleration)
+    n_coils, n_rows, n_columns = maps.shape
+
+    def waves(size: int, taps: int) -> Complexes:
+        return np.exp(-2j * np.pi * np.outer(frequencies(size), frequencies(taps)) / size).astype(np.complex64)
+
+    along_rows = waves(n_rows, kernel.shape[2])
+    by_column = np.einsum("tsyx,cx->ctys", kernel, waves(n_columns, KERNEL_SAMPLES), optimize=True)
+    by_column = by_column.reshape(n_columns, -1, n_coils)
+    combine = np.ascontiguousarray(maps.conj().transpose(2, 1, 0))
+    weights = [
+        (combine[c, :, :, None] * along_rows[:, None]).reshape(n_rows, -1) @ by_column[c] for c in range(n_columns)
+    ]
+    return np.ascontiguousarray(np.transpose(weights, (2, 1, 0)))
+
+
+def _kernel(centre: Complexes, acceleration: int) -> Complexes:
+    """The weights (target coil, source coil, line offset, sample offset) that fill in zero-filled k-space."""
+    n_coils, n_lines, n_samples = centre.shape
+    # Two source lines are enough with many coils, and all that a short calibration can determine.
+    n_sources = 4 if n_lines >= 3 * acceleration + 9 and n_coils < AMPLE_COILS * acceleration else 2
+    span, before = (n_sources - 1) * acceleration + 1, (n_sources // 2 - 1) * acceleration
+    first = max(0, (n_samples - CALIBRATION_SAMPLES) // 2)
+    block = centre[:, :, first : first + CALIBRATION_SAMPLES] / (np.abs(centre).max() or 1)
+    patches = sliding_window_view(block, (span, KERNEL_SAMPLES), axis=(1, 2)).transpose(1, 2, 0, 3, 4)
+    count = patches.shape[0] * patches.shape[1]
+    sources = patches[:, :, :, ::acceleration].reshape(count, -1)
+    targets = patches[:, :, :, before + 1 : before + acceleration, KERNEL_SAMPLES // 2].reshape(count, -1)
+
+    normal = (sources.conj().T @ sources).astype(complex)
+    normal += (REGULARISATION * np.trace(normal).real / len(normal) + 1e-20) * np.eye(len(normal))
+    fitted = linalg.cho_solve(linalg.cho_factor(normal), sources.conj().T @ targets)
+    fitted = fitted.reshape(n_coils, n_sources, KERNEL_SAMPLES, n_coils, acceleration - 1)
+
+    reach = n_sources // 2 * acceleration - 1
+    kernel = np.zeros((n_coils, n_coils, 2 * reach + 1, KERNEL_SAMPLES), np.complex64)
+    kernel[:, :, reach, KERNEL_SAMPLES // 2] = np.eye(n_coils)
+    for gap in range(1, acceleration):
+        offsets = reach + acceleration * np.arange(n_sources) - before - gap
+        kernel[:, :, offsets] = fitted[..., gap - 1].transpose(3, 0, 1, 2)
+    return kernel

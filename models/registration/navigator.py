@@ -1,0 +1,43 @@
+"""The subject's own relation between breathing and deformation, learned as frames arrive."""
+
+from collections import deque
+
+import numpy as np
+
+from stillheart.models.core import plsr
+from stillheart.models.core.arrays import Floats
+
+N_WINDOWS = 8
+N_COMPONENTS = 2  # the depth of a breath, and whether it is going in or out
+MIN_EXAMPLES, MAX_EXAMPLES = 4, 30
+
+
+class BreathingModel:
+    """Predicts a frame's whole deformation from a navigator, which it places itself.
+
+    A reading is the displacement (2, window) that a coarse registration found, so contrast does not affect it.
+    The navigator is the few windows that move most and have had a clear edge in every frame. In practice they
+    lie on the diaphragm and the chest wall.
+    """
+
+    def __init__(self) -> None:
+        self._readings: deque[Floats] = deque(maxlen=MAX_EXAMPLES)
+        self._log_clarity = np.zeros(1, np.float32)
+        self._deformations: deque[Floats] = deque(maxlen=MAX_EXAMPLES)
+
+    def learn(self, reading_mm: Floats, clarity: Floats, control_mm: Floats) -> None:
+        """Add a well registered frame. `clarity` (window) is how sharply each window fixed the displacement."""
+        self._readings.append(reading_mm)
+        self._log_clarity = self._log_clarity + (np.log(clarity + 1e-3) - self._log_clarity) / len(self._readings)
+        self._deformations.append(control_mm)
+
+    def predict(self, reading_mm: Floats) -> Floats | None:
+        """The deformation that goes with a reading, or None while there are too few examples."""
+        if len(self._readings) < MIN_EXAMPLES:
+            return None
+        readings = np.array([*self._readings, reading_mm])
+        merit = readings.var(axis=0).sum(axis=0) * np.exp(self._log_clarity)
+        signals = readings[:, :, np.argsort(-merit)[:N_WINDOWS]].reshape(len(readings), -1).astype(float)
+        outputs = np.array(self._deformations)
+        predicted = plsr.predict(signals[:-1], outputs.reshape(len(outputs), -1), signals[-1], N_COMPONENTS)
+        return predicted.reshape(outputs.shape[1:]).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Relaxation maps from aligned frames."""

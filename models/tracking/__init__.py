@@ -1,0 +1,1 @@
+"""The motion of the ventricle through the slice, from tagged cines."""

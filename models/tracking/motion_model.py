@@ -1,0 +1,154 @@
+"""The left ventricle's through-plane motion, and the pose that keeps a slice on the same tissue."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator, make_interp_spline
+
+from stillheart.models.core.arrays import Doubles
+from stillheart.models.core.geometry import SlicePlane, angle_deg, shortest_rotation, unit
+
+MAX_SHIFT_MM, MAX_TILT_DEG = 25.0, 15.0
+MAX_OBLIQUITY_DEG = 25.0  # between a slice and the tags
+MAX_BEYOND_TAGS_MM = 15.0
+MAX_SD_MM = 2.0
+BEAT_RATIO_RANGE = (0.75, 1.33)  # beyond it the depth of contraction changes too, not only its timing
+CINE_SHARE_RANGE = (0.6, 1.1)  # of the beat that a cine covers
+FLOOR_SD_MM = 0.2
+EXTRAPOLATION_SD = 0.05  # for each millimetre beyond the outermost tag
+RETIMING_SD = 0.25  # of the distance that allowing for the heart rate moves the slice
+
+
+class UnsafePoseError(ValueError):
+    """The model cannot place this slice, so the planned one must stand. The message gives the reason."""
+
+
+class TrackedSlice(NamedTuple):
+    """A slice that follows its tissue, and the estimated standard deviation of its height."""
+
+    plane: SlicePlane
+    sd_mm: float
+
+
+@dataclass(frozen=True)
+class MotionModel:
+    """Planes of tissue at each cine phase, in patient coordinates.
+
+    Attributes
+    ----------
+    trigger_ms
+        (phase): the time after the R wave.
+    position_mm, normal
+        (plane, phase, 3): where each plane meets the long axis, and its unit normal.
+    sd_mm
+        (plane, phase): the RMS distance of the four walls from the plane.
+    beat_ms
+        The length of a beat during the tagging scan, if it is known.
+    """
+
+    trigger_ms: Doubles
+    position_mm: Doubles
+    normal: Doubles
+    sd_mm: Doubles
+    beat_ms: float | None = None
+
+    def __post_init__(self) -> None:
+        shape = (len(self.position_mm), len(self.trigger_ms))
+        arrays = (self.position_mm, self.normal, self.sd_mm)
+        if [array.shape for array in arrays] != [(*shape, 3), (*shape, 3), shape] or min(shape) < 2:
+            raise ValueError("a motion model needs two or more planes, each with the same two or more phases")
+        if not all(np.isfinite(array).all() for array in (*arrays, self.trigger_ms, self.beat_ms or 0)):
+            raise ValueError("the motion model holds a number that is not finite")
+        if not np.allclose(np.linalg.norm(self.normal, axis=-1), 1, atol=1e-3):
+            raise ValueError("the motion model has a normal that is not a unit vector")
+        if not ((np.diff(self.trigger_ms) > 0).all() and (np.diff(self._heights_mm(), axis=0) > 0).all()):
+            raise ValueError("the fit is poor: the motion model's phases or planes are out of order")
+
+    def apex_first(self) -> "MotionModel":
+        """The planes from the apex, which moves least, to the base, with their normals toward the base."""
+        travel_mm = np.ptp(self._heights_mm(), axis=1)
+        order = slice(None, None, 1 if travel_mm[0] < travel_mm[-1] else -1)
+        normal = self.normal[order] * np.sign(self.normal[order] @ self._direction())[..., None] * order.step
+        return dataclasses.replace(self, position_mm=self.position_mm[order], normal=normal, sd_mm=self.sd_mm[order])
+
+    def slices(self, number: int, view: SlicePlane) -> list[SlicePlane]:
+        """One plane at every phase, as a slice of the size of a long-axis `view` and read along it."""
+        first = self.normal[number, 0]
+        read_dir = unit(np.cross(view.normal, first))
+        start = dataclasses.replace(
+            view, position_mm=self.position_mm[number, 0], read_dir=read_dir, phase_dir=np.cross(first, read_dir)
+        )
+        return [
+            start.moved(start.position_mm, shortest_rotation(first, normal), position_mm - start.position_mm)
+            for position_mm, normal in zip(self.position_mm[number], self.normal[number])
+        ]
+
+    def pose(self, planned: SlicePlane, trigger_ms: float, beat_ms: float | None = None) -> TrackedSlice:
+        """Where the tissue of a short-axis slice, `planned` at end-diastole, lies `trigger_ms` after the R wave.
+
+        The slice slides along the long axis and takes the shortest rotation to its new normal, so its in-plane
+        axes do not spin. `beat_ms` is the length of a beat now; without it, that of the tagging scan is assumed.
+        Raises `UnsafePoseError` rather than give a pose that is unsupported or out of bounds.
+        """
+        direction, heights_mm = self._direction(), self._heights_mm()
+        if not (obliquity := angle_deg(planned.normal, self.normal[0, 0])) <= MAX_OBLIQUITY_DEG:
+            raise UnsafePoseError(f"the slice is {obliquity:.0f} degrees from the tagged short axis")
+        height_mm = (planned.position_mm - self.position_mm[0, 0]) @ planned.normal / (direction @ planned.normal)
+        pivot_mm = self.position_mm[0, 0] + height_mm * direction
+        beyond_mm = max(-height_mm, height_mm - heights_mm[-1, 0], 0)
+        in_view = np.abs(planned.axes @ (pivot_mm - planned.position_mm)) < np.divide(planned.size_mm, 2)
+        if not (beyond_mm <= MAX_BEYOND_TAGS_MM and in_view.all()):
+            raise UnsafePoseError("the slice does not cut the tagged part of the ventricle")
+
+        times_ms = self.trigger_ms
+        table = np.dstack([heights_mm - heights_mm[:, :1], self.normal, self.sd_mm])
+        own = make_interp_spline(heights_mm[:, 0], table, k=1)(height_mm)
+        if self.beat_ms is not None and self.beat_ms > times_ms[-1]:
+            times_ms, own = np.append(times_ms, self.beat_ms), np.vstack([own, own[0]])
+        retimed_ms = self._retimed_ms(trigger_ms, beat_ms)
+        if not 0 <= retimed_ms <= times_ms[-1] + np.diff(self.trigger_ms).mean():
+            raise UnsafePoseError(f"the tagged cines do not cover a trigger delay of {trigger_ms:.0f} ms")
+        now, unscaled = PchipInterpolator(times_ms, own)(np.clip([retimed_ms, trigger_ms], times_ms[0], times_ms[-1]))
+
+        before, after = unit(own[0, 1:4]), unit(now[1:4])
+        shift_mm, tilt_deg = abs(now[0]), angle_deg(before, after)
+        if shift_mm > MAX_SHIFT_MM or tilt_deg > MAX_TILT_DEG:
+            raise UnsafePoseError(
+                f"a shift of {shift_mm:.0f} mm with a tilt of {tilt_deg:.0f} degrees is beyond the bounds of "
+                f"{MAX_SHIFT_MM:g} mm and {MAX_TILT_DEG:g} degrees"
+            )
+        sd_mm = math.hypot(FLOOR_SD_MM, now[4], EXTRAPOLATION_SD * beyond_mm, RETIMING_SD * (now[0] - unscaled[0]))
+        if sd_mm > MAX_SD_MM:
+            raise UnsafePoseError(f"the fit is poor: the slice's place is uncertain by {sd_mm:.1f} mm")
+        return TrackedSlice(planned.moved(pivot_mm, shortest_rotation(before, after), now[0] * direction), sd_mm)
+
+    def _retimed_ms(self, trigger_ms: float, beat_ms: float | None) -> float:
+        """The same moment of the tagging scan's beat. Systole scales with the root of a beat; diastole has the rest."""
+        if beat_ms is None:
+            return trigger_ms
+        if self.beat_ms is None:
+            covered_ms = self.trigger_ms[-1] + np.diff(self.trigger_ms).mean() / 2
+            if not CINE_SHARE_RANGE[0] <= covered_ms / beat_ms <= CINE_SHARE_RANGE[1]:
+                raise UnsafePoseError(
+                    f"the heart rate has changed: a beat takes {beat_ms:.0f} ms, and the cines took {covered_ms:.0f}"
+                )
+            return trigger_ms
+        if not BEAT_RATIO_RANGE[0] <= (ratio := beat_ms / self.beat_ms) <= BEAT_RATIO_RANGE[1]:
+            raise UnsafePoseError(
+                f"the heart rate has changed from {60_000 / self.beat_ms:.0f} to {60_000 / beat_ms:.0f} a minute"
+            )
+        heights_mm = self._heights_mm()
+        systole_ms = min(
+            self.trigger_ms[np.abs(heights_mm - heights_mm[:, :1]).sum(axis=0).argmax()], 0.6 * self.beat_ms
+        )
+        return float(np.interp(trigger_ms, [0, systole_ms * math.sqrt(ratio), beat_ms], [0, systole_ms, self.beat_ms]))
+
+    def _direction(self) -> Doubles:
+        span_mm = self.position_mm[-1, 0] - self.position_mm[0, 0]
+        return np.asarray(span_mm / (np.linalg.norm(span_mm) or 1))
+
+    def _heights_mm(self) -> Doubles:
+        return np.asarray((self.position_mm - self.position_mm[0, 0]) @ self._direction())

@@ -1,0 +1,183 @@
+"""Finding the left ventricle and its tags in two long-axis views, with no user input.
+
+The views meet in the ventricle's long axis. Places are given as a height along that axis and an offset from it.
+Going outward from the axis, the cavity has lost its tags, and the first tags that last and move are the left
+ventricle's wall. The right ventricle, liver and chest wall all lie beyond it.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+from scipy.interpolate import PchipInterpolator
+
+from stillheart.models.core.arrays import Doubles, Floats, Mask
+from stillheart.models.core.geometry import SlicePlane, angle_deg, unit
+from stillheart.models.deformation.resample import warp_cubic
+from stillheart.models.tracking.tags import moving, sampled, tag_depth, track_tags
+
+MIN_ANGLE_BETWEEN_VIEWS_DEG = 30.0
+HALF_LENGTH_MM, HALF_WIDTH_MM = 72.0, 48.0  # of a box that holds a dilated ventricle
+STRIP_LENGTH_MM, PIXEL_MM = 340.0, 1.25
+HEIGHT_STEP_MM = 0.5
+HEIGHTS_MM = np.arange(-HALF_LENGTH_MM, HALF_LENGTH_MM, HEIGHT_STEP_MM)
+OFFSETS_MM = np.arange(-HALF_WIDTH_MM + 0.5, HALF_WIDTH_MM)
+MAX_TAG_SLOPE = 0.4
+THICKEST_WALL_MM, THINNEST_WALL_MM = 13, 2
+GRID_GAP_MM = 7  # where a line of a grid runs along the wall, it hides the tags that cross it
+WALL_SHARE = 0.4  # of the usual strength of its tags
+MIN_TAG_SHARE = 0.3
+MIN_AGREEMENT = 0.65
+
+
+@dataclass(frozen=True)
+class Cine:
+    """One view: `images` (phase, row, column), in rising order of `trigger_ms`."""
+
+    images: Floats
+    trigger_ms: Doubles
+    plane: SlicePlane
+
+
+class Axis(NamedTuple):
+    """A line through `point_mm` along the unit vector `direction`."""
+
+    point_mm: Doubles
+    direction: Doubles
+
+
+def long_axis(cines: tuple[Cine, Cine]) -> Axis:
+    """The line where the views meet, from the point on it that is nearest to their centres."""
+    first, second = (cine.plane for cine in cines)
+    if (angle := angle_deg(first.normal, second.normal)) < MIN_ANGLE_BETWEEN_VIEWS_DEG:
+        raise ValueError(
+            f"the two views are nearly parallel ({angle:.0f} degrees apart); they must cross in the long axis"
+        )
+    direction = unit(np.cross(first.normal, second.normal))
+    normals = np.array([first.normal, second.normal, direction])
+    through_mm = [first.position_mm, second.position_mm, (first.position_mm + second.position_mm) / 2]
+    return Axis(np.linalg.solve(normals, np.sum(normals * through_mm, axis=1)), direction)
+
+
+class Strip:
+    """A cine resampled along the axis: `frames` is (phase, height, offset), with pixels of `PIXEL_MM`."""
+
+    def __init__(self, cine: Cine, axis: Axis) -> None:
+        self.trigger_ms = cine.trigger_ms
+        self._shape = (2 * round(STRIP_LENGTH_MM / PIXEL_MM / 2), 2 * round(HALF_WIDTH_MM / PIXEL_MM))
+        size_mm = (self._shape[0] * PIXEL_MM, self._shape[1] * PIXEL_MM)
+        self._plane = SlicePlane(axis.point_mm, np.cross(axis.direction, cine.plane.normal), axis.direction, size_mm, 0)
+        shape = (cine.images.shape[1], cine.images.shape[2])
+        source = cine.plane.to_pixels(self._plane.points_mm(self._shape), shape)
+        inside = ((source >= 0) & (source <= np.subtract(shape, 1))).all(axis=-1)
+        shift = np.ascontiguousarray(np.moveaxis(source, -1, 0) - np.indices(self._shape), np.float32)
+        self.frames = np.array([warp_cubic(frame, shift, (1.0, 1.0)) for frame in cine.images]) * inside
+
+        pixel_mm, middle = (PIXEL_MM, PIXEL_MM), len(cine.images) // 2
+        lasting = tag_depth(self.frames[[middle // 2, middle]], pixel_mm, long_axis=True)
+        self.moving_tags = moving(self.frames, self.trigger_ms, pixel_mm) * np.sum(lasting**2, axis=0)
+
+    def pixels(self, heights_mm: Doubles, offsets_mm: Doubles) -> Doubles:
+        """The fractional pixel indices (..., 2) of some places."""
+        return np.asarray(
+            np.stack(np.broadcast_arrays(heights_mm, offsets_mm), -1) / PIXEL_MM + np.divide(self._shape, 2)
+        )
+
+    def to_patient(self, pixels: Doubles) -> Doubles:
+        """Patient positions (..., 3) of pixel indices (..., 2)."""
+        return self._plane.to_patient(pixels, self._shape)
+
+
+def ventricle_height_mm(strips: list[Strip]) -> float:
+    """The middle of the stretch of the axis that has lasting, moving tags on all four sides."""
+    tags = ndimage.gaussian_filter(np.array([strip.moving_tags for strip in strips], float), (0, 4 / PIXEL_MM, 1))
+    # A dark line that crosses the cavity too, such as the apical wall, is anatomy.
+    middle = tags.shape[2] // 2
+    sides = np.concatenate([side.max(axis=2) - 2 * tags[..., middle] for side in np.split(tags, 2, axis=2)]).clip(0)
+    merit = np.prod(ndimage.gaussian_filter1d(sides, 6 / PIXEL_MM, mode="constant") ** 0.25, axis=0)
+    if not merit.any():
+        raise ValueError("no tags move where the two views cross, so they are not tagged long-axis cines of one heart")
+    heights_mm = PIXEL_MM * (np.arange(len(merit)) - len(merit) // 2)
+    peak_mm = heights_mm[ndimage.uniform_filter1d(merit, round(HALF_LENGTH_MM / PIXEL_MM), mode="constant").argmax()]
+    near = np.abs(heights_mm - peak_mm) < HALF_LENGTH_MM
+    return float(np.average(heights_mm[near], weights=merit[near]))
+
+
+class View:
+    """One cine, tracked around the ventricle, from whose middle its heights count.
+
+    Maps are (`HEIGHTS_MM`, `OFFSETS_MM`), as the tissue lies in the first phase.
+    """
+
+    def __init__(self, strip: Strip, centre_mm: float) -> None:
+        self._strip, self._centre_mm, self.trigger_ms = strip, centre_mm, strip.trigger_ms
+        upright = strip.pixels(centre_mm + HEIGHTS_MM[:, None], OFFSETS_MM)
+        top, bottom = max(int(upright[0, 0, 0]), 0), int(upright[-1, 0, 0]) + 2
+        frames, pixel_mm, self._origin = strip.frames[:, top:bottom], (PIXEL_MM, PIXEL_MM), np.array([top, 0])
+        upright -= self._origin
+        self._motion = track_tags(frames, self.trigger_ms, pixel_mm, long_axis=True)
+
+        first, last = (_ripple(sampled(depth, upright)) for depth in tag_depth(frames[[0, -1]], pixel_mm, True))
+        self.fading = float(1 - np.sum(last**2) / (np.sum(first**2) or 1))
+        lasting = _ripple(sampled(self._motion.template, self._motion.located(upright)))
+        self.strength = np.sqrt(ndimage.gaussian_filter(lasting**2, (4 / HEIGHT_STEP_MM, 1.2)))
+        self.walls = _walls(self.strength)
+        # The walls alone would let the tags be joined a period apart; in the first phase the blood links them.
+        rough = _best_slope(first, np.arange(-MAX_TAG_SLOPE, MAX_TAG_SLOPE, 0.02))
+        self._slope = _best_slope(lasting * self.walls, rough + np.arange(-0.04, 0.0401, 0.002))
+        self.profile = _sheared(lasting * self.walls, np.array([self._slope]))[0]
+        # Near one if each tag runs straight through both walls.
+        self.coherence = np.linalg.norm(self.profile) / (np.linalg.norm(np.abs(lasting * self.walls).sum(axis=1)) or 1)
+
+    def crossings(self, heights_mm: Doubles, along_tags: bool, trigger_ms: Doubles) -> list[list[Doubles]]:
+        """Where planes cut the wall, on each side that has one, as patient positions (phase, point, 3)."""
+        lines_mm = heights_mm[:, None] + along_tags * self._slope * OFFSETS_MM
+        rows = np.rint((lines_mm - HEIGHTS_MM[0]) / HEIGHT_STEP_MM).clip(0, len(HEIGHTS_MM) - 1).astype(int)
+        found = self._motion.follow(self._strip.pixels(self._centre_mm + lines_mm, OFFSETS_MM) - self._origin)
+        points_mm = self._strip.to_patient(PchipInterpolator(self.trigger_ms, found)(trigger_ms) + self._origin)
+        return [
+            [line[:, side] for side in in_wall & [OFFSETS_MM < 0, OFFSETS_MM > 0] if side.sum() >= THINNEST_WALL_MM]
+            for line, in_wall in zip(points_mm.swapaxes(0, 1), self.walls[rows, np.arange(len(OFFSETS_MM))])
+        ]
+
+
+def tag_heights_mm(views: list[View]) -> Doubles | None:
+    """The heights of the tags that cut across the axis in both views, or None if the views share no such tags."""
+    first, second = (view.profile for view in views)
+    agreement = first @ second / (np.linalg.norm(first) * np.linalg.norm(second) or 1)
+    if min(agreement, *(view.coherence for view in views)) < MIN_AGREEMENT:
+        return None
+    profile = ndimage.gaussian_filter1d(first + second, 1 / HEIGHT_STEP_MM)
+    highest = profile == ndimage.maximum_filter1d(profile, round(7.5 / HEIGHT_STEP_MM))
+    peaks = 1 + np.flatnonzero((highest & (profile > MIN_TAG_SHARE * profile.max()))[1:-1])
+    before, at, after = profile[peaks - 1], profile[peaks], profile[peaks + 1]
+    return np.asarray(HEIGHTS_MM[peaks] + HEIGHT_STEP_MM * (after - before) / (2 * (2 * at - before - after)))
+
+
+def _ripple(depth: Doubles) -> Doubles:
+    """What varies along the axis as fast as tags do. A thin, dark wall that runs along it does not."""
+    return np.asarray(depth - ndimage.gaussian_filter1d(depth, 4 / HEIGHT_STEP_MM, axis=0))
+
+
+def _sheared(ripple: Doubles, slopes: Doubles) -> Doubles:
+    """The sums (slope, height) along the lines that meet the axis at each of `HEIGHTS_MM` and rise by `slopes`."""
+    per_mm = np.fft.rfftfreq(len(ripple), HEIGHT_STEP_MM)
+    per_mm = per_mm[per_mm < 1 / (2 * PIXEL_MM)]
+    angles = np.multiply.outer(slopes, 2 * np.pi * np.outer(per_mm, OFFSETS_MM)).astype(np.float32)
+    waves = np.cos(angles) + 1j * np.sin(angles)
+    return np.fft.irfft(np.sum(np.fft.rfft(ripple, axis=0)[: len(per_mm)] * waves, axis=-1), len(ripple))
+
+
+def _best_slope(ripple: Doubles, slopes: Doubles) -> float:
+    return float(slopes[np.sum(_sheared(ripple, slopes) ** 2, axis=1).argmax()])
+
+
+def _walls(strength: Doubles) -> Mask:
+    """At each height that has a cavity, the first run of strong tags on each side of the axis."""
+    strength = ndimage.grey_closing(strength, (1, GRID_GAP_MM))
+    outward = np.array([strength[:, OFFSETS_MM < 0][:, ::-1], strength[:, OFFSETS_MM > 0]])
+    strong = outward > WALL_SHARE * np.quantile(outward.max(axis=2).min(axis=0), 0.8)
+    n_runs = np.cumsum(np.diff(strong, axis=2, prepend=False) & strong, axis=2)
+    left, right = strong & (n_runs == 1) & (np.cumsum(strong, axis=2) <= THICKEST_WALL_MM) & ~strong[..., :1]
+    return np.concatenate([left[:, ::-1], right], axis=1)

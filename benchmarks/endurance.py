@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.common import cases, show, timed
 from benchmarks.interfaces import LARGE, scan_for
 from benchmarks.server import as_bytes, dial, memory_mb, round_trips_ms, server, whole_scan
-from stillheart.gadgets.arrays import scan_from_arrays
+from stillheart.gadgets.files.arrays import scan_from_arrays
 
 N_SCANS, N_BEATS = 200, 600
 USUAL = (144, 192)

@@ -9,11 +9,11 @@ import pygrappa
 
 from benchmarks.common import command_s, show, timed
 from benchmarks.server import server
-from stillheart.gadgets import wire
 from stillheart.gadgets.files import read_scan, write_scan
-from stillheart.gadgets.readouts import CALIBRATION
-from stillheart.gadgets.recon import ReconStage
-from stillheart.gadgets.records import Readout
+from stillheart.gadgets.mrd import wire
+from stillheart.gadgets.mrd.readouts import CALIBRATION
+from stillheart.gadgets.mrd.records import Readout
+from stillheart.gadgets.recon.reconstruction import ReconStage
 from stillheart.models.core.compute import serial_blas
 from stillheart.simulator.client import Replay, frame_of
 from stillheart.simulator.exam import simulate

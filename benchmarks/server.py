@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import cases, command_s, show
-from stillheart.gadgets import wire
-from stillheart.gadgets.arrays import scan_from_arrays
-from stillheart.gadgets.connection import open_reader
-from stillheart.gadgets.records import Image
+from stillheart.gadgets.files.arrays import scan_from_arrays
+from stillheart.gadgets.hosts.connection import open_reader
+from stillheart.gadgets.mrd import wire
+from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.results import SERIES_KEY
-from stillheart.gadgets.store import STATE_VARIABLE
+from stillheart.gadgets.tracking.store import STATE_VARIABLE
 from tests import hosts
 
 N_SLICES = 3

@@ -8,11 +8,12 @@ import numpy as np
 from benchmarks import rivals
 from benchmarks.common import SHARED, cases, show, timed
 from benchmarks.server import dial, server
-from stillheart.gadgets import updates, wire
-from stillheart.gadgets.connection import open_reader
 from stillheart.gadgets.files import read_scan
+from stillheart.gadgets.hosts.connection import open_reader
+from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.tracking import updates
 from stillheart.models import track_tags
 from stillheart.models.tracking.tags import sampled
 from stillheart.simulator.exam import simulate

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from stillheart.cli import workers
 from stillheart.cli.output import ResultFolder, all_at_once, refuse_existing, write_csv
 from stillheart.cli.progress import progress_bar
-from stillheart.gadgets.chain import settings_of
-from stillheart.gadgets.errors import describe
+from stillheart.gadgets.hosts.chain_xml import settings_of
+from stillheart.gadgets.mrd.errors import describe
 from stillheart.gadgets.settings import Settings
 
 TABLE = "batch.csv"

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from stillheart.gadgets.errors import printable
+from stillheart.gadgets.mrd.errors import printable
 from stillheart.simulator.check import Finding, check
 
 

@@ -11,15 +11,15 @@ import numpy as np
 from stillheart.cli import exports, report
 from stillheart.cli.output import IMAGES, PLANES, REPORT, SUMMARY, ResultFolder, all_at_once
 from stillheart.cli.slices import SliceResults, by_slice
-from stillheart.gadgets.errors import describe, one_line
-from stillheart.gadgets.exam import Exam
 from stillheart.gadgets.files import write_scan
-from stillheart.gadgets.header import Header
-from stillheart.gadgets.records import Image, Scan
+from stillheart.gadgets.mrd.errors import describe, one_line
+from stillheart.gadgets.mrd.exam import Exam
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.results import Outcome, Verdict
 from stillheart.gadgets.settings import PATHS
-from stillheart.gadgets.store import Tagging
-from stillheart.gadgets.updates import scheduled_model
+from stillheart.gadgets.tracking.store import Tagging
+from stillheart.gadgets.tracking.updates import scheduled_model
 
 PERCENTILES = (50, 90, 99, 100)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from stillheart.cli.arguments import LOOPBACK
 from stillheart.cli.output import ResultFolder
 from stillheart.cli.replay import send
-from stillheart.gadgets import wire
-from stillheart.gadgets.server import listening
+from stillheart.gadgets.hosts.server import listening
+from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.settings import Settings
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.loop import ClosedLoop

@@ -10,9 +10,9 @@ import numpy as np
 
 from stillheart.cli.output import CURVES, FIELDS, write_csv
 from stillheart.cli.slices import SliceResults
-from stillheart.gadgets.errors import ScanError
-from stillheart.gadgets.header import Header
-from stillheart.gadgets.records import Image
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.results import Series
 from stillheart.models import SlicePlane
 
@@ -36,13 +36,13 @@ def write(folder: Path, header: Header, slices: list[SliceResults], formats: Seq
         if name != Series.SLICE_UPDATE.name and images[0].data.shape[1] == 1 and images[0].data.size
     ]
     if "nifti" in formats:
-        from stillheart.gadgets.nifti import write_nifti
+        from stillheart.gadgets.files.nifti import write_nifti
 
         (folder / "nifti").mkdir()
         for number, name, images in pictures:
             write_nifti(folder / "nifti" / f"{name}_slice{number}", images, _plane(images[0], header))
     if "dicom" in formats:
-        from stillheart.gadgets.dicom_out import DicomWriter
+        from stillheart.gadgets.files.dicom.writer import DicomWriter
 
         writer = DicomWriter(header)
         series: dict[str, list[tuple[Image, SlicePlane]]] = defaultdict(list)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from stillheart.gadgets.chain import FORMS, derive
+from stillheart.gadgets.hosts.chain_xml import FORMS, derive
+from stillheart.gadgets.hosts.warmup import warm_up
 from stillheart.gadgets.settings import PIPELINES
-from stillheart.gadgets.warmup import warm_up
 
 
 def main(folder: Path, host: str, gadget_port: int, force: bool) -> None:

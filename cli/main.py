@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 
 from stillheart.cli.arguments import build_parser
-from stillheart.gadgets.errors import describe
-from stillheart.gadgets.startup import import_for_good
+from stillheart.gadgets.hosts.startup import import_for_good
+from stillheart.gadgets.mrd.errors import describe
 
 INTERRUPTED = 130
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stillheart.gadgets.errors import printable
+from stillheart.gadgets.mrd.errors import printable
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 IMAGES, SUMMARY, REPORT = "images.h5", "summary.json", "report.html"

@@ -9,10 +9,10 @@ from rich.markup import escape
 from stillheart.cli.collect import announce, collect
 from stillheart.cli.output import ResultFolder
 from stillheart.cli.progress import progress_bar
-from stillheart.gadgets import wire
-from stillheart.gadgets.chain import load, with_changes
 from stillheart.gadgets.files import read_scan
-from stillheart.gadgets.records import Image, Scan
+from stillheart.gadgets.hosts.chain_xml import load, with_changes
+from stillheart.gadgets.mrd import wire
+from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.settings import PIPELINES
 from stillheart.simulator.client import Replay
 

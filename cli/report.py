@@ -11,9 +11,9 @@ from scipy import ndimage
 from stillheart.cli import pictures
 from stillheart.cli.pictures import Chart
 from stillheart.cli.slices import SliceResults
-from stillheart.gadgets.perfusion import FACTOR_KEY
-from stillheart.gadgets.records import Image
-from stillheart.gadgets.timing import trigger_delay_ms
+from stillheart.gadgets.maps.perfusion import FACTOR_KEY
+from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.mrd.timing import trigger_delay_ms
 from stillheart.models import MotionModel
 from stillheart.models.core.arrays import Floats
 from stillheart.models.core.geometry import unit

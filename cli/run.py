@@ -7,10 +7,10 @@ from typing import Any
 
 from stillheart.cli.collect import announce, collect
 from stillheart.cli.output import ResultFolder
-from stillheart.gadgets.chain import settings_of
 from stillheart.gadgets.files import read_scan
+from stillheart.gadgets.hosts.chain_xml import settings_of
+from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.pipeline import process
-from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import SERIES_KEY, Series
 from stillheart.gadgets.settings import Settings
 

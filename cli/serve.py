@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 from stillheart.cli.arguments import CLIENT_PORT
-from stillheart.gadgets.server import listening
+from stillheart.gadgets.hosts.server import listening
 from stillheart.gadgets.settings import Settings
 
 

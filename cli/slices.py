@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from stillheart.gadgets.perfusion import CURVES_KEY, FLOW_KEY
-from stillheart.gadgets.records import Image
+from stillheart.gadgets.maps.perfusion import CURVES_KEY, FLOW_KEY
+from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.results import REVISION_KEY, SERIES_KEY, Verdict
-from stillheart.gadgets.steering import TRACKING_KEY
-from stillheart.gadgets.updates import KIND_KEY, SCHEDULE
+from stillheart.gadgets.tracking.steering import TRACKING_KEY
+from stillheart.gadgets.tracking.updates import KIND_KEY, SCHEDULE
 from stillheart.models.core.arrays import Floats, magnitude
 
 

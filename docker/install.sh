@@ -10,5 +10,5 @@ rm -r "$copy"
 package=$("$1" -c 'import stillheart; print(stillheart.__path__[0])')
 find "$package" -name '*.py' -exec touch -d @1700000000 {} +
 "$1" -m compileall -q "$package"
-"$1" -c 'from stillheart.gadgets.warmup import warm_up; warm_up()'
+"$1" -c 'from stillheart.gadgets.hosts.warmup import warm_up; warm_up()'
 chmod -R a+rwX "$NUMBA_CACHE_DIR"

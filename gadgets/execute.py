@@ -6,8 +6,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from stillheart.gadgets.errors import describe
-from stillheart.gadgets.startup import import_for_good
+from stillheart.gadgets.hosts.startup import import_for_good
+from stillheart.gadgets.mrd.errors import describe
 
 GADGET_ERROR_ID = 8
 
@@ -21,14 +21,14 @@ def run(library_connection: Any) -> None:
     logging.getLogger("numba").setLevel(logging.WARNING)  # the package logs everything at DEBUG
     sock = library_connection.socket.socket
     try:
-        import_for_good("stillheart.gadgets.session")
+        import_for_good("stillheart.gadgets.hosts.session")
     except Exception as error:  # a broken installation must not look like success either
         reason = describe(error).encode()
         sock.sendall(struct.pack("<HQ", GADGET_ERROR_ID, len(reason)) + reason)
         raise
-    from stillheart.gadgets import wire
-    from stillheart.gadgets.header import Header
-    from stillheart.gadgets.session import Host, serve_scan
+    from stillheart.gadgets.hosts.session import Host, serve_scan
+    from stillheart.gadgets.mrd import wire
+    from stillheart.gadgets.mrd.header import Header
 
     def preamble() -> Iterator[wire.Message]:
         """Parsed inside the session, which sends the reason if they are refused."""

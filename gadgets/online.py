@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import ismrmrd
 
-from stillheart.gadgets.errors import ScanError, describe
-from stillheart.gadgets.header import Header
-from stillheart.gadgets.limits import MAX_SLICES, Budget, check_limit
-from stillheart.gadgets.records import Image
+from stillheart.gadgets.mrd.errors import ScanError, describe
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.limits import MAX_SLICES, Budget, check_limit
+from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.mrd.timing import elapsed_ms
 from stillheart.gadgets.results import Outcome, Result, Series, Verdict, has_role
 from stillheart.gadgets.settings import Settings
-from stillheart.gadgets.timing import elapsed_ms
 from stillheart.models import OnlineRegistration
 from stillheart.models.core.arrays import Floats, PixelSize, magnitude
 

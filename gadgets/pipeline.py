@@ -4,24 +4,24 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import cast
 
-from stillheart.gadgets.dicom_meta import DicomMetaStage
-from stillheart.gadgets.exam import Exam
-from stillheart.gadgets.header import Header
-from stillheart.gadgets.integers import IntegerStage
-from stillheart.gadgets.labels import LabelStage
+from stillheart.gadgets.maps.perfusion import PerfusionStage
+from stillheart.gadgets.maps.t1 import T1Stage
+from stillheart.gadgets.mrd.exam import Exam
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.online import OnlineStage
-from stillheart.gadgets.originals import OriginalsStage
-from stillheart.gadgets.perfusion import PerfusionStage
-from stillheart.gadgets.pulse import Pulse
-from stillheart.gadgets.recon import ReconStage
-from stillheart.gadgets.records import Image
+from stillheart.gadgets.output.integers import IntegerStage
+from stillheart.gadgets.output.labels import LabelStage
+from stillheart.gadgets.recon.dicom_meta import DicomMetaStage
+from stillheart.gadgets.recon.originals import OriginalsStage
+from stillheart.gadgets.recon.reconstruction import ReconStage
 from stillheart.gadgets.refine import RefineStage
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import Stage, flow
-from stillheart.gadgets.steering import SteeringStage
-from stillheart.gadgets.store import Store, Tagging
-from stillheart.gadgets.t1 import T1Stage
-from stillheart.gadgets.tracking import TrackingStage
+from stillheart.gadgets.tracking.pulse import Pulse
+from stillheart.gadgets.tracking.steering import SteeringStage
+from stillheart.gadgets.tracking.store import Store, Tagging
+from stillheart.gadgets.tracking.tagging import TrackingStage
 
 
 def process(items: Iterable[object], header: Header, settings: Settings, store: Store | None = None) -> Iterator[Image]:

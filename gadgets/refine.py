@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.gadgets.errors import describe
-from stillheart.gadgets.header import Header
+from stillheart.gadgets.mrd.errors import describe
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.mrd.timing import times_s
 from stillheart.gadgets.online import ARTERIAL_PIXEL_SHARE, Frame, SliceKey, counters
-from stillheart.gadgets.records import Image
 from stillheart.gadgets.results import Outcome, Result, Series, Verdict
 from stillheart.gadgets.series import FrameSeries
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import Cut
-from stillheart.gadgets.timing import times_s
 from stillheart.models import Correction, correct_perfusion, correct_series, load_network
 from stillheart.models.core.arrays import Floats, PixelSize, magnitude
 

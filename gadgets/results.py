@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.gadgets.records import Image, Meta
+from stillheart.gadgets.mrd.records import Image, Meta
 
 SERIES_KEY, COMMENT_KEY = "SeriesDescriptionAdditional", "ImageComments"
 VERDICT_KEY, REASON_KEY, REVISION_KEY = "StillheartVerdict", "StillheartReason", "StillheartRevision"

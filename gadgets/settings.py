@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stillheart.gadgets.errors import ScanError
+from stillheart.gadgets.mrd.errors import ScanError
 
 PIPELINES = ("molli", "perfusion", "tracking", "recon")
 _CHOICES = {"pipeline": PIPELINES, "method": ("groupwise", "paper"), "backbone": ("optimiser", "cnn")}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from stillheart.gadgets.errors import describe
+from stillheart.gadgets.mrd.errors import describe
 
 
 class Stage(Protocol):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from stillheart.gadgets.readouts import frame_key
-from stillheart.gadgets.records import Image
+from stillheart.gadgets.mrd.readouts import frame_key
+from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.results import SERIES_KEY, VERDICT_KEY
 from stillheart.models.core.arrays import Floats, magnitude
 from stillheart.simulator import judging

@@ -8,14 +8,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from stillheart.gadgets import readouts, wire
-from stillheart.gadgets.connection import open_reader
-from stillheart.gadgets.errors import ScanError
-from stillheart.gadgets.exam import rehearsed
-from stillheart.gadgets.limits import IDLE_S
-from stillheart.gadgets.records import Data, Image, Readout, Scan, Waveform
+from stillheart.gadgets.hosts.connection import open_reader
+from stillheart.gadgets.mrd import readouts, wire
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.exam import rehearsed
+from stillheart.gadgets.mrd.limits import IDLE_S
+from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan, Waveform
+from stillheart.gadgets.mrd.timing import elapsed_ms
 from stillheart.gadgets.results import SERIES_KEY, Series
-from stillheart.gadgets.timing import elapsed_ms
 
 CONNECT_LIMIT_S = 10.0
 

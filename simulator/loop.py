@@ -2,9 +2,9 @@
 
 import threading
 
-from stillheart.gadgets import updates
-from stillheart.gadgets.records import Image, Scan
+from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.results import SERIES_KEY, Series
+from stillheart.gadgets.tracking import updates
 from stillheart.models import SlicePlane
 from stillheart.simulator.scanner import Scanner
 from stillheart.simulator.sequences import Shot

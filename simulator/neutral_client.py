@@ -10,11 +10,11 @@ from typing import Any
 
 import ismrmrd
 
-from stillheart.gadgets.connection import PromptReceiver
-from stillheart.gadgets.errors import ScanError, describe
-from stillheart.gadgets.exam import rehearsed
-from stillheart.gadgets.readouts import LAST_OF_FRAME, frame_key
-from stillheart.gadgets.records import Data, Image, Readout, Scan
+from stillheart.gadgets.hosts.connection import PromptReceiver
+from stillheart.gadgets.mrd.errors import ScanError, describe
+from stillheart.gadgets.mrd.exam import rehearsed
+from stillheart.gadgets.mrd.readouts import LAST_OF_FRAME, frame_key
+from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan
 from stillheart.gadgets.results import SERIES_KEY, Series
 from stillheart.simulator.client import connect, frame_of
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stillheart.gadgets.readouts import CALIBRATION, CALIBRATION_AND_IMAGING
+from stillheart.gadgets.mrd.readouts import CALIBRATION, CALIBRATION_AND_IMAGING
 from stillheart.models.core.arrays import Complexes, Doubles, Shape
 
 CALIBRATION_MODES = ("embedded", "separate", "interleaved")

@@ -10,11 +10,11 @@ import ismrmrd
 import jinja2
 import numpy as np
 
-from stillheart.gadgets.header import Header
-from stillheart.gadgets.pulse import INTERVAL_KEY
-from stillheart.gadgets.readouts import CALIBRATION, NOISE, flags
-from stillheart.gadgets.records import Data, Image, Readout, Scan, Waveform, field_of_view, pose_fields
-from stillheart.gadgets.timing import TICK_MS, ticks
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.readouts import CALIBRATION, NOISE, flags
+from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan, Waveform, field_of_view, pose_fields
+from stillheart.gadgets.mrd.timing import TICK_MS, ticks
+from stillheart.gadgets.tracking.pulse import INTERVAL_KEY
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Complexes
 from stillheart.models.core.fourier import resized, to_image, to_kspace

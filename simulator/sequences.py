@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from stillheart.gadgets.timing import TICK_MS
+from stillheart.gadgets.mrd.timing import TICK_MS
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Doubles
 from stillheart.simulator import anatomy, thorax, tissues

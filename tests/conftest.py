@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import require
 
-from stillheart.gadgets.server import listening
+from stillheart.gadgets.hosts.server import listening
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
-from stillheart.gadgets import chain
+from stillheart.gadgets.hosts import chain_xml as chain
 
 TIMEOUT_S = 120
 

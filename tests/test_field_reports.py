@@ -11,15 +11,16 @@ from cone import TaggedHeart
 from scipy import ndimage
 from support import stillheart, stored
 
-from stillheart.gadgets import readouts, updates, wire
-from stillheart.gadgets.arrays import Picture, scan_of
-from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.files import read_scan, write_scan
-from stillheart.gadgets.header import Header
+from stillheart.gadgets.files.arrays import Picture, scan_of
+from stillheart.gadgets.mrd import readouts, wire
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image, Readout, Scan
 from stillheart.gadgets.pipeline import process
-from stillheart.gadgets.records import Image, Readout, Scan
 from stillheart.gadgets.settings import Settings
-from stillheart.gadgets.store import Tagging
+from stillheart.gadgets.tracking import updates
+from stillheart.gadgets.tracking.store import Tagging
 from stillheart.simulator.anatomy import Tissue
 from stillheart.simulator.client import Replay
 from stillheart.simulator.exam import simulate

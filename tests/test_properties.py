@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from scipy.spatial.transform import Rotation
 
-from stillheart.gadgets import wire
-from stillheart.gadgets.arrays import Picture, scan_of
-from stillheart.gadgets.errors import ScanError
-from stillheart.gadgets.integers import as_integers, step_for
-from stillheart.gadgets.records import PIXEL_TYPES, Image, format_meta
-from stillheart.gadgets.timing import TICKS_PER_DAY, elapsed_ms
+from stillheart.gadgets.files.arrays import Picture, scan_of
+from stillheart.gadgets.mrd import wire
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image, format_meta
+from stillheart.gadgets.mrd.timing import TICKS_PER_DAY, elapsed_ms
+from stillheart.gadgets.output.integers import as_integers, step_for
 from stillheart.models import SlicePlane, correct_molli
 from stillheart.models.core.geometry import shortest_rotation, unit
 

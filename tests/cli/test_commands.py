@@ -7,7 +7,7 @@ import pytest
 from hosts import server_process
 from support import exchange, mrd_header, mrd_images, pixels, stillheart, stored, summary
 
-from stillheart.gadgets import chain
+from stillheart.gadgets.hosts import chain_xml as chain
 
 MOLLI = disc.molli()
 

@@ -16,13 +16,13 @@ from exports import MOLLI, save, siemens
 from scipy import ndimage
 from support import pixels, stillheart, stored, summary
 
-from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.files import read_scan, write_scan
-from stillheart.gadgets.header import Header
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image, Scan
+from stillheart.gadgets.mrd.timing import times_s
 from stillheart.gadgets.pipeline import process
-from stillheart.gadgets.records import Image, Scan
 from stillheart.gadgets.settings import Settings
-from stillheart.gadgets.timing import times_s
 from stillheart.models import correct_molli
 
 VIALS = [(row, column) for row in (129, 163, 196) for column in (153, 184, 216)]

@@ -9,8 +9,8 @@ from support import require, stillheart, summary
 
 from stillheart.cli.collect import collect
 from stillheart.cli.output import ResultFolder
-from stillheart.gadgets.arrays import scan_from_arrays
-from stillheart.gadgets.records import Image
+from stillheart.gadgets.files.arrays import scan_from_arrays
+from stillheart.gadgets.mrd.records import Image
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
 

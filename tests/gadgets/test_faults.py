@@ -19,12 +19,13 @@ import pytest
 from hosts import TIMEOUT_S, executed, server_process
 from support import configuration, exchange_bytes
 
-from stillheart.gadgets import limits, t1, wire
-from stillheart.gadgets.arrays import scan_from_arrays
-from stillheart.gadgets.connection import open_reader
-from stillheart.gadgets.header import Header
-from stillheart.gadgets.records import Image, Readout
-from stillheart.gadgets.server import listening
+from stillheart.gadgets.files.arrays import scan_from_arrays
+from stillheart.gadgets.hosts.connection import open_reader
+from stillheart.gadgets.hosts.server import listening
+from stillheart.gadgets.maps import t1
+from stillheart.gadgets.mrd import limits, wire
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image, Readout
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.sampling import Sampling
 

@@ -11,8 +11,9 @@ import pytest
 from hosts import executed
 from support import configuration, exchange_bytes
 
-from stillheart.gadgets import chain, wire
-from stillheart.gadgets.errors import ScanError
+from stillheart.gadgets.hosts import chain_xml as chain
+from stillheart.gadgets.mrd import wire
+from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.sampling import Sampling
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from support import exchange, mrd_header, mrd_images, pixels, stillheart
 
-from stillheart.gadgets.arrays import scan_from_arrays
-from stillheart.gadgets.integers import IntegerStage
-from stillheart.gadgets.records import Image
-from stillheart.gadgets.server import listening
+from stillheart.gadgets.files.arrays import scan_from_arrays
+from stillheart.gadgets.hosts.server import listening
+from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.output.integers import IntegerStage
 
 ROOT = Path(__file__).resolve().parents[2]
 LABEL = json.loads((ROOT / "docker" / "openrecon.json").read_bytes())

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from support import stillheart, stored, summary
 
-from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.files import write_scan
-from stillheart.gadgets.header import Header
-from stillheart.gadgets.perfusion import CURVES_KEY, FLOW_KEY
+from stillheart.gadgets.maps.perfusion import CURVES_KEY, FLOW_KEY
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.pipeline import process
-from stillheart.gadgets.records import Image, Scan
 from stillheart.gadgets.results import SERIES_KEY
 from stillheart.gadgets.settings import Settings
 from stillheart.simulator import perfusion_truth as judge

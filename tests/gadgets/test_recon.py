@@ -6,13 +6,13 @@ import ismrmrd
 import numpy as np
 import pytest
 
-from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.files import read_scan
-from stillheart.gadgets.header import Header
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.readouts import CALIBRATION, LAST_OF_FRAME, NOISE, flags
+from stillheart.gadgets.mrd.records import Image, Readout
 from stillheart.gadgets.pipeline import process
-from stillheart.gadgets.readouts import CALIBRATION, LAST_OF_FRAME, NOISE, flags
-from stillheart.gadgets.recon import ReconStage
-from stillheart.gadgets.records import Image, Readout
+from stillheart.gadgets.recon.reconstruction import ReconStage
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import flow
 from stillheart.simulator.exam import simulate

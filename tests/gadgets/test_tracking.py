@@ -9,16 +9,17 @@ import numpy as np
 import pytest
 from support import configuration, exchange_bytes, stillheart, stored, summary
 
-from stillheart.gadgets import updates, wire
-from stillheart.gadgets.errors import ScanError
 from stillheart.gadgets.files import write_scan
-from stillheart.gadgets.header import Header
+from stillheart.gadgets.hosts.server import listening
+from stillheart.gadgets.mrd import wire
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.pipeline import process
-from stillheart.gadgets.records import Image, Scan
-from stillheart.gadgets.server import listening
 from stillheart.gadgets.settings import Settings
-from stillheart.gadgets.steering import TRACKING_KEY
-from stillheart.gadgets.store import Store, Tagging
+from stillheart.gadgets.tracking import updates
+from stillheart.gadgets.tracking.steering import TRACKING_KEY
+from stillheart.gadgets.tracking.store import Store, Tagging
 from stillheart.simulator import anatomy
 from stillheart.simulator.client import Replay
 from stillheart.simulator.exam import simulate

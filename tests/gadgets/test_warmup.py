@@ -5,10 +5,10 @@ import sys
 PROGRAM = """
 import gc, io
 import numba.core.registry
-from stillheart.gadgets import wire
+from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
-from stillheart.gadgets.warmup import warm_up
+from stillheart.gadgets.hosts.warmup import warm_up
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.sampling import Sampling
 

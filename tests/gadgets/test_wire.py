@@ -6,11 +6,11 @@ import struct
 import numpy as np
 import pytest
 
-from stillheart.gadgets import wire
-from stillheart.gadgets.errors import ScanError
-from stillheart.gadgets.header import Header
-from stillheart.gadgets.records import PIXEL_TYPES, Image
-from stillheart.gadgets.timing import TICKS_PER_DAY, inversion_times_ms
+from stillheart.gadgets.mrd import wire
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image
+from stillheart.gadgets.mrd.timing import TICKS_PER_DAY, inversion_times_ms
 
 
 def read(data):

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from support import pixels, stillheart, stored, summary
 
-from stillheart.gadgets import refine, wire
-from stillheart.gadgets.arrays import scan_from_arrays
-from stillheart.gadgets.connection import open_reader
-from stillheart.gadgets.records import Image
+from stillheart.gadgets import refine
+from stillheart.gadgets.files.arrays import scan_from_arrays
+from stillheart.gadgets.hosts.connection import open_reader
+from stillheart.gadgets.mrd import wire
+from stillheart.gadgets.mrd.records import Image
 from stillheart.models import Correction
 from stillheart.simulator import client, neutral_client
 

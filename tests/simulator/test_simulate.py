@@ -5,8 +5,8 @@ import pytest
 from support import pixels, stillheart, stored
 
 from stillheart.gadgets.files import read_scan
-from stillheart.gadgets.records import Waveform
-from stillheart.gadgets.timing import inversion_times_ms
+from stillheart.gadgets.mrd.records import Waveform
+from stillheart.gadgets.mrd.timing import inversion_times_ms
 from stillheart.simulator import anatomy, thorax
 from stillheart.simulator.anatomy import FIRST_WALL_TISSUE, Tissue
 from stillheart.simulator.exam import simulate

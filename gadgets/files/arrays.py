@@ -1,0 +1,112 @@
+"""Plain arrays as a scan."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from xml.etree import ElementTree
+
+import ismrmrd
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stillheart.gadgets.mrd.errors import ScanError, printable
+from stillheart.gadgets.mrd.header import NAMESPACE, Header
+from stillheart.gadgets.mrd.limits import MAX_FRAMES_A_SLICE, MAX_SLICES, check_limit
+from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image, Scan, field_of_view, pose_fields
+from stillheart.gadgets.mrd.timing import ticks
+from stillheart.gadgets.tracking.pulse import INTERVAL_KEY
+from stillheart.models import SlicePlane
+from stillheart.models.core.arrays import checked_pixel_size, checked_times
+
+NOMINAL_THICKNESS_MM = 8.0
+
+
+@dataclass(frozen=True)
+class Picture:
+    """One frame (row, column) from a file that is not MRD. A time of zero is unknown."""
+
+    pixels: NDArray[Any]
+    plane: SlicePlane
+    ti_ms: float | None = None
+    time_s: float = 0.0
+    trigger_ms: float = 0.0
+    beat_ms: float = 0.0
+
+
+def scan_from_arrays(
+    images: NDArray[Any],
+    pixel_mm: ArrayLike,
+    *,
+    ti_ms: ArrayLike | None = None,
+    time_s: ArrayLike | None = None,
+) -> Scan:
+    """One transverse slice at the isocentre. Frames count along `set` if they have inversion times."""
+    if images.ndim != 3 or images.dtype.kind not in "uifc" or not images.size:
+        raise ScanError(f"images must be numbers shaped (frame, row, column), not {images.dtype} {images.shape}")
+    row_mm, column_mm = checked_pixel_size(pixel_mm)
+    size_mm = (images.shape[1] * row_mm, images.shape[2] * column_mm)
+    plane = SlicePlane(np.zeros(3), np.eye(3)[0], np.eye(3)[1], size_mm, NOMINAL_THICKNESS_MM)
+    return scan_of([pictures(images, plane, ti_ms, time_s)], "repetition" if ti_ms is None else "set")
+
+
+def pictures(
+    images: NDArray[Any], plane: SlicePlane, ti_ms: ArrayLike | None, time_s: ArrayLike | None
+) -> list[Picture]:
+    """The frames (frame, row, column) of one slice."""
+    times_s = np.zeros(len(images)) if time_s is None else checked_times(time_s, len(images), "time_s")
+    inversions_ms = [None] * len(images) if ti_ms is None else checked_times(ti_ms, len(images), "ti_ms").tolist()
+    return [Picture(pixels, plane, ti, time) for pixels, ti, time in zip(images, inversions_ms, times_s.tolist())]
+
+
+def scan_of(
+    slices: Sequence[Sequence[Picture]], counter: str, about: Mapping[str, str] | None = None, *, promise: bool = True
+) -> Scan:
+    """The slices' frames, numbered along `counter` and interleaved.
+
+    `about` holds header fields by path, in the schema's order. With `promise`, a slice that has fewer frames than
+    another is incomplete.
+    """
+    n_frames = max(map(len, slices))
+    check_limit(n_frames, MAX_FRAMES_A_SLICE, "frames of a slice")
+    check_limit(len(slices), MAX_SLICES, "slices")
+    items = [
+        _image(frames[n], slice=number, **{counter: n})
+        for n in range(n_frames)
+        for number, frames in enumerate(slices)
+        if n < len(frames)
+    ]
+    largest = max(items, key=lambda image: image.data.size).head
+    fields = {**(about or {}), "experimentalConditions/H1resonanceFrequency_Hz": "0"}
+    for space in ("encodedSpace", "reconSpace"):
+        for name, values in (("matrixSize", largest.matrix_size), ("fieldOfView_mm", largest.field_of_view)):
+            fields |= {f"encoding/{space}/{name}/{axis}": str(value) for axis, value in zip("xyz", values)}
+    for name, count in (("slice", len(slices)), (counter, n_frames if promise else 1)):
+        limits = {"minimum": 0, "maximum": count - 1, "center": 0}
+        fields |= {f"encoding/encodingLimits/{name}/{key}": str(value) for key, value in limits.items()}
+    fields["encoding/trajectory"] = "cartesian"
+    return Scan(_header(fields), items, len(items))
+
+
+def _image(picture: Picture, **counters: int) -> Image:
+    pixels, plane = picture.pixels, picture.plane
+    if pixels.dtype not in PIXEL_TYPES.values():
+        pixels = pixels.astype(np.complex64 if np.iscomplexobj(pixels) else np.float32)
+    head = ismrmrd.ImageHeader(
+        field_of_view=field_of_view(plane),
+        **pose_fields(plane),
+        acquisition_time_stamp=ticks(1000 * picture.time_s),
+        physiology_time_stamp=(ticks(picture.trigger_ms), 0, 0),
+        **counters,
+    )
+    meta = {"InversionTime": picture.ti_ms, INTERVAL_KEY: picture.beat_ms or None}
+    return Image.of(pixels, head, {key: str(value) for key, value in meta.items() if value is not None})
+
+
+def _header(fields: Mapping[str, str]) -> Header:
+    root = ElementTree.Element("ismrmrdHeader", xmlns=NAMESPACE)
+    for path in sorted(fields, key=lambda path: path.startswith("userParameters")):  # they come last
+        node = root
+        for name in path.split("/"):
+            node = found if (found := node.find(name)) is not None else ElementTree.SubElement(node, name)
+        node.text = printable(fields[path])
+    return Header(ElementTree.tostring(root, encoding="utf-8"))

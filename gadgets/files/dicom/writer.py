@@ -1,0 +1,101 @@
+"""Results as DICOM MR images, which a viewer files in the study that they came from."""
+
+import datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+from pydicom import uid
+from pydicom.valuerep import format_number_as_ds
+
+from stillheart.gadgets.files.dicom.study import study_attributes
+from stillheart.gadgets.mrd.errors import printable
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.mrd.timing import TICK_MS, trigger_delay_ms
+from stillheart.gadgets.output.integers import as_integers, keeps_whole_numbers, step_for, values_of
+from stillheart.gadgets.results import COMMENT_KEY
+from stillheart.models import SlicePlane
+
+BITS = 16
+SERIES_NUMBER_STRIDE = 1000
+LONGEST_TEXT = {"LO": 64, "PN": 64, "SH": 16, "CS": 16, "LT": 10240}
+
+
+class DicomWriter:
+    """Writes the series of one result. A header without UIDs gets a new study and frame of reference."""
+
+    def __init__(self, header: Header) -> None:
+        self._study = study_attributes(header)
+        for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
+            self._study[keyword] = self._study[keyword] or uid.generate_uid(None)
+        self._source_number = int(header.number("measurementInformation/initialSeriesNumber", 0)) % 10**6
+        self._made = datetime.datetime.now()
+
+    def write(self, folder: Path, name: str, images: list[tuple[Image, SlicePlane]]) -> None:
+        """One series, with one scale and one window."""
+        values = np.concatenate([values_of(image).ravel() for image, _ in images])
+        first, top = images[0][0], float(np.quantile(values[::7], 0.995)) or 1.0
+        step = step_for(values, BITS, whole=keeps_whole_numbers(first))
+        shared = self._study | {
+            "SeriesInstanceUID": uid.generate_uid(None),
+            "SeriesNumber": SERIES_NUMBER_STRIDE * self._source_number + first.head.image_series_index,
+            "SeriesDescription": f"{self._study['SeriesDescription'][:44]} Stillheart {name}".strip(),
+            "WindowCenter": _decimals(first.number("WindowCenter") or top / 2),
+            "WindowWidth": _decimals(first.number("WindowWidth") or top),
+            "VOILUTFunction": "LINEAR_EXACT",
+            "ContentDate": f"{self._made:%Y%m%d}",
+            "ContentTime": f"{self._made:%H%M%S}",
+            "SoftwareVersions": f"Stillheart {version('stillheart')}",
+        }
+        folder.mkdir(parents=True)
+        for number, (image, plane) in enumerate(images, start=1):
+            dataset, whole = pydicom.Dataset(), as_integers(image, step)
+            for keyword, value in (shared | _own(whole, plane) | {"InstanceNumber": number}).items():
+                setattr(dataset, keyword, _fitted(keyword, value))
+            dataset.set_pixel_data(whole.data[0, 0], "MONOCHROME2", BITS, generate_instance_uid=False)
+            dataset.save_as(folder / f"{number:05d}.dcm", enforce_file_format=True)
+
+
+def _own(image: Image, plane: SlicePlane) -> dict[str, Any]:
+    shape, ti_ms = (image.data.shape[2], image.data.shape[3]), image.number("InversionTime")
+    taken = datetime.datetime.min + datetime.timedelta(milliseconds=image.head.acquisition_time_stamp * TICK_MS)
+    return {
+        "SpecificCharacterSet": "ISO_IR 192",
+        "SOPClassUID": uid.MRImageStorage,
+        "SOPInstanceUID": uid.generate_uid(None),
+        "Modality": "MR",
+        "BodyPartExamined": "HEART",
+        "ImageType": ["DERIVED", "SECONDARY", "OTHER"],
+        "ImageComments": f"{image.meta.get(COMMENT_KEY, '')}. Research use only.",
+        "PositionReferenceIndicator": "",
+        "ImagePositionPatient": _decimals(*plane.to_patient(np.zeros(2), shape)),
+        "ImageOrientationPatient": _decimals(*plane.read_dir, *plane.phase_dir),
+        "PixelSpacing": _decimals(*plane.pixel_mm(shape)),
+        "SliceThickness": _decimals(plane.thickness_mm) if plane.thickness_mm else None,
+        "RescaleSlope": _decimals(image.number("RescaleSlope")),
+        "RescaleIntercept": _decimals(image.number("RescaleIntercept")),
+        "RescaleType": str(image.meta.get("Units", "US")),
+        "ScanningSequence": "RM" if ti_ms is None else ["RM", "IR"],
+        "SequenceVariant": "NONE",
+        "ScanOptions": "CG",
+        "MRAcquisitionType": "2D",
+        "RepetitionTime": None,
+        "EchoTime": None,
+        "EchoTrainLength": None,
+        "TriggerTime": _decimals(trigger_delay_ms(image)) if trigger_delay_ms(image) else None,
+        "AcquisitionTime": f"{taken:%H%M%S.%f}",
+        **({} if ti_ms is None else {"InversionTime": _decimals(ti_ms)}),
+    }
+
+
+def _decimals(*numbers: Any) -> list[str]:
+    return [format_number_as_ds(float(f"{number:.8g}")) for number in numbers]
+
+
+def _fitted(keyword: str, value: Any) -> Any:
+    """Text that stays one value of its attribute, whatever it holds."""
+    longest = LONGEST_TEXT.get(pydicom.datadict.dictionary_VR(keyword))
+    return printable(value).replace("\\", "/")[:longest] if longest and isinstance(value, str) else value

@@ -1,0 +1,88 @@
+"""NIfTI files, with their timing in a JSON sidecar. Their axes are (column, row, slice, frame), and RAS."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+
+from stillheart.gadgets.files.arrays import pictures, scan_of
+from stillheart.gadgets.mrd.errors import ScanError, describe
+from stillheart.gadgets.mrd.records import Image, Scan
+from stillheart.gadgets.mrd.timing import times_s
+from stillheart.models import SlicePlane
+from stillheart.models.core.arrays import magnitude
+from stillheart.models.core.geometry import unit
+
+RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
+LONGEST_INVERSION_S = 50.0  # BIDS has seconds; a longer time can only be in milliseconds
+
+
+def read_nifti(path: Path, pipeline: str) -> Scan:
+    """The scan in a NIfTI file. The sidecar gives `InversionTime` or `VolumeTiming`, with one number a frame."""
+    file: Any = nibabel.load(path)
+    data = np.asarray(file.dataobj)
+    sidecar = path.with_name(f"{path.name.removesuffix('.gz')[:-4]}.json")
+    ti, time_s = _timing(sidecar) if sidecar.exists() else (None, None)
+    if pipeline == "molli" and ti is None:
+        raise ScanError(f"{sidecar.name} must lie beside the image, with an InversionTime in seconds for each frame")
+    if data.ndim == 3 and data.shape[2] in [len(values) for values in (ti, time_s) if values is not None]:
+        data = data[:, :, None]
+    if data.ndim != 4 or data.dtype.kind not in "uifc" or not data.size:
+        raise ScanError(
+            f"{path.name} is {data.dtype} {data.shape}; it must be numbers shaped (column, row, slice, frame), "
+            "or have a time in its sidecar for each step along its third axis"
+        )
+    for name, values in (("InversionTime", ti), ("VolumeTiming", time_s)):
+        if values is not None and len(values) != data.shape[3]:
+            raise ScanError(f"{sidecar.name} has {len(values)} values of {name} for {data.shape[3]} frames")
+
+    affine = (RAS_TO_LPS @ file.affine)[:3] * MM_PER_UNIT.get(file.header.get_xyzt_units()[0], 1)
+    (columns, rows), spacing_mm = data.shape[:2], np.linalg.norm(affine[:, :3], axis=0)
+    ti_ms = ti if ti is None or ti.max() > LONGEST_INVERSION_S else 1000 * ti
+    slices = []
+    for number, frames in enumerate(data.transpose(2, 3, 1, 0)):
+        centre_mm, size_mm = (
+            affine @ [columns // 2, rows // 2, number, 1],
+            (rows * spacing_mm[1], columns * spacing_mm[0]),
+        )
+        plane = SlicePlane(centre_mm, unit(affine[:, 0]), unit(affine[:, 1]), size_mm, spacing_mm[2])
+        slices.append(pictures(frames, plane, ti_ms, time_s))
+    return scan_of(slices, "repetition" if ti is None else "set")
+
+
+def _timing(sidecar: Path) -> tuple[Any, Any]:
+    """A single number is a sequence parameter, and no frame's own time."""
+    try:
+        document = json.loads(sidecar.read_bytes())
+        found = (document.get("InversionTime"), document.get("VolumeTiming", document.get("FrameTimesStart")))
+        ti, time_s = (np.array(values, float).ravel() if isinstance(values, list) else None for values in found)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ScanError(f"{sidecar.name} is not a JSON object with lists of numbers: {describe(error)}") from None
+    return ti, time_s
+
+
+def write_nifti(stem: Path, images: list[Image], plane: SlicePlane) -> None:
+    """One series of one slice, and its sidecar. A displacement's two components lie along the fifth axis."""
+    first, shape = images[0], (images[0].data.shape[2], images[0].data.shape[3])
+    frames = np.array([[magnitude(channel) for channel in image.channels()] for image in images])
+    steps_mm = np.array([plane.read_dir, plane.phase_dir, plane.normal]).T * [
+        *plane.pixel_mm(shape)[::-1],
+        plane.thickness_mm or 1,
+    ]
+    affine = RAS_TO_LPS @ nibabel.affines.from_matvec(steps_mm, plane.to_patient(np.zeros(2), shape))  # type: ignore[no-untyped-call]
+    data = frames.transpose(3, 2, 0, 1)[:, :, None]
+    file: Any = nibabel.Nifti1Image(data if data.shape[4] > 1 else data[..., 0], affine)  # type: ignore[no-untyped-call]
+    file.set_qform(affine, "scanner")
+    file.set_sform(affine, "scanner")
+    file.header.set_xyzt_units("mm", "sec")
+    file.to_filename(stem.with_suffix(".nii.gz"))
+
+    sidecar: dict[str, object] = {"Units": first.meta["Units"]} if "Units" in first.meta else {}
+    if None not in (ti_ms := [image.number("InversionTime") for image in images]):
+        sidecar["InversionTime"] = (np.array(ti_ms) / 1000).tolist()
+    if (seconds := times_s(images, first.head.acquisition_time_stamp)).any():
+        sidecar["VolumeTiming"] = seconds.tolist()
+    stem.with_suffix(".json").write_text(json.dumps(sidecar, indent=1) + "\n", encoding="utf-8")

@@ -1,0 +1,96 @@
+"""Chain XML: the pipeline and settings that a chain names, and the forms derived from a shipped chain."""
+
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import parse_xml
+from stillheart.gadgets.settings import PIPELINES, Settings
+
+# Gadgetron reconstructs; it passes the raw data on for us to reconstruct; it is sent images.
+FORMS = ("", "_raw", "_images")
+
+
+def shipped(name: str) -> bytes:
+    """The shipped chain called `molli` or `molli.xml`, say. The name is never used as a path."""
+    pipeline = name.strip().removesuffix(".xml")
+    if pipeline not in PIPELINES:
+        raise ScanError(f"Unknown chain {name!r}; the chains are {', '.join(PIPELINES)}")
+    return resources.files("stillheart.chains").joinpath(f"{pipeline}.xml").read_bytes()
+
+
+def load(name: str) -> bytes:
+    """A shipped chain, or the chain in a file. For the command line only: a client may never name a path."""
+    path = Path(name)
+    return path.read_bytes() if name not in PIPELINES and path.is_file() else shipped(name)
+
+
+def properties(document: bytes) -> dict[str, str]:
+    """The Stillheart properties of a whole chain, or of the bare configuration that Gadgetron gives a gadget.
+
+    Our hosts do not imitate Gadgetron's gadgets, so a chain must have either the shipped ones or none.
+    """
+    root = parse_xml(document, "chain")
+    stream = root.find("stream")
+    if stream is None:
+        return _properties(root)
+    configurations = stream.findall("external/configuration")
+    if len(configurations) != 1:
+        raise ScanError("The chain must have one <external> node, whose <configuration> names a pipeline")
+    found = _properties(configurations[0])
+    if found.get("pipeline") in PIPELINES:
+        expected = _nodes(parse_xml(shipped(found["pipeline"]), "chain"))
+        if _nodes(root) not in (expected, expected[-1:]):
+            raise ScanError(
+                f"The chain's gadgets differ from those of the shipped {found['pipeline']} chain; "
+                "only Gadgetron can run it"
+            )
+    return found
+
+
+def settings_of(name: str, changes: Mapping[str, str]) -> Settings:
+    """The settings of the chain that `load` finds, with a user's changes."""
+    return Settings.parse(properties(load(name)) | dict(changes))
+
+
+def with_changes(document: bytes, changes: Mapping[str, str]) -> bytes:
+    """A chain whose Stillheart properties have been given new values."""
+    root = parse_xml(document, "chain")
+    configuration = root.find("stream/external/configuration") if root.find("stream") is not None else root
+    if configuration is None:
+        raise ScanError("The chain has no <external> node with a <configuration> to take the settings")
+    merged = _properties(configuration) | dict(changes)
+    configuration[:] = [Element("property", name=name, value=value) for name, value in merged.items()]
+    return bytes(ElementTree.tostring(root))
+
+
+def derive(name: str, *, form: str = "", connect: tuple[str, int] | None = None) -> bytes:
+    """A shipped chain in one of its `FORMS`, which may dial a warm server at `connect`."""
+    root = ElementTree.fromstring(shipped(name))
+    (stream,), (external,) = root.findall("stream"), root.findall("stream/external")
+    if form:
+        stream[:] = [external]
+        external[1][:] = [node for node in external[1] if node.get("name") != "calibrates_each_frame"]
+    if form == "_images":
+        root.findall("readers/reader/classname")[0].text = "ImageReader"
+    if connect:
+        external[0] = Element("connect", address=connect[0], port=str(connect[1]))
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, encoding="UTF-8", xml_declaration=True)) + b"\n"
+
+
+def _nodes(root: Element) -> list[tuple[str, str, dict[str, str]]]:
+    return [(node.tag, node.findtext("classname", "").strip(), _properties(node)) for node in root.findall("stream/*")]
+
+
+def _properties(parent: Element) -> dict[str, str]:
+    """Gadgetron allows a property's name and value as attributes or as child elements."""
+    found: dict[str, str] = {}
+    for node in parent.findall("property"):
+        name, value = (node.get(key, node.findtext(key, "")).strip() for key in ("name", "value"))
+        if found.setdefault(name, value) != value:
+            raise ScanError(f"The chain sets {name} to both {found[name]!r} and {value!r}")
+    return found

@@ -1,0 +1,144 @@
+"""A TCP connection that carries MRD messages without delay and without deadlock."""
+
+import contextlib
+import io
+import select
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent import futures
+from typing import Any
+
+from stillheart.gadgets.mrd import limits, wire
+from stillheart.gadgets.mrd.errors import ScanError
+
+LINGER_S, LAST_LINGER_S = 5.0, 1.0
+POLL_S = 0.1
+READ_BUFFER_BYTES = 2**16
+STOPPING = "The server is shutting down"
+
+
+class PromptReceiver(io.RawIOBase):
+    """A socket's input, acknowledged at once. A read fails after `patience_s` of silence, or once `stop` is set.
+
+    Gadgetron writes each message in pieces with Nagle's algorithm on, so a delayed acknowledgement holds
+    the rest of the message for 44 ms. Linux forgets TCP_QUICKACK, which is why it is set before each read.
+    """
+
+    def __init__(self, sock: socket.socket, patience_s: float, stop: threading.Event | None = None) -> None:
+        self._socket, self.patience_s, self._stop = sock, patience_s, stop or threading.Event()
+
+    def readable(self) -> bool:
+        """Always."""
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        """Receive into `buffer`."""
+        if hasattr(socket, "TCP_QUICKACK"):
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        deadline = time.monotonic() + self.patience_s
+        while not self._stop.is_set():
+            if select.select([self._socket], [], [], POLL_S)[0]:
+                return self._socket.recv_into(buffer)
+            if time.monotonic() > deadline:
+                raise ScanError(f"Nothing arrived for {self.patience_s:g} s")
+        raise ScanError(STOPPING)
+
+
+def open_reader(sock: socket.socket, stop: threading.Event | None = None, *, serving: bool = False) -> wire.Reader:
+    """Set a socket up for low latency, and return its messages.
+
+    A peer may be idle between messages, but not inside one, nor before its first if we are `serving`.
+    """
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    receiver = PromptReceiver(sock, limits.STALL_S if serving else limits.IDLE_S, stop)
+    stream = io.BufferedReader(receiver, READ_BUFFER_BYTES)
+    begun = False
+
+    def await_message() -> None:
+        nonlocal begun
+        if begun:
+            receiver.patience_s = limits.IDLE_S
+        stream.peek(1)
+        receiver.patience_s, begun = limits.STALL_S, True
+
+    return wire.Reader(stream, await_message)
+
+
+class Connection:
+    """Reads messages in the caller's thread and writes them in a thread of its own.
+
+    A peer may send its whole scan before it reads anything. Replies then wait in a bounded backlog.
+    Setting `stop` makes the reading fail, and the closing brief.
+    """
+
+    def __init__(self, sock: socket.socket, stop: threading.Event) -> None:
+        sock.settimeout(None)
+        self._socket, self._stop = sock, stop
+        self._writer = futures.ThreadPoolExecutor(1, "stillheart-writer")
+        self._backlog: deque[tuple[futures.Future[None], int]] = deque()
+        self._backlog_bytes = 0
+        self._peer_closed = False
+        self.messages = self._read(open_reader(sock, stop, serving=True))
+
+    def send(self, message: wire.Message) -> None:
+        """Queue a message. Raises `OSError` if an earlier one could not be delivered."""
+        self._queue(wire.encode(message))
+        while self._backlog and (self._backlog[0][0].done() or self._backlog_bytes > limits.MAX_BACKLOG_BYTES):
+            self._deliver_one()
+
+    def close(self) -> None:
+        """Deliver the backlog and the close message, then release the socket. Raises `OSError` if that fails."""
+        try:
+            self._queue(wire.CLOSE)
+            self._writer.submit(self._socket.shutdown, socket.SHUT_WR)
+            if not self._peer_closed:
+                self._hear_out()
+            while self._backlog:
+                self._deliver_one()
+        finally:
+            self._writer.shutdown()
+            self._socket.close()
+
+    def _hear_out(self) -> None:
+        """Closing a socket with unread input resets it, and the peer would lose the error that was just sent."""
+        started = last_heard = time.monotonic()
+        with contextlib.suppress(OSError):
+            while (now := time.monotonic()) < min(
+                last_heard + LINGER_S, started + (LAST_LINGER_S if self._stop.is_set() else limits.IDLE_S)
+            ):
+                if select.select([self._socket], [], [], POLL_S)[0]:
+                    if not self._socket.recv(READ_BUFFER_BYTES):
+                        return
+                    last_heard = now
+
+    def _queue(self, data: bytes) -> None:
+        self._backlog.append((self._writer.submit(self._write, data), len(data)))
+        self._backlog_bytes += len(data)
+
+    def _deliver_one(self) -> None:
+        written, size = self._backlog.popleft()
+        self._backlog_bytes -= size
+        started = time.monotonic()
+        while not futures.wait([written], POLL_S).done:
+            if (waited_s := time.monotonic() - started) > (LAST_LINGER_S if self._stop.is_set() else limits.STALL_S):
+                self._hang_up()
+                raise TimeoutError(f"The peer has read nothing for {waited_s:.0f} s")
+        written.result()
+
+    def _read(self, reader: wire.Reader) -> Iterator[wire.Message]:
+        yield from reader
+        self._peer_closed = True
+
+    def _write(self, data: bytes) -> None:
+        try:
+            self._socket.sendall(data)
+        except OSError:
+            self._hang_up()  # half a message may have gone out, so nothing may follow it
+            raise
+
+    def _hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)

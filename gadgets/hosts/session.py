@@ -1,0 +1,73 @@
+"""One scan over one connection, whichever host accepted it."""
+
+import contextlib
+import itertools
+import logging
+import socket
+import threading
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from stillheart.gadgets.hosts.connection import Connection
+from stillheart.gadgets.hosts.opening import read_opening
+from stillheart.gadgets.mrd import wire
+from stillheart.gadgets.mrd.errors import ScanError, describe
+from stillheart.gadgets.pipeline import process
+from stillheart.gadgets.results import SERIES_KEY, Series, Verdict
+from stillheart.gadgets.tracking import updates
+from stillheart.gadgets.tracking.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Host:
+    """What a host brings to each scan. `defaults` are settings, as text. Setting `stop` ends every scan."""
+
+    for_gadgetron: bool
+    store: Store = field(default_factory=Store)
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def error(self, reason: str) -> wire.Message:
+        """An error in the form that this host's peers take."""
+        return wire.GadgetError(reason) if self.for_gadgetron else wire.Text(f"ERROR {reason}")
+
+
+def serve_scan(sock: socket.socket, host: Host, preamble: Iterable[wire.Message] = (), refusal: str = "") -> None:
+    """Run the scan that arrives on a socket, and close it. No failure ends without its reason being sent.
+
+    `preamble` holds the opening messages, where the host has already read them. With a `refusal`, that is the
+    only answer.
+    """
+    connection = Connection(sock, host.stop)
+    try:
+        if refusal:
+            raise ScanError(refusal)
+        _run(connection, host, preamble)
+    except Exception as error:
+        log.error("Scan failed: %s", describe(error), exc_info=not isinstance(error, (ScanError, OSError)))
+        with contextlib.suppress(OSError):
+            connection.send(host.error(describe(error)))
+    finally:
+        try:
+            connection.close()
+        except OSError as error:
+            log.error("Not all replies were delivered: %s", describe(error))
+
+
+def _run(connection: Connection, host: Host, preamble: Iterable[wire.Message]) -> None:
+    messages = itertools.chain(preamble, connection.messages)
+    if not (opening := read_opening(messages, host.defaults, direct=not host.for_gadgetron)):
+        return
+    doubts: dict[int, Verdict] = {}
+    for image in process(opening.rest, opening.header, opening.settings, host.store):
+        if opening.settings.feedback and image.meta.get(updates.KIND_KEY) == updates.APPLY:
+            connection.send(updates.feedback(image))
+        connection.send(image)
+        if image.meta[SERIES_KEY] == Series.MOCO.name:
+            doubts[image.head.slice] = Verdict.read(image.meta)
+    for number, verdict in doubts.items():
+        if verdict.reason and not host.for_gadgetron:  # Gadgetron aborts on text
+            connection.send(wire.Text(f"WARNING Slice {number} is {verdict.outcome.value}: {verdict.reason}"))
+    log.info("Finished a %s scan", opening.settings.pipeline)

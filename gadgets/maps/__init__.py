@@ -1,0 +1,1 @@
+"""The stages that make maps from refined slices."""

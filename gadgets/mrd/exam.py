@@ -1,0 +1,69 @@
+"""Which exam a scan belongs to, without saying who the patient is."""
+
+import hashlib
+import json
+import math
+import uuid
+from dataclasses import dataclass
+from xml.dom import minidom
+
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.mrd.timing import elapsed_ms
+
+MAX_AGE_S = 3600.0
+TABLE_TOLERANCE_MM = 1.0
+
+
+@dataclass(frozen=True)
+class Exam:
+    """`digest` covers the patient, study and frame of reference, and is empty if the header lacks any of them."""
+
+    digest: str
+    patient_position: str
+    table_mm: list[float]
+    stamp: int
+
+    @classmethod
+    def of(cls, header: Header, image: Image) -> "Exam":
+        """The exam as one image of a scan shows it."""
+        identity = [
+            header.text("subjectInformation/patientID"),
+            header.text("studyInformation/studyInstanceUID") or header.text("studyInformation/studyID"),
+            header.text("measurementInformation/frameOfReferenceUID"),
+        ]
+        return cls(
+            hashlib.sha256(json.dumps(identity).encode()).hexdigest() if all(identity) else "",
+            header.text("measurementInformation/patientPosition"),
+            list(image.head.patient_table_position),
+            image.head.acquisition_time_stamp,
+        )
+
+    def seconds_since(self, other: "Exam") -> float:
+        """On the scanner's clock; zero if either scan has no time stamps."""
+        return elapsed_ms(self.stamp, other.stamp) / 1000 if self.stamp and other.stamp else 0.0
+
+    def mismatch(self, tagging: "Exam") -> str:
+        """Why a model made in the `tagging` scan does not fit this one, or an empty string."""
+        if self.digest and tagging.digest and self.digest != tagging.digest:
+            return "the tracking model is of another patient, study or frame of reference"
+        if self.patient_position != tagging.patient_position:
+            return "the patient's position has changed since the tagging scan"
+        if not math.dist(self.table_mm, tagging.table_mm) <= TABLE_TOLERANCE_MM:
+            return "the table has moved since the tagging scan"
+        if abs(self.seconds_since(tagging)) > MAX_AGE_S:
+            return "the tracking model is stale: the scans are more than an hour apart"
+        return ""
+
+
+def rehearsed(header: Header) -> Header:
+    """The header in a frame of reference of its own, which is the same for every replay of that exam.
+
+    So replayed scans find each other's tracking models, and can never reach those of a real exam.
+    """
+    if not (real := header.text("measurementInformation/frameOfReferenceUID")):
+        return header
+    document = minidom.parseString(header.document)
+    for field in document.getElementsByTagNameNS("*", "frameOfReferenceUID"):
+        field.childNodes[:] = [document.createTextNode(f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, real).int}")]
+    return Header(document.toxml("utf-8"))

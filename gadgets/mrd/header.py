@@ -1,0 +1,83 @@
+"""The MRD header, read leniently: only a field that is needed can stop a scan."""
+
+import math
+from xml.etree import ElementTree
+
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.limits import MAX_TEXT_BYTES, MAX_XML_DEPTH, check_limit
+
+NAMESPACE = "http://www.ismrm.org/ISMRMRD"
+EMPTY = f'<ismrmrdHeader xmlns="{NAMESPACE}"/>'.encode()
+
+
+class _BoundedBuilder(ElementTree.TreeBuilder):
+    """It takes the namespaces off the tags, and refuses deep nesting and entities."""
+
+    depth = 0
+
+    def start(self, tag: str, attributes: dict[str, str]) -> ElementTree.Element:
+        self.depth += 1
+        if self.depth > MAX_XML_DEPTH:
+            raise ElementTree.ParseError(f"it is nested beyond the limit of {MAX_XML_DEPTH}")
+        return super().start(tag.rpartition("}")[2], attributes)
+
+    def end(self, tag: str) -> ElementTree.Element:
+        self.depth -= 1
+        return super().end(tag.rpartition("}")[2])
+
+    def doctype(self, *_: str) -> None:
+        raise ElementTree.ParseError("it has a DOCTYPE")
+
+
+def parse_xml(document: bytes, name: str) -> ElementTree.Element:
+    """The root of an XML document, without namespaces. `name` is used in the error."""
+    check_limit(len(document), MAX_TEXT_BYTES, f"bytes in the {name}")
+    try:
+        return ElementTree.fromstring(document, ElementTree.XMLParser(target=_BoundedBuilder()))
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise ScanError(f"The {name} is not valid XML: {error}") from None
+
+
+class Header:
+    """An MRD header whose fields are looked up by path, such as `sequenceParameters/TI`."""
+
+    def __init__(self, document: bytes = EMPTY) -> None:
+        self.document = document.rstrip(b"\0")
+        self._root = parse_xml(self.document, "MRD header")
+
+    def text(self, path: str) -> str:
+        """The first value at `path`, or an empty string."""
+        return self._root.findtext(path, "").strip()
+
+    def numbers(self, path: str) -> list[float]:
+        """Every value at `path`."""
+        texts = [element.text or "" for element in self._root.findall(path)]
+        try:
+            values = [float(text) for text in texts if text.strip()]
+        except ValueError:
+            values = [math.nan]
+        if not all(map(math.isfinite, values)):
+            raise ScanError(f"The MRD header's {path} is not a number")
+        return values
+
+    def number(self, path: str, default: float | None = None) -> float:
+        """The first value at `path`. It is required unless there is a `default`."""
+        if values := self.numbers(path):
+            return values[0]
+        if default is None:
+            raise ScanError(f"The MRD header lacks {path}")
+        return default
+
+    def user_number(self, name: str) -> float:
+        """A numeric user parameter, or zero."""
+        return self.number(f"userParameters/*[name='{name}']/value", 0)
+
+    @property
+    def n_proton_density(self) -> int:
+        """How many of a slice's first frames are declared to show proton density."""
+        return int(self.user_number("NumOfProtonDensityImages"))
+
+    def count(self, counter: str) -> int:
+        """How many values of `counter` (`set`, `repetition`, ...) the header promises; 1 if it is silent."""
+        limits = f"encoding[1]/encodingLimits/{counter}"
+        return int(self.number(f"{limits}/maximum", 0) - self.number(f"{limits}/minimum", 0)) + 1

@@ -1,0 +1,1 @@
+"""The stages that turn results into MRD images."""

@@ -1,0 +1,67 @@
+"""Results as unsigned integers with a scale, for scanners and DICOM. Nothing is clipped and nothing wraps round."""
+
+import math
+from collections.abc import Iterator
+
+import ismrmrd
+import numpy as np
+
+from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.results import SERIES_KEY, Series
+from stillheart.models.core.arrays import Floats, magnitude
+
+FRAME_SERIES = (Series.ORIG.name, Series.MOCO_ONLINE.name, Series.MOCO.name)
+HEADROOM = 3.0  # over the first frame, for the bolus
+
+
+def values_of(image: Image) -> Floats:
+    """Magnitudes (channel, row, column) in physical units, with zero for what is not finite."""
+    return np.nan_to_num(magnitude(image.channels()), nan=0, posinf=0, neginf=0)
+
+
+def step_for(values: Floats, bits: int, *, whole: bool = False) -> float:
+    """The finest step of 1, 2 or 5 times a power of ten with which `values` and zero fit; at least 1 if `whole`."""
+    least = (float(values.max(initial=0)) - float(values.min(initial=0))) / (
+        2**bits - 1 - 2 * (values.min(initial=0) < 0)
+    )
+    least = max(least, float(whole)) or 1.0
+    decade = 10.0 ** math.floor(math.log10(least))
+    return float(f"{next(factor * decade for factor in (1, 2, 5, 10) if factor * decade >= least):.1g}")
+
+
+def as_integers(image: Image, step: float) -> Image:
+    """An image whose pixels times `RescaleSlope` plus `RescaleIntercept` are its values. Zero stays exact."""
+    counts = np.rint(values_of(image).astype(float) / step)
+    lowest = counts.min(initial=0)
+    meta = image.meta | {"RescaleSlope": str(step), "RescaleIntercept": f"{lowest * step + 0:.10g}"}
+    kind = ismrmrd.IMTYPE_MAGNITUDE if np.iscomplexobj(image.data) else image.head.image_type
+    return Image.of((counts - lowest).astype(np.uint16)[:, None], image.head, meta, image_type=kind)
+
+
+def keeps_whole_numbers(image: Image) -> bool:
+    """Whether its pixels should read as they are: a scanner's own integers, or milliseconds."""
+    return image.meta.get("Units") == "ms" or (
+        image.data.dtype.kind in "ui" and image.number("RescaleSlope") in (None, 1)
+    )
+
+
+class IntegerStage:
+    """Images in and out. Frames share the step of the scan's first, unless one needs a coarser step of its own."""
+
+    def __init__(self, bits: int) -> None:
+        self._bits = bits
+        self._frame_step = 0.0
+
+    def push(self, item: object) -> Iterator[Image]:
+        """Convert one image."""
+        if isinstance(item, Image):
+            values, whole = values_of(item), keeps_whole_numbers(item)
+            step = step_for(values, self._bits, whole=whole)
+            if item.meta[SERIES_KEY] in FRAME_SERIES and values.any():
+                self._frame_step = self._frame_step or (step if whole else step_for(HEADROOM * values, self._bits))
+                step = max(step, self._frame_step)
+            yield as_integers(item, step)
+
+    def close(self) -> tuple[()]:
+        """Nothing is held back."""
+        return ()

@@ -1,0 +1,1 @@
+"""The stages that turn what arrives into original images."""

@@ -1,0 +1,46 @@
+"""Images that python-ismrmrd-server converted from DICOM.
+
+Its converter gives the corner as the position, swaps the sides of the field of view, and leaves the inversion time
+out. It also attaches the DICOM header as JSON, from which all three are put right.
+"""
+
+import base64
+import json
+from collections.abc import Iterator
+
+import numpy as np
+
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.records import Image, field_of_view
+from stillheart.models import SlicePlane
+
+KEY = "DicomJson"
+SPACING, CORNER, INVERSION_TIME = "00280030", "00200032", "00180082"
+
+
+class DicomMetaStage:
+    """Images in and out. Those without the DICOM header pass as they are."""
+
+    def push(self, item: object) -> Iterator[object]:
+        """Mend one image."""
+        yield _mended(item) if isinstance(item, Image) and KEY in item.meta else item
+
+    def close(self) -> tuple[()]:
+        """Nothing is held back."""
+        return ()
+
+
+def _mended(image: Image) -> Image:
+    head, shape, meta = image.head, image.data.shape[2:], dict(image.meta)
+    try:
+        tags = json.loads(base64.b64decode(meta[KEY]))
+        spacing_mm, corner_mm = (
+            np.array(tags[tag]["Value"], float).reshape(n) for tag, n in ((SPACING, 2), (CORNER, 3))
+        )
+        if values := tags.get(INVERSION_TIME, {}).get("Value"):
+            meta.setdefault("InversionTime", str(values[0]))
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        raise ScanError(f"An image's {KEY} is not a DICOM header with a position and a pixel spacing") from None
+    directions = np.array([head.read_dir[:], head.phase_dir[:]])
+    plane = SlicePlane.from_corner(corner_mm, directions, spacing_mm, shape, head.field_of_view[2])
+    return Image.of(image.data, head, meta, position=tuple(plane.position_mm), field_of_view=field_of_view(plane))

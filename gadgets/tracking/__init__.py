@@ -1,0 +1,1 @@
+"""The stages that measure the motion of the heart and steer slices."""

@@ -13,8 +13,8 @@ from stillheart.gadgets.mrd.records import Scan
 from stillheart.gadgets.mrd.timing import trigger_delay_ms
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
+from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.sampling import Sampling
 
 SMALL, LARGE = (96, 128), (384, 512)
 # The pipeline, its settings, the sequence and its options, and whether images are sent in place of raw data.

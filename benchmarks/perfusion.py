@@ -8,12 +8,12 @@ from stillheart.gadgets.results import SERIES_KEY
 from stillheart.gadgets.settings import Settings
 from stillheart.models import FirstPass, correct_perfusion, map_perfusion
 from stillheart.models.anatomy.sectors import TRANSVERSE_AXES, dispersion, sectors
-from stillheart.simulator import perfusion_truth as judge
+from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.motion import Pose
-from stillheart.simulator.physiology import Subject
-from stillheart.simulator.sampling import Sampling
-from stillheart.simulator.truth import truth_of
+from stillheart.simulator.phantom.motion import Pose
+from stillheart.simulator.phantom.physiology import Subject
+from stillheart.simulator.truth import perfusion as judge
+from stillheart.simulator.truth.frames import truth_of
 
 SEEDS = (11, 12, 13)
 METHODS = {

@@ -15,10 +15,10 @@ from stillheart.gadgets.mrd.readouts import CALIBRATION
 from stillheart.gadgets.mrd.records import Readout
 from stillheart.gadgets.recon.reconstruction import ReconStage
 from stillheart.models.core.compute import serial_blas
-from stillheart.simulator.client import Replay, frame_of
+from stillheart.simulator.acquisition.sampling import Sampling
+from stillheart.simulator.clients.replay import Replay, frame_of
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.physiology import Subject
-from stillheart.simulator.sampling import Sampling
+from stillheart.simulator.phantom.physiology import Subject
 
 
 def reconstruction():

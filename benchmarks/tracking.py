@@ -16,10 +16,10 @@ from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.tracking import updates
 from stillheart.models import track_tags
 from stillheart.models.tracking.tags import sampled
+from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.physiology import Subject
-from stillheart.simulator.sampling import Sampling
-from stillheart.simulator.tracking_truth import nulling_variation_percent, plane_errors_mm, rings_mm
+from stillheart.simulator.phantom.physiology import Subject
+from stillheart.simulator.truth.tracking import nulling_variation_percent, plane_errors_mm, rings_mm
 
 NOISE_FOR_SNR_10 = 0.015  # against the untagged myocardium
 FERDIAN_PHASE_MS = 41.0  # the file has no times

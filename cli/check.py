@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stillheart.gadgets.mrd.errors import printable
-from stillheart.simulator.check import Finding, check
+from stillheart.simulator.clients.check import Finding, check
 
 
 def main(host: str, port: int, images: bool, chain_suffix: str, latency_ms: float, junit: Path | None) -> None:

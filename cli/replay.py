@@ -14,7 +14,7 @@ from stillheart.gadgets.hosts.chain_xml import load, with_changes
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.settings import PIPELINES
-from stillheart.simulator.client import Replay
+from stillheart.simulator.clients.replay import Replay
 
 
 def main(

@@ -8,11 +8,11 @@ import numpy as np
 
 from stillheart.cli.output import all_at_once, refuse_existing
 from stillheart.gadgets.files import write_scan
+from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.physiology import Subject
-from stillheart.simulator.sampling import Sampling
-from stillheart.simulator.tracking_truth import rings_mm
-from stillheart.simulator.truth import truth_of
+from stillheart.simulator.phantom.physiology import Subject
+from stillheart.simulator.truth.frames import truth_of
+from stillheart.simulator.truth.tracking import rings_mm
 
 
 def main(sequence: str, output: Path, force: bool, seed: int, images: bool, **options: Any) -> None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from stillheart.simulator import sequences
-from stillheart.simulator.physiology import Physiology, Subject
-from stillheart.simulator.sampling import Sampling
-from stillheart.simulator.scanner import Scanner
+from stillheart.simulator.acquisition import sequences
+from stillheart.simulator.acquisition.sampling import Sampling
+from stillheart.simulator.acquisition.scanner import Scanner
+from stillheart.simulator.phantom.physiology import Physiology, Subject
 
 _SEQUENCES: dict[str, Any] = {"molli": sequences.molli, "perfusion": sequences.perfusion, "tagging": sequences.tagging}
 

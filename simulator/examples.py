@@ -6,8 +6,9 @@ from scipy import ndimage
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Doubles, Floats, PixelSize
 from stillheart.models.core.geometry import unit
-from stillheart.simulator import anatomy, thorax, tissues
-from stillheart.simulator.motion import Pose
+from stillheart.simulator import anatomy
+from stillheart.simulator.phantom import thorax, tissues
+from stillheart.simulator.phantom.motion import Pose
 
 SIDE_PX = 96
 PIXEL_SIZES_MM = (1.4, 1.7, 2.0, 2.4, 2.9)

@@ -22,11 +22,11 @@ from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.tracking import updates
 from stillheart.gadgets.tracking.store import Tagging
 from stillheart.simulator.anatomy import Tissue
-from stillheart.simulator.client import Replay
+from stillheart.simulator.clients.replay import Replay
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.physiology import Subject
-from stillheart.simulator.tracking_truth import plane_errors_mm
-from stillheart.simulator.truth import truth_of
+from stillheart.simulator.phantom.physiology import Subject
+from stillheart.simulator.truth.frames import truth_of
+from stillheart.simulator.truth.tracking import plane_errors_mm
 
 # The chain for each kind of file, and the words of its refusal if it is to be refused.
 EXPECTED = {

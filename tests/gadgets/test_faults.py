@@ -26,8 +26,8 @@ from stillheart.gadgets.maps import t1
 from stillheart.gadgets.mrd import limits, wire
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Readout
+from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.sampling import Sampling
 
 MOLLI = disc.molli()
 SCAN = scan_from_arrays(np.abs(MOLLI.images), MOLLI.pixel_mm, ti_ms=disc.MOLLI_TI_MS)

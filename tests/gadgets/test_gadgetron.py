@@ -14,8 +14,8 @@ from support import configuration, exchange_bytes
 from stillheart.gadgets.hosts import chain_xml as chain
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.sampling import Sampling
 
 
 @pytest.fixture(params=["connect", "execute"])

@@ -13,10 +13,10 @@ from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.results import SERIES_KEY
 from stillheart.gadgets.settings import Settings
-from stillheart.simulator import perfusion_truth as judge
+from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.sampling import Sampling
-from stillheart.simulator.truth import truth_of
+from stillheart.simulator.truth import perfusion as judge
+from stillheart.simulator.truth.frames import truth_of
 
 
 def small(**options):

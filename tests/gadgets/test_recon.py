@@ -15,10 +15,10 @@ from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.recon.reconstruction import ReconStage
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import flow
+from stillheart.simulator.acquisition.sampling import Sampling
+from stillheart.simulator.acquisition.scanner import image_of
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.physiology import Subject
-from stillheart.simulator.sampling import Sampling
-from stillheart.simulator.scanner import image_of
+from stillheart.simulator.phantom.physiology import Subject
 
 SMALL = Sampling((72, 96), noise=0.001)
 

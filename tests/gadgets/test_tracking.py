@@ -21,13 +21,13 @@ from stillheart.gadgets.tracking import updates
 from stillheart.gadgets.tracking.steering import TRACKING_KEY
 from stillheart.gadgets.tracking.store import Store, Tagging
 from stillheart.simulator import anatomy
-from stillheart.simulator.client import Replay
+from stillheart.simulator.acquisition.sampling import Sampling
+from stillheart.simulator.clients.replay import Replay
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.loop import ClosedLoop
-from stillheart.simulator.physiology import Subject
-from stillheart.simulator.sampling import Sampling
-from stillheart.simulator.tracking_truth import nulling_variation_percent, plane_errors_mm, rings_mm
-from stillheart.simulator.truth import truth_of
+from stillheart.simulator.phantom.physiology import Subject
+from stillheart.simulator.truth.frames import truth_of
+from stillheart.simulator.truth.tracking import nulling_variation_percent, plane_errors_mm, rings_mm
 
 HELD = Subject(breath_mm=0, missed_trigger_share=0)
 

@@ -10,7 +10,7 @@ from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.hosts.warmup import warm_up
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.sampling import Sampling
+from stillheart.simulator.acquisition.sampling import Sampling
 
 def compiled():
     return sum(len(k.signatures) for k in gc.get_objects() if type(k) is numba.core.registry.CPUDispatcher)

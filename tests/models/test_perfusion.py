@@ -6,9 +6,9 @@ from stillheart.models import FirstPass, NoBolusError, SaturationRecovery, corre
 from stillheart.models.anatomy.sectors import dispersion
 from stillheart.models.perfusion import fermi
 from stillheart.models.perfusion.factors import _positive_weights
+from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.physiology import Subject
-from stillheart.simulator.sampling import Sampling
+from stillheart.simulator.phantom.physiology import Subject
 
 SEQUENCE, PIXEL_MM = SaturationRecovery(110, 17, pd_flip_deg=5), (270 / 96, 360 / 128)
 

@@ -6,7 +6,7 @@ from cone import TaggedHeart
 
 from stillheart.models import Cine, MotionModel, UnsafePoseError, fit_planes, track_tags
 from stillheart.models.core.geometry import angle_deg
-from stillheart.simulator.tracking_truth import plane_errors_mm
+from stillheart.simulator.truth.tracking import plane_errors_mm
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,8 @@ from stillheart.gadgets.hosts.connection import open_reader
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.records import Image
 from stillheart.models import Correction
-from stillheart.simulator import client, neutral_client
+from stillheart.simulator.clients import neutral as neutral_client
+from stillheart.simulator.clients import replay as client
 
 NO_TIME_LIMIT = ["--latency-ms", 5000]
 

@@ -7,13 +7,14 @@ from support import pixels, stillheart, stored
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.mrd.records import Waveform
 from stillheart.gadgets.mrd.timing import inversion_times_ms
-from stillheart.simulator import anatomy, thorax
+from stillheart.simulator import anatomy
+from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.anatomy import FIRST_WALL_TISSUE, Tissue
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.motion import Pose, at_rest
-from stillheart.simulator.physiology import Physiology, Subject
-from stillheart.simulator.sampling import Sampling
-from stillheart.simulator.truth import truth_of
+from stillheart.simulator.phantom import thorax
+from stillheart.simulator.phantom.motion import Pose, at_rest
+from stillheart.simulator.phantom.physiology import Physiology, Subject
+from stillheart.simulator.truth.frames import truth_of
 
 SMALL = ["--matrix", 72, 96, "--coils", 4]
 SCANS = [

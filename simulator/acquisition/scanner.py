@@ -18,11 +18,11 @@ from stillheart.gadgets.tracking.pulse import INTERVAL_KEY
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Complexes
 from stillheart.models.core.fourier import resized, to_image, to_kspace
-from stillheart.simulator import tissues
-from stillheart.simulator.physiology import Physiology, ecg
-from stillheart.simulator.sampling import OVERSAMPLING, Sampling
-from stillheart.simulator.sequences import LINES_A_BEAT, Protocol, Shot
-from stillheart.simulator.thorax import FINENESS, Section, section
+from stillheart.simulator.acquisition.sampling import OVERSAMPLING, Sampling
+from stillheart.simulator.acquisition.sequences import LINES_A_BEAT, Protocol, Shot
+from stillheart.simulator.phantom import tissues
+from stillheart.simulator.phantom.physiology import Physiology, ecg
+from stillheart.simulator.phantom.thorax import FINENESS, Section, section
 
 START_OF_SCAN_S = 9 * 3600.0  # on the scanner's clock
 LINE_MS = 2.5  # unless the frames follow each other too closely for it
@@ -62,7 +62,9 @@ class Scanner:
 
         `before` is called ahead of each frame.
         """
-        template = resources.files("stillheart.simulator").joinpath("header.xml").read_text(encoding="utf-8")
+        template = (
+            resources.files("stillheart.simulator.acquisition").joinpath("header.xml").read_text(encoding="utf-8")
+        )
         document = jinja2.Template(template).render(
             protocol=self.protocol,
             samplings=self._samplings,

@@ -9,7 +9,7 @@ from stillheart.models.core.arrays import Doubles, Floats, Shape
 from stillheart.models.core.compute import in_parallel, kernel
 from stillheart.models.core.geometry import SlicePlane
 from stillheart.simulator import anatomy
-from stillheart.simulator.motion import Pose, at_rest
+from stillheart.simulator.phantom.motion import Pose, at_rest
 
 FINENESS = 2  # samples for each pixel along a row and a column
 LAYERS = 3  # samples through the slice

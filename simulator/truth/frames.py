@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.models.core.arrays import Doubles, Floats
-from stillheart.simulator.motion import Pose
-from stillheart.simulator.physiology import contraction
-from stillheart.simulator.scanner import Scanner, image_of
-from stillheart.simulator.thorax import section
+from stillheart.simulator.acquisition.scanner import Scanner, image_of
+from stillheart.simulator.phantom.motion import Pose
+from stillheart.simulator.phantom.physiology import contraction
+from stillheart.simulator.phantom.thorax import section
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from scipy import ndimage
 
 from stillheart.models import MotionModel
 from stillheart.models.core.arrays import Doubles
-from stillheart.simulator import anatomy, thorax
-from stillheart.simulator.motion import Pose, at_rest
-from stillheart.simulator.scanner import Scanner
-from stillheart.simulator.sequences import COMB_HEIGHTS_MM
+from stillheart.simulator import anatomy
+from stillheart.simulator.acquisition.scanner import Scanner
+from stillheart.simulator.acquisition.sequences import COMB_HEIGHTS_MM
+from stillheart.simulator.phantom import thorax
+from stillheart.simulator.phantom.motion import Pose, at_rest
 
 RING_POINTS = 24
 NULLING_DELAYS_MS = (60.0, 216.0, 372.0)  # 156 ms apart, as in the paper

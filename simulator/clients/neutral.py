@@ -16,7 +16,7 @@ from stillheart.gadgets.mrd.exam import rehearsed
 from stillheart.gadgets.mrd.readouts import LAST_OF_FRAME, frame_key
 from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan
 from stillheart.gadgets.results import SERIES_KEY, Series
-from stillheart.simulator.client import connect, frame_of
+from stillheart.simulator.clients.replay import connect, frame_of
 
 REPLY_LIMIT_S = 5.0  # for one online frame; a gadget that Gadgetron has just started needs some of it
 SILENCE_LIMIT_S = 60.0

@@ -13,9 +13,10 @@ import numpy as np
 from stillheart.gadgets.mrd.timing import TICK_MS
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Doubles
-from stillheart.simulator import anatomy, thorax, tissues
-from stillheart.simulator.physiology import Physiology
-from stillheart.simulator.thorax import Section
+from stillheart.simulator import anatomy
+from stillheart.simulator.phantom import thorax, tissues
+from stillheart.simulator.phantom.physiology import Physiology
+from stillheart.simulator.phantom.thorax import Section
 
 MOLLI_SCHEMES = ("5(3)3", "3(3)3(3)5", "4(1)3(1)2")
 FIRST_TI_MS, TI_STEP_MS = 100, 80

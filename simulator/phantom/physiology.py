@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stillheart.models.core.arrays import Doubles
-from stillheart.simulator.motion import BASAL_DESCENT_MM, Pose
+from stillheart.simulator.phantom.motion import BASAL_DESCENT_MM, Pose
 
 MAX_BEATS = 4096
 BREATH_S, BREATH_VARIATION = 4.2, 0.12

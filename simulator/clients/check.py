@@ -10,12 +10,12 @@ from stillheart.gadgets.mrd.readouts import frame_key
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.results import SERIES_KEY, VERDICT_KEY
 from stillheart.models.core.arrays import Floats, magnitude
-from stillheart.simulator import judging
+from stillheart.simulator.acquisition.scanner import Scanner
+from stillheart.simulator.clients.neutral import Exchange, exchange
 from stillheart.simulator.exam import simulate
-from stillheart.simulator.neutral_client import Exchange, exchange
-from stillheart.simulator.physiology import Subject
-from stillheart.simulator.scanner import Scanner
-from stillheart.simulator.truth import truth_of
+from stillheart.simulator.phantom.physiology import Subject
+from stillheart.simulator.truth import judging
+from stillheart.simulator.truth.frames import truth_of
 
 FRAME_SERIES, MAP_SERIES = ("ORIG", "MOCO_ONLINE", "MOCO"), ("T1", "T1SD")
 REQUIRED_META = ("DataRole", "GADGETRON_DataRole", "GADGETRON_SeqDescription", "RescaleSlope", "RescaleIntercept")

@@ -5,7 +5,7 @@ from scipy import ndimage, optimize
 
 from stillheart.models.core.arrays import Doubles, Floats
 from stillheart.simulator.anatomy import FIRST_WALL_TISSUE, Tissue
-from stillheart.simulator.truth import Truth
+from stillheart.simulator.truth.frames import Truth
 
 SEARCH_PX = 8
 MARGIN_PX = 4

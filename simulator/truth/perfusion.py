@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from stillheart.models.core.arrays import Doubles, Floats, Mask
 from stillheart.simulator.anatomy import FIRST_WALL_TISSUE, Tissue
-from stillheart.simulator.truth import Truth
+from stillheart.simulator.truth.frames import Truth
 
 REGIONS = (Tissue.MYOCARDIUM, Tissue.TRANSMURAL_DEFECT, Tissue.SUBENDOCARDIAL_DEFECT)
 Labels = NDArray[np.intp]

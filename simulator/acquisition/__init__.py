@@ -1,0 +1,1 @@
+"""The scanner: sequences, coils and sampling."""

@@ -1,0 +1,1 @@
+"""Clients that send scans to a server."""

@@ -1,0 +1,1 @@
+"""The subject: tissues, heartbeats, breaths and the motion that they cause."""

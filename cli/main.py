@@ -26,7 +26,7 @@ def main(
 ) -> int:
     """Run one command. A failure gives one line on standard error and a non-zero status."""
     arguments = vars(build_parser().parse_args(argv))
-    command = import_module(f"stillheart.cli.{arguments.pop('command').replace('-', '_')}")
+    command = import_module(f"stillheart.cli.commands.{arguments.pop('command').replace('-', '_')}")
     try:
         command.main(**arguments)
     except KeyboardInterrupt:

@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import require, stillheart, summary
 
-from stillheart.cli.collect import collect
-from stillheart.cli.output import ResultFolder
+from stillheart.cli.results.collect import collect
+from stillheart.cli.results.folder import ResultFolder
 from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.mrd.records import Image
 

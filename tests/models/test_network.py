@@ -8,7 +8,7 @@ import pytest
 import torch
 from support import stillheart, stored
 
-from stillheart.cli import train
+from stillheart.cli.commands import train
 from stillheart.models import correct_molli, correct_series, load_network
 from stillheart.models.deformation.resample import warp_linear
 from stillheart.models.network import losses
@@ -133,7 +133,7 @@ def test_cuda_gives_the_result_of_the_cpu():
 
 def test_torch_is_imported_only_when_asked_for():
     program = (
-        "import sys; from stillheart.gadgets.hosts.warmup import warm_up; import stillheart.cli.run, stillheart.cli.train;"
+        "import sys; from stillheart.gadgets.hosts.warmup import warm_up; import stillheart.cli.commands.run, stillheart.cli.commands.train;"
         "warm_up(); assert 'torch' not in sys.modules; sys.modules['torch'] = None;"
         "from stillheart.models import load_network; load_network()"
     )

@@ -8,9 +8,9 @@ import jinja2
 import numpy as np
 from scipy import ndimage
 
-from stillheart.cli import pictures
-from stillheart.cli.pictures import Chart
-from stillheart.cli.slices import SliceResults
+from stillheart.cli.results import pictures
+from stillheart.cli.results.pictures import Chart
+from stillheart.cli.results.slices import SliceResults
 from stillheart.gadgets.maps.perfusion import FACTOR_KEY
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import trigger_delay_ms
@@ -38,7 +38,7 @@ def render(
     slices: list[SliceResults], summary: Mapping[str, Any], model: MotionModel | None, latencies_ms: Sequence[float]
 ) -> str:
     """The page."""
-    template = resources.files("stillheart.cli").joinpath("report.html").read_text(encoding="utf-8")
+    template = resources.files("stillheart.cli.results").joinpath("report.html").read_text(encoding="utf-8")
     charts = [_travel(model)] if model else []
     if len(latencies_ms) > 1:
         charts.append(pictures.chart("Latency (ms)", "frame", range(len(latencies_ms)), {"latency": latencies_ms}))

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from stillheart.cli.output import all_at_once, refuse_existing
 from stillheart.cli.progress import progress_bar
-from stillheart.cli.slices import by_slice
+from stillheart.cli.results.folder import all_at_once, refuse_existing
+from stillheart.cli.results.slices import by_slice
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings

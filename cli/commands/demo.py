@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from stillheart.cli.arguments import LOOPBACK
-from stillheart.cli.output import ResultFolder
-from stillheart.cli.replay import send
+from stillheart.cli.commands.replay import send
+from stillheart.cli.results.folder import ResultFolder
 from stillheart.gadgets.hosts.server import listening
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.settings import Settings

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from stillheart.cli.collect import announce, collect
-from stillheart.cli.output import ResultFolder
+from stillheart.cli.results.collect import announce, collect
+from stillheart.cli.results.folder import ResultFolder
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.hosts.chain_xml import settings_of
 from stillheart.gadgets.mrd.records import Image

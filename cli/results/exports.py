@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from stillheart.cli.output import CURVES, FIELDS, write_csv
-from stillheart.cli.slices import SliceResults
+from stillheart.cli.results.folder import CURVES, FIELDS, write_csv
+from stillheart.cli.results.slices import SliceResults
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from stillheart.cli import exports, report
-from stillheart.cli.output import IMAGES, PLANES, REPORT, SUMMARY, ResultFolder, all_at_once
-from stillheart.cli.slices import SliceResults, by_slice
+from stillheart.cli.results import exports, report
+from stillheart.cli.results.folder import IMAGES, PLANES, REPORT, SUMMARY, ResultFolder, all_at_once
+from stillheart.cli.results.slices import SliceResults, by_slice
 from stillheart.gadgets.files import write_scan
 from stillheart.gadgets.mrd.errors import describe, one_line
 from stillheart.gadgets.mrd.exam import Exam

@@ -6,9 +6,9 @@ from typing import Any
 
 from rich.markup import escape
 
-from stillheart.cli.collect import announce, collect
-from stillheart.cli.output import ResultFolder
 from stillheart.cli.progress import progress_bar
+from stillheart.cli.results.collect import announce, collect
+from stillheart.cli.results.folder import ResultFolder
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.hosts.chain_xml import load, with_changes
 from stillheart.gadgets.mrd import wire

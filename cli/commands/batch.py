@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from stillheart.cli import workers
-from stillheart.cli.output import ResultFolder, all_at_once, refuse_existing, write_csv
 from stillheart.cli.progress import progress_bar
+from stillheart.cli.results.folder import ResultFolder, all_at_once, refuse_existing, write_csv
 from stillheart.gadgets.hosts.chain_xml import settings_of
 from stillheart.gadgets.mrd.errors import describe
 from stillheart.gadgets.settings import Settings
@@ -72,7 +72,7 @@ def main(
 
 def work(job: Job) -> dict[str, Any]:
     """The summary of one scan. A failed result of the same input is replaced."""
-    from stillheart.cli.run import run  # only the workers pay for importing the numerics
+    from stillheart.cli.commands.run import run  # only the workers pay for importing the numerics
 
     try:
         earlier, origin = job.folder.summary(), _origin(job)

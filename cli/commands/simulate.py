@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stillheart.cli.output import all_at_once, refuse_existing
+from stillheart.cli.results.folder import all_at_once, refuse_existing
 from stillheart.gadgets.files import write_scan
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate

@@ -14,7 +14,7 @@ from stillheart.gadgets.hosts.server import listening
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.output.integers import IntegerStage
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 LABEL = json.loads((ROOT / "docker" / "openrecon.json").read_bytes())
 MOLLI = disc.molli()
 

@@ -9,13 +9,11 @@ demo: .venv/base.installed
 test: .venv/test.installed
 	$(BIN)/pytest
 
-# mypy cannot follow the package-dir mapping, so it reads the source through a folder of links.
 lint: .venv/lint.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	mkdir -p build/typed/stillheart
-	for name in chains cli gadgets models simulator; do ln -sfn ../../../$$name build/typed/stillheart/$$name; done
-	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p stillheart
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/mypy -p stillheart
 
 benchmark: .venv/benchmarks.installed
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -24,7 +24,7 @@ from stillheart.models.relaxometry.t1 import check_inversion_times, fit_t1
 if TYPE_CHECKING:
     from stillheart.models.network.unet import Network
 
-METHODS = ("groupwise", "paper")
+METHODS, BACKBONES = ("groupwise", "paper"), ("optimiser", "cnn")
 _AXES = ("frame", "row", "column")
 
 
@@ -56,7 +56,7 @@ def correct_series(
     pixel_mm: ArrayLike,
     *,
     rpca: bool = True,
-    start_mm: Floats | None = None,
+    start_mm: Sequence[Floats | None] | Floats | None = None,
     backbone: "str | Network" = "optimiser",
 ) -> Correction:
     """Register frames of any contrast to their mean pose. Blank frames are left as they are.
@@ -70,15 +70,15 @@ def correct_series(
     rpca
         Take the sparse outliers out of the guide images.
     start_mm
-        The `control_mm` of each frame's `OnlineFrame`, to start from.
+        The `start_mm` of each frame's `OnlineFrame`. A frame that has None starts from the mean of the others.
     backbone
         What moves the frames in each round: "optimiser", "cnn" for the shipped network, or a `Network`.
     """
     frames = checked_pixels(images, _AXES)
     pyramid = pyramid_for((frames.shape[1], frames.shape[2]), checked_pixel_size(pixel_mm))
-    if start_mm is not None and np.shape(start_mm) != (len(frames), 2, *pyramid.grid.shape):
-        raise ValueError("start_mm must hold the control_mm that OnlineRegistration gave for each of these frames")
-    stepper = _backbone(backbone, rpca, start_mm is not None)
+    check_options(backbone=backbone)
+    starts_mm = None if start_mm is None else _filled_in(start_mm, (len(frames), 2, *pyramid.grid.shape))
+    stepper = _backbone(backbone, rpca, starts_mm is not None)
     corrected, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
     shown = np.flatnonzero((frames != frames[:, :1, :1]).any(axis=(1, 2)))
     # In an order of their own, so that the order in which they came cannot change a bit.
@@ -86,8 +86,7 @@ def correct_series(
     if len(shown) < 2:
         return Correction(corrected, displacement_mm, worse=False)
 
-    start_mm = None if start_mm is None else np.asarray(start_mm, np.float32)[shown]
-    control_mm, worse = align(pyramid, frames[shown], start_mm, stepper)
+    control_mm, worse = align(pyramid, frames[shown], None if starts_mm is None else starts_mm[shown], stepper)
 
     def resample(run: slice) -> None:
         for t, control in zip(shown[run], control_mm[run]):
@@ -98,11 +97,49 @@ def correct_series(
     return Correction(corrected, displacement_mm, worse)
 
 
+def check_options(
+    *, method: str = "groupwise", backbone: "str | Network" = "optimiser", navigator: Sequence[int] | None = None
+) -> None:
+    """Refuse options of a correction that are unknown or do not go together.
+
+    Parameters
+    ----------
+    method
+        One of `METHODS`.
+    backbone
+        One of `BACKBONES`, or a `Network`. The method "paper" has none to choose.
+    navigator
+        (top, left, bottom, right) in pixels, which only the method "paper" takes.
+
+    Raises
+    ------
+    ValueError
+        With the name of the option.
+    """
+    if method not in METHODS:
+        raise ValueError(f"the method is {method!r}; it must be one of {', '.join(METHODS)}")
+    if isinstance(backbone, str) and backbone not in BACKBONES:
+        raise ValueError(f"the backbone is {backbone!r}; it must be one of {', '.join(BACKBONES)}")
+    if method == "paper" and backbone != "optimiser":
+        raise ValueError("the method paper has no backbone to choose")
+    if navigator is not None and (method != "paper" or len(navigator) != 4):
+        raise ValueError("a navigator needs the method paper, and four numbers: top, left, bottom and right")
+
+
+def _filled_in(start_mm: Sequence[Floats | None] | Floats, shape: tuple[int, ...]) -> Floats | None:
+    """A deformation for every frame, or None if no frame has one."""
+    found = [control_mm for control_mm in start_mm if control_mm is not None]
+    if len(start_mm) != shape[0] or any(np.shape(control_mm) != shape[1:] for control_mm in found):
+        raise ValueError("start_mm must hold what OnlineRegistration gave for each of these frames")
+    if not found:
+        return None
+    mean_mm = np.mean(found, axis=0)
+    return np.array([mean_mm if control_mm is None else control_mm for control_mm in start_mm], np.float32)
+
+
 def _backbone(choice: "str | Network", rpca: bool, started: bool) -> Backbone:
     if choice == "optimiser":
         return Optimiser(rpca=rpca, started=started)
-    if isinstance(choice, str) and choice != "cnn":
-        raise ValueError(f"the backbone is {choice!r}; it must be optimiser or cnn")
     network = load_network() if isinstance(choice, str) else choice
     from stillheart.models.network.learned import Learned
 
@@ -152,18 +189,15 @@ def correct_perfusion(
     Without times, the frames are taken to be in order and one second apart. With `method="paper"` they are
     registered to the last frame as in `retrospective`, whose `navigator` is (top, left, bottom, right) in pixels.
     """
-    if method not in METHODS:
-        raise ValueError(f"the method is {method!r}; it must be one of {', '.join(METHODS)}")
-    if navigator is not None and method != "paper":
-        raise ValueError("a navigator can be placed only for the method 'paper'")
+    check_options(method=method, backbone=backbone, navigator=navigator)
     frames = checked_pixels(images, _AXES)
     times_s = np.arange(float(len(frames))) if time_s is None else checked_times(time_s, len(frames), "time_s")
     if method == "paper":
         return _as_published(frames, np.argsort(times_s, kind="stable"), checked_pixel_size(pixel_mm), plsr, navigator)
     online = OnlineRegistration(pixel_mm, plsr=plsr)
-    found = {t: online.push(frames[t], times_s[t]).control_mm for t in np.argsort(times_s, kind="stable").tolist()}
+    found = {t: online.push(frames[t], times_s[t]).start_mm for t in np.argsort(times_s, kind="stable").tolist()}
     return correct_series(
-        frames, pixel_mm, rpca=rpca, backbone=backbone, start_mm=np.array([found[t] for t in range(len(frames))])
+        frames, pixel_mm, rpca=rpca, backbone=backbone, start_mm=[found[t] for t in range(len(frames))]
     )
 
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
-from stillheart.gadgets.hosts import chain_xml as chain
+from stillheart.gadgets.hosts import chain_xml
 
 TIMEOUT_S = 120
 
@@ -26,7 +26,7 @@ def server_process(env=None):
 @contextlib.contextmanager
 def executed(env=None):
     """The process that Gadgetron starts for a shipped chain, and Gadgetron's end of its connection."""
-    node = ElementTree.fromstring(chain.shipped("molli")).find("stream/external/execute")
+    node = ElementTree.fromstring(chain_xml.shipped("molli")).find("stream/external/execute")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(TIMEOUT_S)
         words = [str(listener.getsockname()[1]), node.get("name"), node.get("target")]

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from stillheart.gadgets.hosts import chain_xml as chain
+from stillheart.gadgets.hosts import chain_xml
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
@@ -42,9 +42,9 @@ def read_opening(messages: Iterator[wire.Message], defaults: Mapping[str, str], 
 
     asked = dict(parameters or {})
     if name := asked.pop("config", "") or _name(request):
-        properties = chain.properties(chain.shipped(name)) | dict(defaults)
+        properties = chain_xml.properties(chain_xml.shipped(name)) | dict(defaults)
     else:
-        asked = chain.properties(request.document) | asked  # type: ignore[union-attr]
+        asked = chain_xml.properties(request.document) | asked  # type: ignore[union-attr]
         properties = dict(defaults)
     if named := [name for name in PATHS if asked.get(name)]:
         raise ScanError(f"The setting {named[0]} names a file, so it is only for offline runs and serve --set")

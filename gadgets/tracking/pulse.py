@@ -8,8 +8,8 @@ from typing import Any
 from stillheart.gadgets.mrd import readouts
 from stillheart.gadgets.mrd.records import Image, Readout
 from stillheart.gadgets.mrd.timing import elapsed_ms
+from stillheart.models.core.heartbeat import is_beat
 
-BEAT_RANGE_MS = (280.0, 2400.0)
 N_BEATS = 5
 INTERVAL_KEY = "NominalInterval"  # in ms, as in DICOM
 
@@ -26,7 +26,7 @@ class Pulse:
         if not (head.acquisition_time_stamp and head.physiology_time_stamp[0]):
             return
         r_wave = head.acquisition_time_stamp - head.physiology_time_stamp[0]
-        if self._r_wave is not None and BEAT_RANGE_MS[0] < (ms := elapsed_ms(r_wave, self._r_wave)) < BEAT_RANGE_MS[1]:
+        if self._r_wave is not None and is_beat(ms := elapsed_ms(r_wave, self._r_wave)):
             self._intervals_ms.append(ms)
         self._r_wave = r_wave
 

@@ -16,6 +16,7 @@ from stillheart.models.core.arrays import (
     checked_times,
     magnitude,
 )
+from stillheart.models.core.heartbeat import is_beat
 from stillheart.models.perfusion.concentration import SaturationRecovery
 
 MAX_PROTON_DENSITY_FRAMES = 6
@@ -23,7 +24,6 @@ PROTON_DENSITY_STEP = 1.3  # the factor by which most of the body changes where 
 CLIPPED_SPREAD = 0.3
 DARKENING = 0.85
 UNKNOWN_SEQUENCE = "the sequence parameters are not known"
-BEAT_RANGE_S = (0.2, 5.0)
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,8 @@ class FirstPass:
         scale = max(frames.max(), -frames.min()) or np.float32(1)
         times_s = np.zeros(len(frames)) if time_s is None else checked_times(time_s, len(frames), "time_s")
         distinct_s = np.unique(times_s)
-        self.timed = bool(
-            len(distinct_s) > max(1, 0.9 * len(frames))
-            and BEAT_RANGE_S[0] < np.median(np.diff(distinct_s)) < BEAT_RANGE_S[1]
-        )
+        step_ms = 1000 * float(np.median(np.diff(distinct_s))) if len(distinct_s) > max(1, 0.9 * len(frames)) else 0.0
+        self.timed = is_beat(step_ms) or is_beat(step_ms / 2)  # a slice may be taken at every second beat
         if not self.timed:
             times_s = np.argsort(np.argsort(times_s, kind="stable")).astype(float)
         order = np.unique(times_s, return_index=True)[1]

@@ -37,6 +37,11 @@ class OnlineFrame:
     control_mm: Floats
     worse: bool
 
+    @property
+    def start_mm(self) -> Floats | None:
+        """Where refinement should start for this frame: its `control_mm`, or None if that made it worse."""
+        return None if self.worse else self.control_mm
+
 
 @kernel
 def _combine(weights: Floats, components: Floats, frame: Floats) -> Floats:

@@ -7,7 +7,7 @@ import pytest
 from hosts import server_process
 from support import exchange, mrd_header, mrd_images, pixels, stillheart, stored, summary
 
-from stillheart.gadgets.hosts import chain_xml as chain
+from stillheart.gadgets.hosts import chain_xml
 
 MOLLI = disc.molli()
 
@@ -39,7 +39,7 @@ def test_offline_and_streamed_results_are_the_same(port, tmp_path):
         file.write_xml_header(mrd_header(set=8).toXML())
         for image in images:
             file.append_image("frames", image)
-    (tmp_path / "mine.xml").write_bytes(b"\xef\xbb\xbf" + chain.shipped("molli").replace(b"\n", b"\r\n"))
+    (tmp_path / "mine.xml").write_bytes(b"\xef\xbb\xbf" + chain_xml.shipped("molli").replace(b"\n", b"\r\n"))
     assert stillheart("run", tmp_path / "mine.xml", tmp_path / "scan.h5", "-o", tmp_path / "out") == 0
     streamed = exchange(port, "molli", mrd_header(set=8), images)
     for index, name in enumerate(["ORIG", "MOCO_ONLINE", "MOCO", "T1", "T1SD"], start=1):

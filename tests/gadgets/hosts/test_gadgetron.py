@@ -11,7 +11,7 @@ import pytest
 from hosts import executed
 from support import configuration, exchange_bytes
 
-from stillheart.gadgets.hosts import chain_xml as chain
+from stillheart.gadgets.hosts import chain_xml
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.simulator.acquisition.sampling import Sampling
@@ -85,18 +85,18 @@ def test_a_stream_cut_inside_a_message_ends_with_its_reason(gadget, transcript):
 def test_the_shipped_chains_use_the_gadgets_that_were_seen_to_work(shared, name):
     ours, verified = (
         [node.text for node in ElementTree.fromstring(document).iter("classname")]
-        for document in (chain.shipped(name), (shared / "gadgetron" / "full_recon.xml").read_bytes())
+        for document in (chain_xml.shipped(name), (shared / "gadgetron" / "full_recon.xml").read_bytes())
     )
     assert ours == verified
 
 
 def test_a_derived_chain_keeps_its_settings():
-    document = chain.derive("molli", form="_images", connect=("127.0.0.1", 9003))
+    document = chain_xml.derive("molli", form="_images", connect=("127.0.0.1", 9003))
     root = ElementTree.fromstring(document)
     assert [node.tag for node in root.find("stream/external")] == ["connect", "configuration"]
     assert root.find("stream/gadget") is None
     assert root.findtext("readers/reader/classname") == "ImageReader"
-    assert chain.properties(document) == {"pipeline": "molli", "look_locker": "true"}
+    assert chain_xml.properties(document) == {"pipeline": "molli", "look_locker": "true"}
 
 
 def test_calibration_that_gadgetrons_gadgets_would_get_wrong_is_left_to_the_raw_form(gadget):
@@ -104,7 +104,9 @@ def test_calibration_that_gadgetrons_gadgets_would_get_wrong_is_left_to_the_raw_
     data = b"".join(map(wire.encode, [scan.header, *scan.items])) + wire.CLOSE
     refused, taken = (
         gadget(
-            wire.encode(wire.ChainXml(configuration(**chain.properties(chain.derive("perfusion", form=form))).encode()))
+            wire.encode(
+                wire.ChainXml(configuration(**chain_xml.properties(chain_xml.derive("perfusion", form=form))).encode())
+            )
             + data
         )
         for form in ("", "_raw")
@@ -115,4 +117,4 @@ def test_calibration_that_gadgetrons_gadgets_would_get_wrong_is_left_to_the_raw_
 
 def test_our_hosts_refuse_gadgets_that_they_would_not_run():
     with pytest.raises(ScanError, match="only Gadgetron"):
-        chain.properties(chain.shipped("molli").replace(b"KSpaceFiltering", b"Other"))
+        chain_xml.properties(chain_xml.shipped("molli").replace(b"KSpaceFiltering", b"Other"))

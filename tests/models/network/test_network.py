@@ -133,7 +133,8 @@ def test_cuda_gives_the_result_of_the_cpu():
 
 def test_torch_is_imported_only_when_asked_for():
     program = (
-        "import sys; from stillheart.gadgets.hosts.warmup import warm_up; import stillheart.cli.commands.run, stillheart.cli.commands.train;"
+        "import sys; from stillheart.gadgets.hosts.warmup import warm_up;"
+        "import stillheart.cli.commands.run, stillheart.cli.commands.train;"
         "warm_up(); assert 'torch' not in sys.modules; sys.modules['torch'] = None;"
         "from stillheart.models import load_network; load_network()"
     )

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 from xml.etree import ElementTree
 
 import numpy as np
@@ -15,8 +16,8 @@ from stillheart.gadgets.hosts.connection import open_reader
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.records import Image
 from stillheart.models import Correction
-from stillheart.simulator.clients import neutral as neutral_client
-from stillheart.simulator.clients import replay as client
+from stillheart.simulator.clients import neutral
+from stillheart.simulator.clients.replay import Replay
 
 NO_TIME_LIMIT = ["--latency-ms", 5000]
 
@@ -87,10 +88,10 @@ def test_another_servers_images_and_logs_are_taken(raw, transcript, tmp_path):
 def test_real_time_replay_never_runs_ahead_of_the_stamps():
     scan = scan_from_arrays(np.ones((3, 8, 8)), 2, time_s=[86399.9, 86400.0, 86400.2])
     with fake_server(echo) as port:
-        replay = client.Replay(scan, wire.ChainName("any"), ("127.0.0.1", port), realtime=True)
-        started = client.time.perf_counter()
+        replay = Replay(scan, wire.ChainName("any"), ("127.0.0.1", port), realtime=True)
+        started = time.perf_counter()
         assert len(list(replay)) == len(replay.latencies_ms) == 3
-    assert client.time.perf_counter() - started >= 0.3
+    assert time.perf_counter() - started >= 0.3
 
 
 @pytest.mark.parametrize("kind", [[], ["--images"]], ids=["raw", "images"])
@@ -104,7 +105,7 @@ def failures(path):
 
 
 def test_a_server_that_only_echoes_fails_the_check(tmp_path, monkeypatch):
-    monkeypatch.setattr(neutral_client, "REPLY_LIMIT_S", 0.1)
+    monkeypatch.setattr(neutral, "REPLY_LIMIT_S", 0.1)
     with fake_server(echo, n_scans=2) as port:
         assert stillheart("check", "--port", port, "--images", "--junit", tmp_path / "junit.xml") == 1
     assert {name for _, name in failures(tmp_path / "junit.xml")} == {

@@ -2,14 +2,19 @@
 
 import contextlib
 import functools
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from threadpoolctl import ThreadpoolController
+
+from stillheart.models.core.sources import source_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,22 +22,41 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 MAX_THREADS = 4  # beyond this the interpreter lock, not arithmetic, sets the pace
+DIGEST_DIGITS = 16  # in the name of a cache file: 64 bits, and short enough for a path on Windows
 
 # glibc returns large blocks to the system when they are freed, and each temporary array then pays for fresh
 # pages. It raises that size to the largest block freed so far, up to 32 MB (mallopt(3), M_MMAP_THRESHOLD).
 np.empty(30 * 2**20, np.uint8)
 
 
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache of one function, keyed by all the sources that the function depends on.
+
+    Numba watches only the function's own file, yet compiles in the constants and kernels of other files. It has no
+    public way to change that key in all the releases that we support.
+
+    The digest is also part of the file names, so that two versions of the source never share a file. Numba would
+    otherwise unpickle an old index that names a class which has gone, or load old code under a new index while
+    another process is still writing.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        digest = source_digest(Path(function.__code__.co_filename))
+        name = f"{self._impl.filename_base}-{digest[:DIGEST_DIGITS]}"
+        self._cache_file = IndexDataCacheFile(self.cache_path, name, source_stamp=digest)
+
+
 def kernel(function: Function) -> Function:
     """Compile with Numba, without the interpreter lock, and cache the code where a folder is writable.
 
+    The code is compiled anew after an edit to the function's module, or to any Stillheart module that it imports.
     Arithmetic may be fused but not reordered, so a loop's vector and scalar forms give the same bits.
     """
-    options = {"nogil": True, "fastmath": {"contract"}, "error_model": "numpy"}
-    try:
-        return cast("Function", numba.njit(cache=True, **options)(function))
-    except RuntimeError:
-        return cast("Function", numba.njit(**options)(function))
+    compiled = numba.njit(nogil=True, fastmath={"contract"}, error_model="numpy")(function)
+    with contextlib.suppress(RuntimeError, OSError):  # with no writable folder or no source file, nothing is cached
+        compiled._cache = _KernelCache(function)
+    return cast("Function", compiled)
 
 
 _thread_pools = functools.cache(ThreadpoolController)
@@ -56,9 +80,12 @@ def _pool(process_id: int) -> tuple[ThreadPoolExecutor, int]:
 
 
 def in_parallel(work: Callable[[slice], object], count: int, *, at_most: int | None = None) -> None:
-    """Call `work` on runs that cover range(count), each `at_most` long. NUMBA_NUM_THREADS limits the threads."""
+    """Call `work` on slices that together cover range(count), from several threads, and wait for all of them.
+
+    No slice is longer than `at_most`. NUMBA_NUM_THREADS limits the threads. An error in `work` is raised here.
+    """
     pool, n_threads = _pool(os.getpid())
-    length = min(at_most or count, -(-count // n_threads))
+    length = min(at_most or count, math.ceil(count / n_threads))
     runs = iter([slice(start, min(start + length, count)) for start in range(0, count, length)])
 
     def drain() -> None:
@@ -77,5 +104,9 @@ def in_parallel(work: Callable[[slice], object], count: int, *, at_most: int | N
 def map_in_parallel(work: Callable[[Item], Outcome], items: Sequence[Item]) -> list[Outcome]:
     """The outcome of `work` for each of `items`, in their order."""
     outcomes: dict[int, Outcome] = {}
-    in_parallel(lambda run: outcomes.update({run.start: work(items[run.start])}), len(items), at_most=1)
+
+    def work_on_one(run: slice) -> None:
+        outcomes[run.start] = work(items[run.start])
+
+    in_parallel(work_on_one, len(items), at_most=1)
     return [outcomes[n] for n in range(len(items))]

@@ -7,8 +7,8 @@ import numpy as np
 
 from benchmarks.common import command_s, show, timed
 from benchmarks.server import as_bytes, dial, executed, server, whole_scan
-from stillheart.gadgets.files import write_scan
 from stillheart.gadgets.files.arrays import Picture, scan_of
+from stillheart.gadgets.files.mrd import write_scan
 from stillheart.gadgets.mrd.records import Scan
 from stillheart.gadgets.mrd.timing import trigger_delay_ms
 from stillheart.gadgets.pipeline import process

@@ -9,7 +9,8 @@ import pygrappa
 
 from benchmarks.common import command_s, show, timed
 from benchmarks.server import server
-from stillheart.gadgets.files import read_scan, write_scan
+from stillheart.gadgets.files import read_scan
+from stillheart.gadgets.files.mrd import write_scan
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.readouts import CALIBRATION
 from stillheart.gadgets.mrd.records import Readout

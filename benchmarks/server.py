@@ -17,7 +17,7 @@ from stillheart.gadgets.hosts.connection import open_reader
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.results import SERIES_KEY
-from stillheart.gadgets.tracking.store import STATE_VARIABLE
+from stillheart.gadgets.store import STATE_VARIABLE
 from tests import hosts
 
 N_SLICES = 3

@@ -1,1 +1,1 @@
-"""The Gadgetron chains. Each names its pipeline and settings in the configuration of its external node."""
+"""The shipped chains. Each is a module with its record, and the Gadgetron XML of the same name."""

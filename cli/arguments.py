@@ -3,8 +3,6 @@
 import argparse
 from pathlib import Path
 
-from stillheart.gadgets.settings import PIPELINES
-
 LOOPBACK = "127.0.0.1"
 CLIENT_PORT, GADGET_PORT = 9002, 9003
 
@@ -23,7 +21,7 @@ def build_parser() -> argparse.ArgumentParser:
     run = command("run", "process a scan offline")
     batch = command("batch", "process a cohort, and resume where it stopped")
     for each in (run, batch):
-        each.add_argument("chain", metavar="CHAIN", help=f"{', '.join(PIPELINES)}, or a chain's XML file")
+        each.add_argument("chain", metavar="CHAIN", help="a chain's name, such as molli or perfusion, or its XML file")
         _add_input(each, several=each is batch)
         _add_output(each, "DIR")
     where = batch.add_mutually_exclusive_group()
@@ -39,7 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     serve.add_argument("--gadget-port", type=_port, help=f"for Gadgetron's <connect> (by convention {GADGET_PORT})")
     serve.add_argument("--state", metavar="DIR", type=Path, help="the folder that keeps tracking models between scans")
-    _add_changes(serve, "a default for every scan")
+    _add_changes(serve, "a default for every chain that has KEY, or with CHAIN.KEY for one")
     _add_server(command("health", "exit with zero if a server answers"))
 
     replay = command("replay", "send a file to any MRD server")

@@ -1,60 +1,49 @@
-"""The stages of each pipeline. Every host runs a scan through `process`."""
+"""A scan's way through its chain. Every host runs it through `replies`."""
 
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import cast
 
-from stillheart.gadgets.maps.perfusion import PerfusionStage
-from stillheart.gadgets.maps.t1 import T1Stage
-from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.online import OnlineStage
+from stillheart.gadgets.output.gather import GatherStage
 from stillheart.gadgets.output.integers import IntegerStage
 from stillheart.gadgets.output.labels import LabelStage
+from stillheart.gadgets.output.reply import Reply
 from stillheart.gadgets.recon.dicom_meta import DicomMetaStage
-from stillheart.gadgets.recon.originals import OriginalsStage
+from stillheart.gadgets.recon.identity import IdentityStage
 from stillheart.gadgets.recon.reconstruction import ReconStage
-from stillheart.gadgets.refine import RefineStage
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import Stage, flow
-from stillheart.gadgets.tracking.pulse import Pulse
-from stillheart.gadgets.tracking.steering import SteeringStage
-from stillheart.gadgets.tracking.store import Store, Tagging
-from stillheart.gadgets.tracking.tagging import TrackingStage
+from stillheart.gadgets.store import Store
+
+
+def replies(items: Iterable[object], header: Header, settings: Settings, store: Store | None = None) -> Iterator[Reply]:
+    """The results of one scan, each as soon as it exists. The next item is read only after that.
+
+    Parameters
+    ----------
+    items
+        The scan's readouts or images, in the order of acquisition.
+    header
+        Its MRD header.
+    settings
+        They name the chain.
+    store
+        Carries the exam's records from scan to scan. Without one, nothing outlives the scan.
+
+    Raises
+    ------
+    ScanError
+        If the scan cannot be processed, after the results of all that could.
+    """
+    chain = settings.chain
+    stages: list[Stage] = [DicomMetaStage(), ReconStage(header), IdentityStage(header, chain.frames)]
+    stages += [*chain.stages(header, settings, store), GatherStage(), LabelStage()]
+    if settings.bits:
+        stages.append(IntegerStage(settings.bits))
+    return cast("Iterator[Reply]", flow(items, stages))
 
 
 def process(items: Iterable[object], header: Header, settings: Settings, store: Store | None = None) -> Iterator[Image]:
-    """The result images of one scan, each as soon as it exists. The next item is read only after that.
-
-    `store` carries tracking models from scan to scan. Without one, nothing outlives the scan.
-    """
-    stages = [DicomMetaStage(), *_stages(header, settings, store), LabelStage()]
-    return cast(
-        "Iterator[Image]", flow(items, [*stages, IntegerStage(int(settings.bits))] if settings.bits else stages)
-    )
-
-
-def _stages(header: Header, settings: Settings, store: Store | None) -> list[Stage]:
-    recon, originals = ReconStage(header), OriginalsStage()
-    if settings.pipeline == "recon":
-        return [recon, originals]
-    if settings.pipeline == "tracking":
-        pulse = Pulse()
-        return [pulse, recon, originals, TrackingStage(header, pulse, store)]
-    correction: list[Stage] = [originals, OnlineStage(header, settings), RefineStage(header, settings)]
-    if settings.pipeline == "molli":
-        return [recon, *correction, T1Stage(header, settings)]
-    return [recon, SteeringStage(header, _model_source(settings, store)), *correction, PerfusionStage(header, settings)]
-
-
-def _model_source(settings: Settings, store: Store | None) -> Callable[[Exam], Tagging]:
-    if not settings.track:
-        found = Tagging(None, None, "tracking is switched off")
-    elif settings.planes:
-        found = Tagging.read(Path(settings.planes))
-    elif store:
-        return store.load
-    else:
-        found = Tagging(None, None, "no tracking model was given")
-    return lambda _: found
+    """The MRD images of `replies`, which describes the arguments."""
+    return (reply.image for reply in replies(items, header, settings, store))

@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.gadgets.mrd.errors import describe
+from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.mrd.identity import SliceKey
+from stillheart.gadgets.mrd.records import Image, Meta
 from stillheart.gadgets.mrd.timing import times_s
-from stillheart.gadgets.online import ARTERIAL_PIXEL_SHARE, Frame, SliceKey, counters
-from stillheart.gadgets.results import Outcome, Result, Series, Verdict
+from stillheart.gadgets.online import Frame, OnlineSettings
+from stillheart.gadgets.results import DISPLACEMENT, MOCO, Result, Series, SliceEnd
 from stillheart.gadgets.series import FrameSeries
-from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import Cut
-from stillheart.models import Correction, correct_perfusion, correct_series, load_network
-from stillheart.models.core.arrays import Floats, PixelSize, magnitude
+from stillheart.gadgets.verdict import Finding, Outcome, Verdict, counted
+from stillheart.models import Correction, correct_series, load_network
+from stillheart.models.core.arrays import Doubles, Mask, PixelSize, magnitude
+from stillheart.models.correction import check_options
 
 if TYPE_CHECKING:
     from stillheart.models.network.unet import Network
@@ -28,131 +30,185 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True, kw_only=True)
+class RefineSettings(OnlineSettings):
+    """The settings of `RefineStage`, and of the online stage before it.
+
+    Attributes
+    ----------
+    rpca
+        Take the sparse outliers out of the guide images.
+    displacement
+        Also return the refined displacement fields.
+    backbone, weights, device
+        What moves the frames: the `optimiser`, or the network (`cnn`) with its shipped or other weights.
+    """
+
+    rpca: bool = True
+    displacement: bool = False
+    backbone: str = "optimiser"
+    weights: Path | None = None
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            check_options(backbone=self.backbone, **self.method_options())
+        except ValueError as error:
+            raise ScanError(f"The settings are wrong: {error}") from None
+        if self.backbone != "cnn" and (self.weights or self.device != "cpu"):
+            raise ScanError("The settings weights and device need backbone=cnn")
+
+    def method_options(self) -> dict[str, Any]:
+        """The `method` and `navigator`, for a chain that offers them."""
+        return {}
+
+
 @dataclass(frozen=True)
 class RefinedSlice:
-    """A slice for the stages that make maps. `images` is (frame, row, column), one for each of `sources`.
+    """A corrected series, for the stages that make maps. An arterial one comes before the slices that it is for.
 
-    An `arterial` slice is a dual sequence's, and comes before the others. `first_stamp` is that of the whole scan.
+    Attributes
+    ----------
+    key
+        Its identity.
+    sources
+        The originals, in the order in which they came.
+    images
+        The corrected frames (frame, row, column), real or complex, one for each of `sources`.
+    usable
+        (frame): false for a frame that no map may use.
+    time_s
+        (frame): when each was taken, counted from the first frame of the scan. All are zero without time stamps.
+    pixel_mm
+        The (row, column) pixel size.
+    verdict
+        What is known so far.
+    revision
+        How many times the series has been refined before.
+    alone
+        The scan has no series of the other role. Arterial frames that are alone are all that there is to map.
     """
 
     key: SliceKey
-    arterial: bool
-    first_stamp: int
     sources: list[Image]
     images: NDArray[Any]
+    usable: Mask
+    time_s: Doubles
     pixel_mm: PixelSize
     verdict: Verdict
     revision: int
+    alone: bool
+
+    def result(self, series: Series, values: NDArray[Any], meta: Meta | None = None) -> Result:
+        """A map (row, column) of this slice, with further `meta`. NaN goes out as zero."""
+        return Result(series, np.nan_to_num(values), self.sources[0], self.verdict, meta or {}, self.revision)
+
+    def finding(self, code: str, message: str, severity: Outcome = Outcome.OK, frames: Mask | None = None) -> Finding:
+        """A finding on this slice. `frames` (frame) marks those that it concerns."""
+        return Finding(code, message, severity, _numbers(frames), self.key)
 
 
 class RefineStage:
-    """`Frame` in; MOCO and DISPLACEMENT results out, followed by a `RefinedSlice`.
+    """`Frame` in; MOCO and DISPLACEMENT results out, followed by a `RefinedSlice` and its `SliceEnd`.
 
-    A series is complete when it has the frames that the header promises, or else when the scan ends.
+    A series is complete when it has the frames that the header expects, or else when the scan ends.
     Refinement waits while any other slice is still being acquired, so that it delays no online frame.
-    If more frames come than were promised, the whole series is refined again at the end, as a revision.
+    If more frames come than were expected, the whole series is refined again at the end, as a revision.
+
+    Parameters
+    ----------
+    header
+        That of the scan.
+    settings
+        Those of a chain that derives its settings from `RefineSettings`.
     """
 
-    def __init__(self, header: Header, settings: Settings) -> None:
+    def __init__(self, header: Header, settings: RefineSettings) -> None:
         self._settings, self._backbone = settings, _backbone(settings)
-        self._counter = counters(header, settings)[0]
-        self._promised, self._cut = header.count(self._counter), Verdict()
+        self._counter = settings.chain.frames.counters(header)[0]
+        self._n_expected, self._cut = header.count(self._counter), Verdict()
         self._series: dict[SliceKey, FrameSeries] = {}
 
     def push(self, item: object) -> Iterator[object]:
         """Keep one frame."""
         if isinstance(item, Cut):
-            self._cut = Verdict(Outcome.INCOMPLETE, f"the scan was cut short: {item.reason}")
+            self._cut |= item.finding
         if not isinstance(item, Frame):
             yield item
             return
-        self._series.setdefault(item.key, FrameSeries(self._counter, self._promised)).add(item)
+        self._series.setdefault(item.key, FrameSeries(item.key, self._counter, self._n_expected)).add(item)
         waiting = [series for series in self._series.values() if not series.n_refined]
         # Arterial frames alone may be followed by the slices that they are for.
-        only_arterial = all(arterial for _, _, arterial in self._series)
-        if self._promised > 1 and not only_arterial and all(series.n_distinct == self._promised for series in waiting):
+        only_arterial = all(series.key.arterial for series in waiting)
+        if self._n_expected > 1 and not only_arterial and all(each.n_distinct == self._n_expected for each in waiting):
             yield from self._refine_all(waiting)
 
     def close(self) -> Iterator[object]:
-        """Refine whatever has not been."""
-        yield from self._refine_all([each for each in self._series.values() if each.n_refined < len(each.frames)])
+        """Refine whatever has not been. A slice whose arterial input has changed since is revised with it."""
+        changed = [each.key for each in self._series.values() if each.n_refined < len(each.frames)]
+        new_inputs = {key.repeat for key in changed if key.arterial}
+        yield from self._refine_all(
+            [each for key, each in self._series.items() if key in changed or key.repeat in new_inputs]
+        )
+
+    def correct(self, images: NDArray[Any], frames: list[Frame], time_s: Doubles) -> Correction:
+        """Register one series (frame, row, column). A chain with a method of its own overrides this."""
+        start_mm = [frame.start_mm for frame in frames]
+        return correct_series(
+            images, frames[0].pixel_mm, rpca=self._settings.rpca, backbone=self._backbone, start_mm=start_mm
+        )
 
     def _refine_all(self, batch: list[FrameSeries]) -> Iterator[object]:
-        firsts = [series.frames[0] for series in self._series.values()]
-        largest = max((frame.image.data.size for frame in firsts), default=0)
+        for series in sorted(batch, key=lambda series: not series.key.arterial):
+            yield from self._refine(series)
 
-        def arterial(series: FrameSeries) -> bool:
-            first = series.frames[0]
-            marked = first.key[2] and not all(frame.key[2] for frame in firsts)
-            return marked or first.image.data.size <= ARTERIAL_PIXEL_SHARE * largest
-
-        for series in sorted(batch, key=arterial, reverse=True):
-            yield from self._refine(series, arterial(series), firsts[0].image.head.acquisition_time_stamp)
-
-    def _correct(self, images: NDArray[Any], frames: list[Frame]) -> Correction:
-        settings, pixel_mm = self._settings, frames[0].pixel_mm
-        if settings.method == "paper":
-            time_s = times_s([frame.image for frame in frames], frames[0].image.head.acquisition_time_stamp)
-            navigator = None if frames[0].key[2] else settings.navigator or None
-            return correct_perfusion(
-                images, time_s, pixel_mm=pixel_mm, plsr=settings.plsr, method="paper", navigator=navigator
-            )
-        return correct_series(images, pixel_mm, rpca=settings.rpca, backbone=self._backbone, start_mm=_start(frames))
-
-    def _refine(self, series: FrameSeries, arterial: bool, first_stamp: int) -> Iterator[object]:
-        frames, revision = series.frames, int(series.n_refined > 0)
-        series.n_refined = len(frames)
-        images = np.array([frame.image.physical() for frame in frames])
-        usable = np.isfinite(images).all(axis=(1, 2))
+    def _refine(self, series: FrameSeries) -> Iterator[object]:
+        key, frames, revision = series.key, series.frames, series.n_revisions
+        series.n_refined, series.n_revisions = len(frames), revision + 1
+        sources, first = [frame.image for frame in frames], next(iter(self._series.values())).frames[0]
+        images = np.array([source.physical() for source in sources])
+        time_s = times_s(sources, first.image.head.acquisition_time_stamp)
         displacement_mm = np.zeros((len(frames), 2, *images.shape[1:]), np.float32)
 
-        verdict = series.verdict() | self._cut
-        if n_blank := np.sum(~images.any(axis=(1, 2))):
-            verdict |= Verdict(Outcome.INCOMPLETE, f"{n_blank} blank frames left out")
-        if not usable.all():
-            verdict |= Verdict(Outcome.INCOMPLETE, f"{np.sum(~usable)} frames with NaN or infinite pixels left out")
-        kept = [frame for frame, keep in zip(frames, usable) if keep]
+        verdict = Verdict(tuple(series.findings())) | self._cut
+        finite, blank = np.asarray(np.isfinite(images).all(axis=(1, 2))), np.asarray(~images.any(axis=(1, 2)))
+        for code, marked, what in (("blank", blank, "blank frame"), ("not_finite", ~finite, "NaN or infinite frame")):
+            if marked.any():
+                message = f"{counted(int(marked.sum()), what)} left out"
+                verdict |= Finding(f"frames_{code}", message, Outcome.INCOMPLETE, _numbers(marked), key)
+
+        kept = [frame for frame, keep in zip(frames, finite) if keep]
         try:
-            corrected = self._correct(images if usable.all() else images[usable], kept or frames)
+            corrected = self.correct(images if finite.all() else images[finite], kept or frames, time_s[finite])
         except Exception as error:
-            log.warning("Slice %d: refinement failed", frames[0].key[0], exc_info=not isinstance(error, ValueError))
-            verdict |= Verdict(Outcome.FAILED, f"not corrected: {describe(error)}")
+            log.warning("%s: refinement failed", key, exc_info=not isinstance(error, ValueError))
+            verdict |= Finding("not_corrected", f"not corrected: {describe(error)}", Outcome.FAILED, key=key)
         else:
             if corrected.worse:
-                verdict |= Verdict(Outcome.WORSE, "not corrected: registration made this slice worse")
-            elif usable.all():
+                message = "not corrected: registration made this slice worse"
+                verdict |= Finding("made_worse", message, Outcome.WORSE, key=key)
+            elif finite.all():
                 images, displacement_mm = corrected.images, corrected.displacement_mm
             else:
                 images = images.astype(corrected.images.dtype, copy=False)
-                images[usable], displacement_mm[usable] = corrected.images, corrected.displacement_mm
+                images[finite], displacement_mm[finite] = corrected.images, corrected.displacement_mm
 
-        for frame, pixels, field_mm in zip(frames, images, displacement_mm):
-            yield Result(Series.MOCO, magnitude(pixels), frame.image, verdict, revision=revision)
+        for source, pixels, field_mm in zip(sources, images, displacement_mm):
+            yield Result(MOCO, magnitude(pixels), source, verdict, revision=revision)
             if self._settings.displacement:
-                yield Result(Series.DISPLACEMENT, field_mm[:, None], frame.image, verdict, {"Units": "mm"}, revision)
-        yield RefinedSlice(
-            frames[0].key,
-            arterial,
-            first_stamp,
-            [frame.image for frame in frames],
-            images,
-            frames[0].pixel_mm,
-            verdict,
-            revision,
-        )
+                yield Result(DISPLACEMENT, field_mm[:, None], source, verdict, revision=revision)
+        alone = all(other.role is key.role for other in self._series)
+        yield RefinedSlice(key, sources, images, finite & ~blank, time_s, frames[0].pixel_mm, verdict, revision, alone)
+        yield SliceEnd(key)
 
 
-def _backbone(settings: Settings) -> "str | Network":
+def _numbers(marked: Mask | None) -> tuple[int, ...]:
+    return () if marked is None else tuple(np.flatnonzero(marked).tolist())
+
+
+def _backbone(settings: RefineSettings) -> "str | Network":
     """Loaded before the first frame, so that a missing file or device ends the scan at once."""
     if settings.backbone != "cnn":
         return settings.backbone
     return load_network(io.BytesIO(Path(settings.weights).read_bytes()) if settings.weights else None, settings.device)
-
-
-def _start(frames: list[Frame]) -> Floats | None:
-    """The online deformations. A frame that has none starts from their mean."""
-    found = [frame.control_mm for frame in frames if frame.control_mm is not None]
-    if not found:
-        return None
-    mean = np.mean(found, axis=0)
-    return np.array([mean if frame.control_mm is None else frame.control_mm for frame in frames])

@@ -1,68 +1,80 @@
-"""What stages give back: the kinds of result, and their verdicts."""
+"""The images that stages give back, and their kinds."""
 
 from dataclasses import dataclass, field
-from enum import Enum, IntEnum
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from stillheart.gadgets.measurements import Measurement
+from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image, Meta
+from stillheart.gadgets.verdict import Verdict
 
-SERIES_KEY, COMMENT_KEY = "SeriesDescriptionAdditional", "ImageComments"
-VERDICT_KEY, REASON_KEY, REVISION_KEY = "StillheartVerdict", "StillheartReason", "StillheartRevision"
-
-
-class Series(IntEnum):
-    """The kinds of result. The value is the series index."""
-
-    ORIG = 1
-    MOCO_ONLINE = 2
-    MOCO = 3
-    T1 = 4
-    T1SD = 5
-    FACTOR = 6
-    FLOW = 7
-    DISPLACEMENT = 8
-    SLICE_UPDATE = 9
-    UPSLOPE = 10
-    PEAK = 11
-    TTP = 12
-
-
-class Outcome(Enum):
-    """How correction went, from best to worst."""
-
-    OK = "ok"
-    INCOMPLETE = "incomplete"
-    WORSE = "worse"
-    FAILED = "failed"
+SERIES_KEY, COMMENT_KEY, UNITS_KEY = "SeriesDescriptionAdditional", "ImageComments", "Units"
+PART_KEY = "StillheartPart"  # tells apart the images of one slice in a series of maps
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """An outcome and, unless all went well, its reason."""
+class Series:
+    """A kind of result. A chain lists those of its own.
 
-    outcome: Outcome = Outcome.OK
-    reason: str = ""
+    Attributes
+    ----------
+    name
+        What its images carry in `SeriesDescriptionAdditional`, such as T1.
+    index
+        Its MRD series index, from 1 to 99. Those from 50 up are left to other packages.
+    title
+        Its name in the report.
+    units
+        The units of its pixels, if they have any.
+    palette
+        The colours of a map, by their name in the `cmap` package. Without one, the images are grey frames.
+    role
+        Its `DataRole`, if that is not its name.
+    live
+        It is sent at once. Any other result waits for the verdict on its slice.
+    """
 
-    @classmethod
-    def read(cls, meta: Meta) -> "Verdict":
-        """The verdict that a result image carries."""
-        return cls(Outcome(meta.get(VERDICT_KEY, Outcome.OK.value)), meta.get(REASON_KEY) or "")
+    name: str
+    index: int
+    title: str
+    units: str = ""
+    palette: str = ""
+    role: str = ""
+    live: bool = False
 
-    def __or__(self, other: "Verdict") -> "Verdict":
-        """The worse outcome, with both reasons."""
-        worse = max(self.outcome, other.outcome, key=list(Outcome).index)
-        reasons = dict.fromkeys(f"{self.reason}; {other.reason}".split("; "))
-        return Verdict(worse, "; ".join(filter(None, reasons)))
+
+ORIG = Series("ORIG", 1, "Original", role="Image", live=True)
+MOCO_ONLINE = Series("MOCO_ONLINE", 2, "Corrected online", role="MOCO", live=True)
+MOCO = Series("MOCO", 3, "Refined")
+DISPLACEMENT = Series("DISPLACEMENT", 8, "Displacement", "mm")
+SLICE_UPDATE = Series("SLICE_UPDATE", 9, "Slice update", live=True)
+NOTES = Series("NOTES", 49, "Notes")  # one pixel, for findings and measurements that no other image follows
+FRAME_SERIES = (ORIG, MOCO_ONLINE, MOCO)
+COMMON_SERIES = (*FRAME_SERIES, DISPLACEMENT, SLICE_UPDATE, NOTES)
 
 
 @dataclass(frozen=True)
 class Result:
-    """Pixels on their way out, with the image that gives them their geometry and counters.
+    """Pixels on their way out.
 
-    A result with a higher `revision` replaces those that were sent for the same slice before.
+    Attributes
+    ----------
+    series
+        Their kind.
+    pixels
+        (row, column), or (channel, z, row, column), in physical units.
+    source
+        The image whose geometry, counters and `key` they take.
+    verdict
+        What is known against this image. The findings on its slice are added on the way out.
+    meta
+        Further attributes, such as a window.
+    revision
+        A result with a higher revision replaces those that were sent for the same series before.
+    measurements
+        Those that travel with it. A stage need not set this; it yields them as items.
     """
 
     series: Series
@@ -71,8 +83,16 @@ class Result:
     verdict: Verdict = Verdict()
     meta: Meta = field(default_factory=dict)
     revision: int = 0
+    measurements: tuple[Measurement, ...] = ()
 
 
-def has_role(image: Image, role: str) -> bool:
-    """Whether an image's sender has marked it with a role, such as AIF or PD."""
-    return any(role in np.atleast_1d(image.meta.get(key, "")).tolist() for key in ("DataRole", "GADGETRON_DataRole"))
+@dataclass(frozen=True)
+class SliceEnd:
+    """Every stage has now given out what it makes of this series, so its verdict is known."""
+
+    key: SliceKey
+
+
+def window(low: float, high: float) -> Meta:
+    """The meta attributes that show a map from `low` to `high`, and say that zero is no value."""
+    return {"InvalidValue": 0, "WindowCenter": (low + high) / 2, "WindowWidth": high - low}

@@ -5,18 +5,19 @@ from collections import defaultdict
 
 import numpy as np
 
+from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.online import Frame
-from stillheart.gadgets.results import Outcome, Verdict
+from stillheart.gadgets.verdict import Finding, Outcome, counted
 
 
 class FrameSeries:
-    """Frames that are numbered along `counter`, of which the header has `promised` some number, or one if silent."""
+    """Frames that are numbered along `counter`, of which the header expects some number, or one if silent."""
 
-    def __init__(self, counter: str, promised: int) -> None:
-        self._counter, self._promised = counter, promised
+    def __init__(self, key: SliceKey, counter: str, n_expected: int) -> None:
+        self.key, self._counter, self._n_expected = key, counter, n_expected
         self._by_number: dict[int, list[Frame]] = defaultdict(list)
         self.frames: list[Frame] = []
-        self.n_refined = 0
+        self.n_refined = self.n_revisions = 0
 
     def add(self, frame: Frame) -> None:
         """Keep a frame, unless it is an exact repeat of an earlier one."""
@@ -37,14 +38,16 @@ class FrameSeries:
         """How many frames there are by their numbers. A sender that does not number them is taken at its word."""
         return len(self._by_number) if len(self._by_number) > 1 else len(self.frames)
 
-    def verdict(self) -> Verdict:
+    def findings(self) -> list[Finding]:
         """What is missing or doubled."""
-        numbers, reasons = np.array(sorted(self._by_number)), []
-        n_gaps = int(np.sum(np.diff(numbers) // (math.gcd(*np.diff(numbers).tolist()) or 1) - 1))
-        if self.n_distinct < self._promised:
-            reasons.append(f"only {self.n_distinct} of {self._promised} frames arrived")
+        steps, found = np.diff(sorted(self._by_number)), {}
+        n_gaps = int(np.sum(steps // (math.gcd(*steps.tolist()) or 1) - 1))
+        if self.n_distinct < self._n_expected:
+            found["frames_missing"] = f"only {self.n_distinct} of {self._n_expected} frames arrived"
         elif n_gaps:
-            reasons.append(f"{n_gaps} frames are missing from the sequence of {self._counter}")
+            found["frames_missing"] = f"the sequence of {self._counter} lacks {counted(n_gaps, 'frame')}"
         if n_doubled := len(self.frames) - self.n_distinct:
-            reasons.append(f"{n_doubled} frames have the {self._counter} of another, but differ from it")
-        return Verdict(Outcome.INCOMPLETE, "; ".join(reasons)) if reasons else Verdict()
+            found["frames_doubled"] = (
+                f"{counted(n_doubled, 'frame')} with the {self._counter} of another differed from it"
+            )
+        return [Finding(code, message, Outcome.INCOMPLETE, key=self.key) for code, message in found.items()]

@@ -1,131 +1,144 @@
-"""What a chain or a user may choose."""
+"""What a chain or a user may choose. Each stage declares the settings that it reads, in a class of its own."""
 
 import dataclasses
+import functools
+import logging
 import math
+import typing
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, Literal
 
+from stillheart.gadgets import chain as chains
+from stillheart.gadgets.measurements import Cell
 from stillheart.gadgets.mrd.errors import ScanError
 
-PIPELINES = ("molli", "perfusion", "tracking", "recon")
-_CHOICES = {"pipeline": PIPELINES, "method": ("groupwise", "paper"), "backbone": ("optimiser", "cnn")}
-PATHS = ("planes", "weights")  # the settings that name a file, which a peer may never do
-_SWITCH = {
-    "true": True,
-    "on": True,
-    "yes": True,
-    "1": True,
-    "false": False,
-    "off": False,
-    "no": False,
-    "0": False,
-}
+log = logging.getLogger(__name__)
+
+_SWITCH = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("false", "off", "no", "0"), False)
+_WANTED: dict[object, str] = {bool: "true or false", int: "a whole number", float: "a number that is not negative"}
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The settings of one scan.
+    """The settings of one scan. `Settings("molli", rpca=False)` gives those of that chain, in the chain's own class.
+
+    A subclass is a frozen, keyword-only dataclass. Its fields may be `bool`, `int`, `float`, `str`, `Path`, a
+    `Literal` of texts or a tuple of numbers, and may allow None for a value that is not known.
 
     Attributes
     ----------
     pipeline
-        One of `PIPELINES`.
-    plsr
-        Predict each frame's deformation from the navigator.
-    rpca
-        Take the sparse outliers out of the guide images during refinement.
-    look_locker
-        Report T1* (B / A - 1). Turn it off for sequences that read one image after each inversion (STONE).
-    displacement
-        Also return the refined displacement fields.
-    calibrates_each_frame
-        Gadgetron's gadgets in this chain need calibration lines in every frame. Our own hosts ignore it.
+        The name of the chain.
     bits
-        Return unsigned integers of this depth, with their scale. Zero returns floating point.
-    track
-        In a perfusion scan, send slice updates if the exam has a tracking model.
+        From 8 to 16: return unsigned integers of this depth, with their scale. With 0, return floating point.
     feedback
         Send each slice update as message 1028 too. Gadgetron cannot pass that on.
-    planes
-        The planes.json that an offline perfusion run is to use.
-    backbone, weights, device
-        What refines a series: the optimiser, or the network (cnn) with its shipped or other weights.
-    method, navigator
-        How a first pass is refined; see `correct_perfusion`.
-    saturation_ms, flip_deg, tr_ms, n_pulses, pd_flip_deg
-        The perfusion sequence; see `SaturationRecovery`. Zero stands for unknown.
-    arterial_saturation_ms
-        The same as `saturation_ms`, for a dual sequence's arterial frames.
+    calibrates_each_frame
+        Gadgetron's gadgets in this chain need calibration lines in every frame. Our own hosts ignore it.
+
+    Raises
+    ------
+    ScanError
+        If there is no such chain, or a value is out of range.
     """
 
     pipeline: str
-    plsr: bool = True
-    rpca: bool = True
-    look_locker: bool = True
-    displacement: bool = False
-    calibrates_each_frame: bool = False
-    bits: float = 0.0
-    track: bool = True
+    _: KW_ONLY
+    bits: int = 0
     feedback: bool = False
-    planes: str = ""
-    backbone: str = "optimiser"
-    weights: str = ""
-    device: str = "cpu"
-    method: str = "groupwise"
-    navigator: tuple[int, ...] = ()
-    saturation_ms: float = 0.0
-    arterial_saturation_ms: float = 0.0
-    flip_deg: float = 0.0
-    tr_ms: float = 0.0
-    n_pulses: float = 0.0
-    pd_flip_deg: float = 0.0
+    calibrates_each_frame: bool = False
+
+    def __new__(cls, pipeline: str = "", **_: object) -> "Settings":
+        """Choose the chain's class, as `pathlib.Path` chooses that of the platform."""
+        own: Settings = object.__new__(chains.find(pipeline).settings if cls is Settings and pipeline else cls)
+        return own
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise ScanError(f"The chain's property {name!r} is {value!r}; it must be one of {', '.join(choices)}")
-        if self.method == "paper" and self.pipeline != "perfusion":
-            raise ScanError("The method paper is for the perfusion chain")
-        if self.backbone != "cnn" and (self.weights or self.device != "cpu"):
-            raise ScanError("The settings weights and device need backbone=cnn")
-        if self.backbone == "cnn" and self.method == "paper":
-            raise ScanError("The method paper has no backbone to choose")
         if self.bits not in (0, *range(8, 17)):
             raise ScanError(f"The setting bits is {self.bits:g}; it must be 0, or from 8 to 16")
-        if self.navigator and (self.method != "paper" or len(self.navigator) != 4):
-            raise ScanError("The setting navigator needs method=paper, and four numbers: top, left, bottom and right")
 
-    def paths(self) -> list[Path]:
-        """The files that the settings name."""
-        return [Path(text) for name in PATHS if (text := getattr(self, name))]
+    @property
+    def chain(self) -> chains.Chain[Any]:
+        """The record of the chain."""
+        return chains.find(self.pipeline)
 
-    @classmethod
-    def parse(cls, properties: Mapping[str, str]) -> "Settings":
-        """Settings from their text. An unknown name or value is refused."""
-        kinds = {field.name: field.type for field in dataclasses.fields(cls)}
-        values: dict[str, Any] = {"pipeline": ""}
-        for name, text in properties.items():
-            if name not in kinds:
-                raise ScanError(f"Unknown setting {name!r}; the settings are {', '.join(kinds)}")
-            values[name] = _value(name, kinds[name], text)
-        return cls(**values)
+    def paths(self) -> dict[str, Path]:
+        """The files that the settings name, by setting."""
+        return {name: Path(value) for name in path_names(self.pipeline) if (value := getattr(self, name))}
+
+    def public(self) -> dict[str, Cell | tuple[Cell, ...]]:
+        """The values by name, fit to be shown. A path may hold a patient's name, so it only reads "given"."""
+        return vars(self) | dict.fromkeys(self.paths(), "given")
+
+    @staticmethod
+    def parse(properties: Mapping[str, str]) -> "Settings":
+        """Settings from their text, by name, of which `pipeline` is required.
+
+        A scanner's dialog sends the settings of every chain, so those of other chains are passed over.
+        Raises `ScanError` for a name that no chain has, and for a wrong value.
+        """
+        pipeline = properties.get("pipeline", "")
+        kinds = kinds_of(pipeline)
+        if foreign := [name for name in properties if name not in kinds]:
+            check_names(foreign, kinds)
+            log.warning("The chain %s has no use for %s", pipeline, ", ".join(foreign))
+        return Settings(**{name: _value(name, kinds[name], text) for name, text in properties.items() if name in kinds})
 
 
-def _value(name: str, kind: object, text: str) -> object:
+@functools.cache
+def kinds_of(pipeline: str) -> dict[str, Any]:
+    """The type of each setting of a chain, by name."""
+    own = chains.find(pipeline).settings
+    hints = typing.get_type_hints(own)
+    return {field.name: hints[field.name] for field in dataclasses.fields(own)}
+
+
+def all_kinds() -> dict[str, Any]:
+    """The type of each setting of any installed chain, by name."""
+    found: dict[str, Any] = {}
+    for pipeline in chains.names():
+        try:
+            found |= kinds_of(pipeline)
+        except Exception:
+            log.warning("The chain %s cannot be loaded", pipeline, exc_info=True)
+    return found
+
+
+def check_names(names: list[str], suggested: Mapping[str, object]) -> None:
+    """Refuse a name that is the setting of no installed chain."""
+    known = all_kinds()
+    for name in names:
+        if name not in known:
+            raise ScanError(f"Unknown setting {name!r}; the settings are {', '.join(suggested)}")
+
+
+def path_names(pipeline: str) -> list[str]:
+    """The settings of a chain that name a file, which a peer may never do."""
+    return [name for name, kind in kinds_of(pipeline).items() if Path in (kind, *typing.get_args(kind))]
+
+
+def _value(name: str, kind: Any, text: str) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (UnionType, typing.Union):
+        (known,) = (argument for argument in arguments if argument is not NoneType)
+        return _value(name, known, text) if text.strip() else None
+    if origin is tuple:
+        return tuple(_value(name, arguments[0], word) for word in text.replace(",", " ").split())
     try:
+        if origin is Literal:
+            return arguments[arguments.index(text)]
         if kind is bool:
             return _SWITCH[text.strip().lower()]
-        if kind is float:
-            return _size(float(text))
-        return text if kind is str else tuple(int(word) for word in text.replace(",", " ").split())
+        return _number(float(text), kind) if kind in (int, float) else kind(text)
     except (KeyError, ValueError):
-        wanted = {bool: "true or false", float: "a number that is not negative"}.get(kind, "whole numbers")  # type: ignore[call-overload]
+        wanted = _WANTED.get(kind) or f"one of {', '.join(arguments)}"
         raise ScanError(f"The setting {name} is {text!r}; it must be {wanted}") from None
 
 
-def _size(number: float) -> float:
-    if not 0 <= number < math.inf:
+def _number(number: float, kind: type[float]) -> float:
+    if not 0 <= number < math.inf or kind(number) != number:
         raise ValueError(number)
-    return number
+    return kind(number)

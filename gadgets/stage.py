@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from stillheart.gadgets.mrd.errors import describe
+from stillheart.gadgets.verdict import Finding, Outcome
 
 
 class Stage(Protocol):
@@ -24,12 +25,32 @@ class Cut:
 
     reason: str
 
+    @property
+    def finding(self) -> Finding:
+        """What a result should say of it."""
+        return Finding("scan_cut", f"the scan was cut short: {self.reason}", Outcome.INCOMPLETE)
+
 
 def flow(items: Iterable[object], stages: Sequence[Stage]) -> Iterator[object]:
-    """Pass `items` through `stages`, one at a time.
+    """Pass items through stages, one at a time.
 
-    After an error, each later stage gets a `Cut` and is closed, so that what it holds still comes out. Then that
-    first error is raised.
+    Parameters
+    ----------
+    items
+        Such as the images or readouts of a `Scan`. The next is read only when the last has gone all the way.
+    stages
+        In order. Each is closed when those before it have been.
+
+    Yields
+    ------
+    object
+        What the last stage yields.
+
+    Raises
+    ------
+    Exception
+        The first error of the items or of a stage. Before that, each later stage gets a `Cut` and is closed, so that
+        what it holds still comes out.
     """
     if not stages:
         yield from items

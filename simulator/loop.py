@@ -3,7 +3,7 @@
 import threading
 
 from stillheart.gadgets.mrd.records import Image, Scan
-from stillheart.gadgets.results import SERIES_KEY, Series
+from stillheart.gadgets.results import ORIG, SERIES_KEY
 from stillheart.gadgets.tracking import updates
 from stillheart.models import SlicePlane
 from stillheart.simulator.acquisition.scanner import Scanner
@@ -35,7 +35,7 @@ class ClosedLoop:
         with self._changed:
             if reply.meta.get(updates.KIND_KEY) == updates.APPLY:
                 self._updates[key] = reply.plane()
-            elif reply.meta.get(SERIES_KEY) == Series.ORIG.name:  # it follows the update, if there is one
+            elif reply.meta.get(SERIES_KEY) == ORIG.name:  # it follows the update, if there is one
                 self._answered.add(key)
                 self._changed.notify()
 

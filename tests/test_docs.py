@@ -22,9 +22,12 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target)
 
 
-def test_the_example_gadget_runs(tmp_path, monkeypatch):
+def test_the_page_on_gadgets_quotes_the_example_as_it_is_and_its_program_runs(tmp_path, monkeypatch):
+    *quoted, program = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "gadgets.md").read_text(), re.DOTALL)
+    example = (ROOT / "examples" / "mean_gadget" / "mean_gadget" / "mean.py").read_text()
+    assert [block in example for block in quoted] == [True] * 3
     series, names = disc.molli(), {}
     monkeypatch.chdir(tmp_path)
     np.savez("scan.npz", images=series.images, pixel_mm=series.pixel_mm)
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs" / "gadgets.md").read_text(), re.DOTALL)[1], names)
-    assert [found["mean"].shape for found in names["means"]] == [series.images.shape[1:]]
+    exec(program, names)
+    assert [found.images.shape for found in names["slices"]] == [series.images.shape]

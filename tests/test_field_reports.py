@@ -11,8 +11,9 @@ from cone import TaggedHeart
 from scipy import ndimage
 from support import stillheart, stored
 
-from stillheart.gadgets.files import read_scan, write_scan
+from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.files.arrays import Picture, scan_of
+from stillheart.gadgets.files.mrd import write_scan
 from stillheart.gadgets.mrd import readouts, wire
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
@@ -20,7 +21,7 @@ from stillheart.gadgets.mrd.records import Image, Readout, Scan
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.tracking import updates
-from stillheart.gadgets.tracking.store import Tagging
+from stillheart.gadgets.tracking.model_file import Tagging
 from stillheart.simulator.anatomy import Tissue
 from stillheart.simulator.clients.replay import Replay
 from stillheart.simulator.exam import simulate

@@ -11,14 +11,16 @@ from typing import Any, NamedTuple
 from stillheart.cli import workers
 from stillheart.cli.progress import progress_bar
 from stillheart.cli.results.folder import ResultFolder, all_at_once, refuse_existing, write_csv
+from stillheart.cli.results.summary import Summary, notes, verdict_entries
 from stillheart.gadgets.hosts.chain_xml import settings_of
 from stillheart.gadgets.mrd.errors import describe
 from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.verdict import Finding, Outcome, Verdict
 
 TABLE = "batch.csv"
-COLUMNS = ("scan", "verdict", "reason", "slices", "flow", "seconds", "source")
+COLUMNS = ("scan", "verdict", "reason", "slices", "flow", "seconds", "source", "findings", "notes")
 SCAN_SUFFIXES = (".h5", ".hdf5", ".mrd", ".npz", ".nii", ".nii.gz")
-FAILED = "failed"
+FAILED = Outcome.FAILED.value
 
 
 class Job(NamedTuple):
@@ -43,13 +45,16 @@ def main(
 ) -> None:
     """Run every scan that has no result yet, write the table, and fail if any scan did."""
     settings, output = settings_of(chain, dict(changes)), output.resolve()
-    settings = dataclasses.replace(settings, planes=_absolute(settings.planes), weights=_absolute(settings.weights))
+    settings = dataclasses.replace(settings, **{name: path.resolve() for name, path in settings.paths().items()})  # type: ignore[arg-type]
     table = output / TABLE
-    if table.exists() and not table.read_bytes().startswith(",".join(COLUMNS).encode()):
+    if table.exists() and not table.read_bytes().startswith(",".join(COLUMNS[:3]).encode()):
         refuse_existing([table], force)
     jobs = {
         name: Job(
-            settings, source, choice, ResultFolder(output / name, force, tuple(formats), (source, *settings.paths()))
+            settings,
+            source,
+            choice,
+            ResultFolder(output / name, force, tuple(formats), (source, *settings.paths().values())),
         )
         for name, source in _named(_scans(sources, output)).items()
     }
@@ -70,7 +75,7 @@ def main(
         raise ValueError(f"{failed} of {len(jobs)} scans failed; {table} gives the reasons")
 
 
-def work(job: Job) -> dict[str, Any]:
+def work(job: Job) -> Summary:
     """The summary of one scan. A failed result of the same input is replaced."""
     from stillheart.cli.commands.run import run  # only the workers pay for importing the numerics
 
@@ -81,10 +86,6 @@ def work(job: Job) -> dict[str, Any]:
         return run(job.settings, job.source, job.choice, folder, {"origin": origin})
     except Exception as error:
         return _failure(error)
-
-
-def _absolute(path: str) -> str:
-    return path and str(Path(path).resolve())
 
 
 def _scans(sources: list[Path], output: Path) -> list[Path]:
@@ -123,7 +124,7 @@ def _origin(job: Job) -> dict[str, str]:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]
+    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()[:12]
 
 
 def _is_done(job: Job) -> bool:
@@ -132,11 +133,14 @@ def _is_done(job: Job) -> bool:
     return whole and earlier.get("origin") == _origin(job) and earlier["verdict"] != FAILED
 
 
-def _failure(error: BaseException) -> dict[str, Any]:
-    return {"verdict": FAILED, "reason": describe(error), "slices": [], "timings": {}}
+def _failure(error: BaseException) -> Summary:
+    return verdict_entries(Verdict() | Finding("scan_failed", describe(error), Outcome.FAILED)) | {
+        "slices": [],
+        "timings": {},
+    }
 
 
-def _row(name: str, job: Job, summary: Mapping[str, Any]) -> tuple[object, ...]:
+def _row(name: str, job: Job, summary: Summary) -> tuple[object, ...]:
     slices = summary["slices"]
     flow = "; ".join(dict.fromkeys(entry["flow"] for entry in slices if "flow" in entry))
     return (
@@ -147,4 +151,6 @@ def _row(name: str, job: Job, summary: Mapping[str, Any]) -> tuple[object, ...]:
         flow,
         summary["timings"].get("scan_s"),
         str(job.source),
+        " ".join(dict.fromkeys(finding["code"] for finding in summary["findings"])),
+        "; ".join(notes(summary)),
     )

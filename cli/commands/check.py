@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from stillheart.gadgets.mrd.errors import printable
-from stillheart.simulator.clients.check import Finding, check
+from stillheart.simulator.clients.check import Claim, check
 
 
 def main(host: str, port: int, images: bool, chain_suffix: str, latency_ms: float, junit: Path | None) -> None:
@@ -25,7 +25,7 @@ def main(host: str, port: int, images: bool, chain_suffix: str, latency_ms: floa
         raise ValueError(f"{len(failed)} of {len(findings)} checks failed: {', '.join(failed)}")
 
 
-def _write_junit(path: Path, findings: list[Finding]) -> None:
+def _write_junit(path: Path, findings: list[Claim]) -> None:
     n_failed = sum(not finding.passed for finding in findings)
     suite = ElementTree.Element("testsuite", name="stillheart check", tests=str(len(findings)), failures=str(n_failed))
     for finding in findings:

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
+from stillheart.gadgets import chain
 from stillheart.gadgets.hosts.chain_xml import FORMS, derive
 from stillheart.gadgets.hosts.warmup import warm_up
-from stillheart.gadgets.settings import PIPELINES
 
 
 def main(folder: Path, host: str, gadget_port: int, force: bool) -> None:
     """Write each chain in its six forms, and leave the kernels compiled for `<execute>`."""
     chains = {
         folder / f"{name}{form}{suffix}.xml": derive(name, form=form, connect=connect)
-        for name in PIPELINES
+        for name in chain.names()
         for form in FORMS
         for suffix, connect in (("", None), ("_connect", (host, gadget_port)))
     }

@@ -1,5 +1,6 @@
 """`stillheart replay`."""
 
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,16 @@ from typing import Any
 from rich.markup import escape
 
 from stillheart.cli.progress import progress_bar
-from stillheart.cli.results.collect import announce, collect
-from stillheart.cli.results.folder import ResultFolder
+from stillheart.cli.results.collect import collect
+from stillheart.cli.results.folder import REPORT, ResultFolder
+from stillheart.cli.results.summary import announce
+from stillheart.gadgets import chain as chains
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.hosts.chain_xml import load, with_changes
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.records import Image, Scan
-from stillheart.gadgets.settings import PIPELINES
+from stillheart.gadgets.output.reply import Reply
+from stillheart.gadgets.settings import path_names
 from stillheart.simulator.clients.replay import Replay
 
 
@@ -37,16 +41,20 @@ def main(
         request = wire.ChainXml(load(chain))
     # Gadgetron's chains have names such as molli_connect.xml, and another server's may be anything.
     asked = chain if isinstance(request, wire.ChainName) else request.document.decode(errors="replace")
-    pipeline = next((name for name in PIPELINES if asked.startswith(name) or f'"{name}"' in asked), Path(chain).stem)
-    settings = {"pipeline": pipeline, **dict(changes), "realtime": realtime}
+    known = [name for name in chains.names() if re.match(f"{name}(_|\\.|$)", asked) or f'"{name}"' in asked]
+    pipeline = max(known, key=len, default="recon")
+    shown = {name: "given" if name in path_names(pipeline) else value for name, value in changes}
+    settings = {"pipeline": pipeline if known else Path(chain).stem, **shown, "realtime": realtime}
     folder = ResultFolder(output, force, tuple(formats), (source,))
-    send(read_scan(source, pipeline, **choice), request, (host, port), settings, folder, realtime=realtime)
+    scan = read_scan(source, pipeline, **choice)
+    send(scan, request, (host, port), chains.find(pipeline), settings, folder, realtime=realtime)
 
 
 def send(
     scan: Scan,
-    chain: wire.ChainName | wire.ChainXml,
+    request: wire.ChainName | wire.ChainXml,
     address: tuple[str, int],
+    chain: chains.Chain[Any],
     settings: dict[str, Any],
     folder: ResultFolder,
     *,
@@ -56,17 +64,17 @@ def send(
     """Replay a scan behind a progress bar, write the result folder and print the latencies."""
     progress = progress_bar()
     task = progress.add_task(escape(settings["pipeline"]), total=scan.n_items)
-    replay = Replay(scan, chain, address, realtime=realtime, on_sent=lambda: progress.advance(task))
+    replay = Replay(scan, request, address, realtime=realtime, on_sent=lambda: progress.advance(task))
 
-    def replies() -> Iterator[Image]:
+    def replies() -> Iterator[Reply]:
         with progress:
             for reply in replay:
                 on_reply(reply)
-                yield reply
+                yield Reply.read(reply)
 
     def stopwatch() -> tuple[list[float], dict[str, float]]:
         return replay.latencies_ms, {"worst_send_lag_ms": replay.worst_lag_ms} if realtime else {}
 
-    summary = collect(replies(), scan.header, settings, folder, stopwatch)
-    announce(summary, folder)
+    summary = collect(replies(), scan.header, chain, settings, folder, stopwatch)
+    announce(summary, folder.path / REPORT)
     print("  " + ", ".join(f"{name} {value:.1f}" for name, value in summary["timings"].items()))

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from stillheart.cli.results.collect import announce, collect
-from stillheart.cli.results.folder import ResultFolder
+from stillheart.cli.results.collect import collect
+from stillheart.cli.results.folder import REPORT, ResultFolder
+from stillheart.cli.results.summary import Summary, announce
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.hosts.chain_xml import settings_of
-from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.pipeline import process
-from stillheart.gadgets.results import SERIES_KEY, Series
+from stillheart.gadgets.output.reply import Reply
+from stillheart.gadgets.pipeline import replies
+from stillheart.gadgets.results import MOCO_ONLINE
 from stillheart.gadgets.settings import Settings
 
 
@@ -26,8 +27,8 @@ def main(
 ) -> None:
     """Process a file with the stages that the server uses."""
     settings = settings_of(chain, dict(changes))
-    folder = ResultFolder(output, force, tuple(formats), (source, *settings.paths()))
-    announce(run(settings, source, choice, folder), folder)
+    folder = ResultFolder(output, force, tuple(formats), (source, *settings.paths().values()))
+    announce(run(settings, source, choice, folder), output / REPORT)
 
 
 def run(
@@ -35,18 +36,18 @@ def run(
     source: Path,
     choice: Mapping[str, Any],
     folder: ResultFolder,
-    about: Mapping[str, Any] | None = None,
-) -> dict[str, Any]:
+    about: Summary | None = None,
+) -> Summary:
     """One scan from its input to its folder. `choice` goes to `read_scan`. The result is the summary."""
     scan, latencies_ms = read_scan(source, settings.pipeline, **choice), []
 
-    def results() -> Iterator[Image]:
+    def results() -> Iterator[Reply]:
         """A frame's latency is the time from its original to its correction."""
         last = time.perf_counter()
-        for image in process(scan.items, scan.header, settings):
-            if image.meta[SERIES_KEY] == Series.MOCO_ONLINE.name:
+        for reply in replies(scan.items, scan.header, settings):
+            if reply.name == MOCO_ONLINE.name:
                 latencies_ms.append(1000 * (time.perf_counter() - last))
-            yield image
+            yield reply
             last = time.perf_counter()
 
-    return collect(results(), scan.header, vars(settings), folder, lambda: (latencies_ms, {}), about)
+    return collect(results(), scan.header, settings.chain, settings.public(), folder, lambda: (latencies_ms, {}), about)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from stillheart.cli.arguments import CLIENT_PORT
 from stillheart.gadgets.hosts.server import listening
-from stillheart.gadgets.settings import Settings
 
 
 def main(
@@ -15,7 +14,6 @@ def main(
 ) -> None:
     """Serve until interrupted. Beside a Gadgetron, which owns the client port, only the gadget port opens."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    Settings.parse({"pipeline": "perfusion"} | dict(changes))  # a mistake shows now, and not during a scan
     if port is None and gadget_port is None:
         port = CLIENT_PORT
     with contextlib.ExitStack() as listeners:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stillheart.cli.results.folder import all_at_once, refuse_existing
-from stillheart.gadgets.files import write_scan
+from stillheart.gadgets.files.mrd import write_scan
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.phantom.physiology import Subject

@@ -9,9 +9,9 @@ import numpy as np
 
 from stillheart.cli.progress import progress_bar
 from stillheart.cli.results.folder import all_at_once, refuse_existing
-from stillheart.cli.results.slices import by_slice
+from stillheart.cli.results.slices import ScanResults
 from stillheart.gadgets.files import read_scan
-from stillheart.gadgets.pipeline import process
+from stillheart.gadgets.pipeline import replies
 from stillheart.gadgets.settings import Settings
 from stillheart.models.core.arrays import Floats, PixelSize, checked_pixels
 from stillheart.models.core.extras import require_extra
@@ -67,12 +67,10 @@ def _own(sources: list[Path]) -> tuple[Source, Source, str]:
     series: list[tuple[Floats, PixelSize]] = []
     for path in sources:
         scan = read_scan(path)
-        for results in by_slice(process(scan.items, scan.header, Settings("recon"))):
+        for results in ScanResults(replies(scan.items, scan.header, Settings("recon"))).slices:
             frames = checked_pixels(results.frames("ORIG"), ("frame", "row", "column"))
             if len(frames) < MIN_FRAMES:
-                raise ValueError(
-                    f"Slice {results.number} of {path} has {len(frames)} frames; training needs {MIN_FRAMES}"
-                )
+                raise ValueError(f"{results.key} of {path} has {len(frames)} frames; training needs {MIN_FRAMES}")
             series.append((frames, results.series["ORIG"][0].pixel_mm(scan.header)))
     if len(series) < 2:
         raise ValueError("Training needs two or more series, because one is held out for validation")

@@ -2,45 +2,42 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from stillheart.cli.results.folder import CURVES, FIELDS, write_csv
-from stillheart.cli.results.slices import SliceResults
+from stillheart.cli.results.folder import write_csv
+from stillheart.cli.results.slices import ScanResults
+from stillheart.gadgets.measurements import Table
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.results import Series
+from stillheart.gadgets.results import DISPLACEMENT
 from stillheart.models import SlicePlane
 
+FIELDS = "displacement.npz"
 
-def write(folder: Path, header: Header, slices: list[SliceResults], formats: Sequence[str]) -> None:
-    """The curves and fields that the results have, and the `formats` that were asked for."""
-    if rows := list(_curve_rows(slices)):
-        write_csv(folder / CURVES, ("slice", "sector", "time_s", "before", "after"), rows)
+
+def write(folder: Path, header: Header, results: ScanResults, formats: Sequence[str]) -> None:
+    """The tables and fields that the results have, and the `formats` that were asked for."""
+    _write_tables(folder, results)
     fields: dict[str, Any] = {}
-    for results in slices:
-        if images := results.series.get(Series.DISPLACEMENT.name):
-            fields[f"displacement_mm_{results.number}"] = np.array([image.channels() for image in images])
-            fields[f"pixel_mm_{results.number}"] = _plane(images[0], header).pixel_mm(images[0].data.shape[2:])
+    for each in results.slices:
+        if images := each.series.get(DISPLACEMENT.name):
+            fields[f"displacement_mm_{each.label}"] = np.array([image.channels() for image in images])
+            fields[f"pixel_mm_{each.label}"] = _plane(images[0], header).pixel_mm(images[0].data.shape[2:])
     if fields:
         np.savez(folder / FIELDS, **fields)
 
-    pictures = [
-        (results.number, re.sub(r"\W+", "_", name)[:60], images)
-        for results in slices
-        for name, images in results.series.items()
-        if name != Series.SLICE_UPDATE.name and images[0].data.shape[1] == 1 and images[0].data.size
-    ]
+    pictures = [(each.label, _file_name(name), each.series[name]) for each in results.slices for name in each.pictures]
     if "nifti" in formats:
         from stillheart.gadgets.files.nifti import write_nifti
 
         (folder / "nifti").mkdir()
-        for number, name, images in pictures:
-            write_nifti(folder / "nifti" / f"{name}_slice{number}", images, _plane(images[0], header))
+        for label, name, images in pictures:
+            write_nifti(folder / "nifti" / f"{name}_slice{label}", images, _plane(images[0], header))
     if "dicom" in formats:
         from stillheart.gadgets.files.dicom.writer import DicomWriter
 
@@ -53,12 +50,26 @@ def write(folder: Path, header: Header, slices: list[SliceResults], formats: Seq
                 writer.write(folder / "dicom" / name, name, members)
 
 
-def _curve_rows(slices: list[SliceResults]) -> Iterator[tuple[object, ...]]:
-    for results in slices:
-        curves = results.curves() or {"sectors": {}}
-        for name, sector in curves["sectors"].items():
-            for values in zip(curves["time_s"], sector["before"], sector["after"]):
-                yield results.number, name, *values
+def _write_tables(folder: Path, results: ScanResults) -> None:
+    """One file for each name. Each row starts with its slice and, if any slice was repeated, ends with its repeat."""
+    keys = [each.key for each in results.slices]
+    repeated = len({key.repeat for key in keys}) > 1
+    tables = defaultdict(list)
+    for key in (*keys, None):
+        for table in results.measured(Table, key):
+            tables[_file_name(table.name)].append(table)
+    for name, members in tables.items():
+        rows = [
+            (table.key and table.key.slice, *row, *[table.key and table.key.repeat] * repeated)
+            for table in members
+            for row in table.rows
+        ]
+        write_csv(folder / f"{name}.csv", ("slice", *members[0].columns, *["repeat"] * repeated), rows)
+
+
+def _file_name(name: str) -> str:
+    """A server chooses these names."""
+    return re.sub(r"\W+", "_", name)[:60]
 
 
 def _plane(image: Image, header: Header) -> SlicePlane:

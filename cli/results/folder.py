@@ -5,7 +5,7 @@ import csv
 import json
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,6 @@ from stillheart.gadgets.mrd.errors import printable
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 IMAGES, SUMMARY, REPORT = "images.h5", "summary.json", "report.html"
-PLANES, CURVES, FIELDS = "planes.json", "curves.csv", "displacement.npz"
-FORMATS = ("dicom", "nifti")
-OWN_NAMES = (IMAGES, SUMMARY, REPORT, PLANES, CURVES, FIELDS, *FORMATS)
 
 
 def refuse_existing(paths: Iterable[Path], force: bool) -> None:
@@ -27,15 +24,18 @@ def refuse_existing(paths: Iterable[Path], force: bool) -> None:
 
 
 @contextlib.contextmanager
-def all_at_once(folder: Path, replacing: Iterable[Path] = ()) -> Iterator[Path]:
+def all_at_once(folder: Path, replacing: Callable[[list[str]], Iterable[Path]] = lambda _: ()) -> Iterator[Path]:
     """A scratch folder whose files move into `folder` only when all of them are whole.
 
-    The paths in `replacing` go first and the summary comes last, so a folder with a summary is a whole result.
+    `replacing` gets their names, and says which paths must go first. The summary comes last, so a folder with a
+    summary is a whole result.
     """
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
         yield Path(name)
-        for path in sorted(replacing, key=lambda path: path.name != SUMMARY):
+        for path in sorted(
+            replacing([path.name for path in Path(name).iterdir()]), key=lambda path: path.name != SUMMARY
+        ):
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
         for path in sorted(Path(name).iterdir(), key=lambda path: path.name == SUMMARY):
             path.replace(folder / path.name)
@@ -57,13 +57,19 @@ class ResultFolder:
         except (OSError, TypeError, ValueError):
             return {}
 
-    def replaced(self, settings: dict[str, Any]) -> list[Path]:
-        """What a scan with these `settings` will replace. It raises if that was not asked for, or is not ours."""
-        earlier = [name for name in self.summary().get("files", ()) if name in OWN_NAMES]
-        certain = [IMAGES, SUMMARY, REPORT, *self.formats]
-        likely = {PLANES: settings["pipeline"] == "tracking", CURVES: settings["pipeline"] == "perfusion"}
-        likely[FIELDS] = bool(settings.get("displacement"))
-        paths = [self.path / name for name in OWN_NAMES if name in certain + earlier or likely.get(name)]
+    def check(self) -> None:
+        """Fail before any work is done if the folder cannot take a result."""
+        self._replaced([IMAGES, SUMMARY, REPORT, *self.formats])
+
+    def writing(self) -> contextlib.AbstractContextManager[Path]:
+        """A scratch folder whose files replace the earlier result when all are whole."""
+        return all_at_once(self.path, self._replaced)
+
+    def _replaced(self, names: list[str]) -> list[Path]:
+        """What a result with these files replaces. It raises if that was not asked for, or is not ours."""
+        present = [path.name for path in self.path.glob("*")]
+        earlier = [name for name in self.summary().get("files", ()) if name in present]
+        paths = [self.path / name for name in dict.fromkeys(names + earlier)]
         for source in (path.resolve() for path in self.inputs):
             if any(source.is_relative_to(path.resolve()) for path in paths):
                 raise FileExistsError(f"{source} is the input; choose another output folder")

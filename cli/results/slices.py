@@ -1,69 +1,107 @@
-"""Result images, sorted back into slices and series."""
+"""A scan's replies, sorted back into slices and series."""
 
-import json
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-from stillheart.gadgets.maps.perfusion import CURVES_KEY, FLOW_KEY
+from stillheart.gadgets.measurements import Measurement
+from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.results import REVISION_KEY, SERIES_KEY, Verdict
-from stillheart.gadgets.tracking.steering import TRACKING_KEY
-from stillheart.gadgets.tracking.updates import KIND_KEY, SCHEDULE
+from stillheart.gadgets.output.reply import Reply
+from stillheart.gadgets.output.tally import Tally
+from stillheart.gadgets.results import COMMON_SERIES
 from stillheart.models.core.arrays import Floats, magnitude
+
+Kind = TypeVar("Kind", bound=Measurement)
+_NEVER_REVISED = {series.name for series in COMMON_SERIES if series.live}
 
 
 @dataclass
 class SliceResults:
-    """The series of one slice, by name. Of a series that was revised, only the last revision is kept."""
+    """The series of one slice, by name. Of a slice that was revised, only the last revision is kept.
 
-    number: int
+    `label` names it in files: its number, and its repeat and role where the number alone would not do.
+    """
+
+    key: SliceKey
     series: dict[str, list[Image]] = field(default_factory=dict)
+    pictures: list[str] = field(default_factory=list)
+    revision: int = 0
+    label: str = ""
 
     def frames(self, name: str) -> Floats:
         """The magnitudes of a series in physical units, as (frame, row, column)."""
         return np.array([magnitude(image.physical()) for image in self.series[name]])
 
-    def verdict(self) -> Verdict:
-        """The worst verdict on the refined images or, if there are none, on the others."""
-        verdict = Verdict()
-        for image in self.series.get("MOCO") or [image for members in self.series.values() for image in members]:
-            verdict |= Verdict.read(image.meta)
-        return verdict
+    def add(self, reply: Reply) -> None:
+        """Take one reply. Another server may give two series one name, and those are kept apart."""
+        image, name = reply.image, reply.name
+        if name in self.series and _layout(self.series[name][0]) != _layout(image):
+            name = f"{name} {image.head.image_series_index} {image.data.shape}"
+        if reply.is_picture and image.data.size and name not in self.pictures:
+            self.pictures.append(name)
+        self.series.setdefault(name, []).append(image)
 
-    def flow_note(self) -> str:
-        """The units of the flow map, or why there is none."""
-        return str(next((image.meta.get(FLOW_KEY, "") for image in self.series.get("MOCO", ())), ""))
-
-    def curves(self) -> dict[str, Any] | None:
-        """The sectors' and the factors' curves, which travel with the flow map."""
-        text = next((image.meta.get(CURVES_KEY) for image in self.series.get("FLOW", ())), None)
-        return dict(json.loads(text)) if text else None
-
-    def tracking(self) -> dict[str, int]:
-        """How many frames were answered with a slice update, and how many were not, for each reason."""
-        return dict(Counter(str(i.meta[TRACKING_KEY]) for i in self.series.get("ORIG", ()) if TRACKING_KEY in i.meta))
+    def revise(self, revision: int) -> None:
+        """Forget what a revision replaces."""
+        self.revision = revision
+        self.series = {name: images for name, images in self.series.items() if name in _NEVER_REVISED}
+        self.pictures = [name for name in self.pictures if name in self.series]
 
 
-def by_slice(images: Iterable[Image]) -> list[SliceResults]:
-    """The results of each slice, in slice order."""
-    slices: dict[int, SliceResults] = {}
-    for image in images:
-        if image.meta.get(KIND_KEY) == SCHEDULE:
-            continue  # its `slice` numbers a tag plane
-        series = slices.setdefault(image.head.slice, SliceResults(image.head.slice)).series
-        index = image.head.image_series_index
-        name = str(image.meta.get(SERIES_KEY) or f"series {index}")
-        if name in series and (series[name][0].head.image_series_index, series[name][0].data.shape) != (
-            index,
-            image.data.shape,
-        ):
-            if image.meta.get(REVISION_KEY) != series[name][0].meta.get(REVISION_KEY):
-                series[name] = []
-            else:
-                name = f"{name} {index} {image.data.shape}"
-        series.setdefault(name, []).append(image)
-    return [slices[number] for number in sorted(slices)]
+def _layout(image: Image) -> tuple[object, ...]:
+    return image.head.image_series_index, image.data.shape
+
+
+class ScanResults:
+    """Everything that came back from one scan.
+
+    Attributes
+    ----------
+    images
+        All of them, in the order in which they came.
+    slices
+        In the order of their numbers and repeats, with an arterial one after a myocardial one.
+    tally
+        The verdicts.
+    """
+
+    def __init__(self, replies: Iterable[Reply]) -> None:
+        self.images: list[Image] = []
+        self.tally = Tally()
+        self._measurements: dict[tuple[object, ...], tuple[Measurement, bool]] = {}  # and whether it is for good
+        found: dict[SliceKey, SliceResults] = {}
+        for reply in replies:
+            self.images.append(reply.image)
+            self.tally.add(reply)
+            if reply.key is not None:
+                results = found.setdefault(reply.key, SliceResults(reply.key))
+                if reply.revision > results.revision:
+                    results.revise(reply.revision)
+                    self._forget(reply.key)
+                results.add(reply)
+            for each in reply.measurements:
+                self._measurements[each.key, type(each), each.name] = each, reply.name in _NEVER_REVISED
+        self.slices = [found[key] for key in sorted(found, key=lambda key: (key.slice, key.repeat, key.arterial))]
+        for results in self.slices:
+            results.label = _label(results.key, found)
+
+    def measured(self, kind: type[Kind], key: SliceKey | None) -> list[Kind]:
+        """The measurements of one type, on one slice or, with None, on the whole scan."""
+        return [each for each, _ in self._measurements.values() if isinstance(each, kind) and each.key == key]
+
+    def _forget(self, key: SliceKey) -> None:
+        self._measurements = {
+            name: (each, for_good)
+            for name, (each, for_good) in self._measurements.items()
+            if for_good or each.key != key
+        }
+
+
+def _label(key: SliceKey, keys: Iterable[SliceKey]) -> str:
+    namesakes = [other for other in keys if other.slice == key.slice]
+    repeat = f"_repeat{key.repeat}" if key.repeat > min(other.repeat for other in namesakes) else ""
+    role = "_arterial" if key.arterial and not all(other.arterial for other in namesakes) else ""
+    return f"{key.slice}{repeat}{role}"

@@ -1,24 +1,16 @@
 """Scans in files: MRD (HDF5), NumPy, DICOM and NIfTI. An input is only ever opened for reading."""
 
-import posixpath
 import zipfile
-from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
-import ismrmrd
-import numpy as np
-from ismrmrd import hdf5
 
-from stillheart.gadgets.files.arrays import scan_from_arrays
-from stillheart.gadgets.files.raw import read_raw, structures, write_raw
+from stillheart.gadgets import chain
+from stillheart.gadgets.files.arrays import read_archive
+from stillheart.gadgets.files.mrd import read_mrd
 from stillheart.gadgets.mrd.errors import ScanError, reading
-from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image, Readout, Scan, Waveform, format_meta, parse_meta
-from stillheart.gadgets.results import SERIES_KEY, Series
+from stillheart.gadgets.mrd.records import Scan
 
-GROUP = "dataset"
 NIFTI_SUFFIXES = (".nii", ".nii.gz")
 
 
@@ -32,126 +24,37 @@ def read_scan(
 ) -> Scan:
     """The scan in a file or a DICOM folder.
 
-    Where there is a choice, `pipeline` says what kind of scan is wanted. `series` and `group_name` pick among those
-    of the input, and `timing` among DICOM's clocks.
+    Parameters
+    ----------
+    path
+        An MRD, NIfTI or `.npz` file, or a folder of DICOM files.
+    pipeline
+        The chain that the scan is for. Where the input holds several series, it takes those that the chain knows.
+    series
+        DICOM series numbers such as "12,15", or an MRD image series such as "image_1", in place of that choice.
+    group_name
+        The group of an MRD file that holds several scans.
+    timing
+        The DICOM clock that times the frames: "acquisition" or "trigger".
+
+    Raises
+    ------
+    ScanError
+        If the input cannot be read or is ambiguous. The message names the cause.
     """
     if not path.exists():
         raise ScanError(f"{path} is not a file or folder")
+    wanted = chain.find(pipeline)
     with reading(path):
-        return _read(path, pipeline, series, group_name, timing)
+        if h5py.is_hdf5(path):
+            return read_mrd(path, wanted.frames, series, group_name)
+        if zipfile.is_zipfile(path):
+            return read_archive(path, wanted.frames)
+        # These libraries take a while to import.
+        if path.name.lower().endswith(NIFTI_SUFFIXES):
+            from stillheart.gadgets.files.nifti import read_nifti
 
+            return read_nifti(path, wanted.frames)
+        from stillheart.gadgets.files.dicom.reader import read_dicom
 
-def _read(path: Path, pipeline: str, series: str | None, group_name: str | None, timing: str | None) -> Scan:
-    if h5py.is_hdf5(path):
-        with h5py.File(path, "r") as file:
-            group = _scan_group(file, group_name)
-            header = Header(group["xml"][0]) if "xml" in group else Header()
-            if series is None and isinstance(group.get("data"), h5py.Dataset) and "header" not in group:
-                count = len(group["data"]) + len(group.get("waveforms", ()))
-                return Scan(header, read_raw(path, group.name), count)
-            images = _choose(_series(group), series)
-            return Scan(header, images, len(images))
-    if zipfile.is_zipfile(path):
-        return _read_archive(path)
-    # These libraries take a while to import.
-    if path.name.lower().endswith(NIFTI_SUFFIXES):
-        from stillheart.gadgets.files.nifti import read_nifti
-
-        return read_nifti(path, pipeline)
-    from stillheart.gadgets.files.dicom.reader import read_dicom
-
-    return read_dicom(path, pipeline, series, timing)
-
-
-def write_scan(path: Path, scan: Scan) -> None:
-    """Write an MRD file, with one `image_N` group for each series index."""
-    series: dict[tuple[object, ...], list[Image]] = defaultdict(list)
-
-    def raw() -> Iterator[Readout | Waveform]:
-        for item in scan.items:
-            if isinstance(item, Image):
-                series[item.head.image_series_index, item.data.shape, item.data.dtype].append(item)
-            else:
-                yield item
-
-    with h5py.File(path, "w") as file:
-        group = file.create_group(GROUP)
-        group.create_dataset("xml", data=[scan.header.document], dtype=h5py.string_dtype("ascii"))
-        write_raw(group, raw())
-        for (index, *_), members in series.items():
-            # Another server may put two shapes in one series, which one group cannot hold.
-            member = group.create_group(
-                f"image_{index}_{len(group)}" if f"image_{index}" in group else f"image_{index}"
-            )
-            attributes = [format_meta(image.meta).encode() for image in members]
-            heads = np.frombuffer(bytearray().join(image.head for image in members), hdf5.image_header_dtype)
-            heads["attribute_string_len"] = [len(text) for text in attributes]
-            pixels = np.array([image.data for image in members])
-            for name, values in (
-                ("header", heads),
-                ("attributes", np.array(attributes, h5py.string_dtype("ascii"))),
-                ("data", pixels.view(hdf5.get_hdf5type(members[0].head.data_type))),
-            ):
-                member.create_dataset(name, data=values)
-
-
-def _read_archive(path: Path) -> Scan:
-    with np.load(path) as archive:
-        for name in ("images", "pixel_mm"):
-            if name not in archive:
-                raise ScanError(f"{path} has no array called {name}; if it is a zipped export, unpack it first")
-        return scan_from_arrays(
-            archive["images"], archive["pixel_mm"], ti_ms=archive.get("ti_ms"), time_s=archive.get("time_s")
-        )
-
-
-def _scan_group(file: h5py.File, name: str | None) -> h5py.Group:
-    """The group with a header or, where there is none, with images. At any depth, and by any name."""
-    everything: list[str] = []
-    file.visit(everything.append)
-    groups = [posixpath.dirname(path) or "/" for path in everything if posixpath.basename(path) == "xml"]
-    groups = groups or [key for key, member in file.items() if isinstance(member, h5py.Group)]
-    if name is None and (GROUP in groups or len(groups) == 1):
-        name = GROUP if GROUP in groups else groups[0]
-    if name is None or not isinstance(file.get(name), h5py.Group):
-        raise ScanError(f"Pick the MRD scan in {file.filename} with --group; it has {', '.join(groups) or 'none'}")
-    return file[name]
-
-
-def _series(group: h5py.Group) -> dict[str, list[Image]]:
-    members = {group.name.strip("/"): group, **group}
-    return {
-        name: _images(member)
-        for name, member in members.items()
-        if isinstance(member, h5py.Group) and {"header", "attributes", "data"} <= set(member)
-    }
-
-
-def _images(group: h5py.Group) -> list[Image]:
-    heads = structures(group["header"][:], hdf5.image_header_dtype, ismrmrd.ImageHeader)
-    pixels = group["data"][:]
-    if pixels.dtype.names:
-        pixels = pixels["real"] + 1j * pixels["imag"]
-    return [
-        Image.of(data.astype(PIXEL_TYPES.get(head.data_type, data.dtype), copy=False), head, parse_meta(attributes))
-        for head, data, attributes in zip(heads, pixels, group["attributes"][:])
-    ]
-
-
-def _choose(found: dict[str, list[Image]], name: str | None) -> list[Image]:
-    """The images to process: the named series, the originals of an earlier result, or all that do not clash."""
-    if name is not None:
-        if name not in found:
-            raise ScanError(f"There is no image series {name!r}; the file has {', '.join(found) or 'none'}")
-        return found[name]
-    found = {name: images for name, images in found.items() if images}
-    originals = {name: images for name, images in found.items() if images[0].meta.get(SERIES_KEY) == Series.ORIG.name}
-    found = originals or found
-    claims = [
-        claim
-        for images in found.values()
-        for claim in {(image.head.slice, image.head.image_type == ismrmrd.IMTYPE_PHASE) for image in images}
-    ]
-    if len(set(claims)) < len(claims) and not originals:
-        raise ScanError(f"Several image series show the same slice ({', '.join(found)}); pick one with --series")
-    return [image for images in found.values() for image in images]
+        return read_dicom(path, wanted, series, timing)

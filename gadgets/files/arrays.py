@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
@@ -9,11 +10,12 @@ import ismrmrd
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from stillheart.gadgets.chain import Frames
 from stillheart.gadgets.mrd.errors import ScanError, printable
 from stillheart.gadgets.mrd.header import NAMESPACE, Header
 from stillheart.gadgets.mrd.limits import MAX_FRAMES_A_SLICE, MAX_SLICES, check_limit
 from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image, Scan, field_of_view, pose_fields
-from stillheart.gadgets.mrd.timing import ticks
+from stillheart.gadgets.mrd.timing import INVERSION, Preparation, ticks
 from stillheart.gadgets.tracking.pulse import INTERVAL_KEY
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import checked_pixel_size, checked_times
@@ -23,54 +25,80 @@ NOMINAL_THICKNESS_MM = 8.0
 
 @dataclass(frozen=True)
 class Picture:
-    """One frame (row, column) from a file that is not MRD. A time of zero is unknown."""
+    """One frame (row, column) from a file that is not MRD.
+
+    `prepared_ms` is its preparation time, such as its inversion time. As in MRD, a clock that reads zero is unset.
+    """
 
     pixels: NDArray[Any]
     plane: SlicePlane
-    ti_ms: float | None = None
+    prepared_ms: float | None = None
     time_s: float = 0.0
     trigger_ms: float = 0.0
     beat_ms: float = 0.0
 
 
+def read_archive(path: Path, frames: Frames) -> Scan:
+    """The slice in an `.npz` file, with the preparation time that its chain takes, or else its inversion times."""
+    preparation = frames.preparation or INVERSION
+    with np.load(path) as archive:
+        for name in ("images", "pixel_mm"):
+            if name not in archive:
+                raise ScanError(f"{path} has no array called {name}; if it is a zipped export, unpack it first")
+        prepared_ms, time_s = archive.get(preparation.array), archive.get("time_s")
+        return scan_from_arrays(archive["images"], archive["pixel_mm"], prepared_ms, time_s, preparation)
+
+
 def scan_from_arrays(
     images: NDArray[Any],
     pixel_mm: ArrayLike,
-    *,
-    ti_ms: ArrayLike | None = None,
+    prepared_ms: ArrayLike | None = None,
     time_s: ArrayLike | None = None,
+    preparation: Preparation = INVERSION,
 ) -> Scan:
-    """One transverse slice at the isocentre. Frames count along `set` if they have inversion times."""
+    """One transverse slice at the isocentre. Frames count along `set` if they have preparation times."""
     if images.ndim != 3 or images.dtype.kind not in "uifc" or not images.size:
         raise ScanError(f"images must be numbers shaped (frame, row, column), not {images.dtype} {images.shape}")
     row_mm, column_mm = checked_pixel_size(pixel_mm)
     size_mm = (images.shape[1] * row_mm, images.shape[2] * column_mm)
     plane = SlicePlane(np.zeros(3), np.eye(3)[0], np.eye(3)[1], size_mm, NOMINAL_THICKNESS_MM)
-    return scan_of([pictures(images, plane, ti_ms, time_s)], "repetition" if ti_ms is None else "set")
+    frames = pictures(images, plane, prepared_ms, time_s, preparation)
+    return scan_of([frames], "repetition" if prepared_ms is None else "set", preparation=preparation)
 
 
 def pictures(
-    images: NDArray[Any], plane: SlicePlane, ti_ms: ArrayLike | None, time_s: ArrayLike | None
+    images: NDArray[Any],
+    plane: SlicePlane,
+    prepared_ms: ArrayLike | None,
+    time_s: ArrayLike | None,
+    preparation: Preparation,
 ) -> list[Picture]:
     """The frames (frame, row, column) of one slice."""
     times_s = np.zeros(len(images)) if time_s is None else checked_times(time_s, len(images), "time_s")
-    inversions_ms = [None] * len(images) if ti_ms is None else checked_times(ti_ms, len(images), "ti_ms").tolist()
-    return [Picture(pixels, plane, ti, time) for pixels, ti, time in zip(images, inversions_ms, times_s.tolist())]
+    each_ms = [None] * len(images)
+    if prepared_ms is not None:
+        each_ms = checked_times(prepared_ms, len(images), preparation.array).tolist()
+    return [Picture(pixels, plane, ms, time) for pixels, ms, time in zip(images, each_ms, times_s.tolist())]
 
 
 def scan_of(
-    slices: Sequence[Sequence[Picture]], counter: str, about: Mapping[str, str] | None = None, *, promise: bool = True
+    slices: Sequence[Sequence[Picture]],
+    counter: str,
+    about: Mapping[str, str] | None = None,
+    *,
+    preparation: Preparation = INVERSION,
+    equally_long: bool = True,
 ) -> Scan:
     """The slices' frames, numbered along `counter` and interleaved.
 
-    `about` holds header fields by path, in the schema's order. With `promise`, a slice that has fewer frames than
-    another is incomplete.
+    `about` holds header fields by path, in the schema's order. If the slices should be `equally_long`,
+    one that has fewer frames than another is incomplete.
     """
     n_frames = max(map(len, slices))
     check_limit(n_frames, MAX_FRAMES_A_SLICE, "frames of a slice")
     check_limit(len(slices), MAX_SLICES, "slices")
     items = [
-        _image(frames[n], slice=number, **{counter: n})
+        _image(frames[n], preparation, slice=number, **{counter: n})
         for n in range(n_frames)
         for number, frames in enumerate(slices)
         if n < len(frames)
@@ -80,14 +108,14 @@ def scan_of(
     for space in ("encodedSpace", "reconSpace"):
         for name, values in (("matrixSize", largest.matrix_size), ("fieldOfView_mm", largest.field_of_view)):
             fields |= {f"encoding/{space}/{name}/{axis}": str(value) for axis, value in zip("xyz", values)}
-    for name, count in (("slice", len(slices)), (counter, n_frames if promise else 1)):
+    for name, count in (("slice", len(slices)), (counter, n_frames if equally_long else 1)):
         limits = {"minimum": 0, "maximum": count - 1, "center": 0}
         fields |= {f"encoding/encodingLimits/{name}/{key}": str(value) for key, value in limits.items()}
     fields["encoding/trajectory"] = "cartesian"
     return Scan(_header(fields), items, len(items))
 
 
-def _image(picture: Picture, **counters: int) -> Image:
+def _image(picture: Picture, preparation: Preparation, **counters: int) -> Image:
     pixels, plane = picture.pixels, picture.plane
     if pixels.dtype not in PIXEL_TYPES.values():
         pixels = pixels.astype(np.complex64 if np.iscomplexobj(pixels) else np.float32)
@@ -98,7 +126,7 @@ def _image(picture: Picture, **counters: int) -> Image:
         physiology_time_stamp=(ticks(picture.trigger_ms), 0, 0),
         **counters,
     )
-    meta = {"InversionTime": picture.ti_ms, INTERVAL_KEY: picture.beat_ms or None}
+    meta = {preparation.keys[0]: picture.prepared_ms, INTERVAL_KEY: picture.beat_ms or None}
     return Image.of(pixels, head, {key: str(value) for key, value in meta.items() if value is not None})
 
 

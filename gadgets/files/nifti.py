@@ -7,10 +7,11 @@ from typing import Any
 import nibabel
 import numpy as np
 
+from stillheart.gadgets.chain import Frames
 from stillheart.gadgets.files.arrays import pictures, scan_of
 from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.records import Image, Scan
-from stillheart.gadgets.mrd.timing import times_s
+from stillheart.gadgets.mrd.timing import INVERSION, times_s
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import magnitude
 from stillheart.models.core.geometry import unit
@@ -20,14 +21,16 @@ MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 LONGEST_INVERSION_S = 50.0  # BIDS has seconds; a longer time can only be in milliseconds
 
 
-def read_nifti(path: Path, pipeline: str) -> Scan:
+def read_nifti(path: Path, layout: Frames) -> Scan:
     """The scan in a NIfTI file. The sidecar gives `InversionTime` or `VolumeTiming`, with one number a frame."""
     file: Any = nibabel.load(path)
     data = np.asarray(file.dataobj)
     sidecar = path.with_name(f"{path.name.removesuffix('.gz')[:-4]}.json")
-    ti, time_s = _timing(sidecar) if sidecar.exists() else (None, None)
-    if pipeline == "molli" and ti is None:
-        raise ScanError(f"{sidecar.name} must lie beside the image, with an InversionTime in seconds for each frame")
+    preparation = layout.preparation or INVERSION
+    key = preparation.keys[0]
+    ti, time_s = _timing(sidecar, key) if sidecar.exists() else (None, None)
+    if layout.preparation and ti is None:
+        raise ScanError(f"{sidecar.name} must lie beside the image, with its {key} in seconds for each frame")
     if data.ndim == 3 and data.shape[2] in [len(values) for values in (ti, time_s) if values is not None]:
         data = data[:, :, None]
     if data.ndim != 4 or data.dtype.kind not in "uifc" or not data.size:
@@ -35,7 +38,7 @@ def read_nifti(path: Path, pipeline: str) -> Scan:
             f"{path.name} is {data.dtype} {data.shape}; it must be numbers shaped (column, row, slice, frame), "
             "or have a time in its sidecar for each step along its third axis"
         )
-    for name, values in (("InversionTime", ti), ("VolumeTiming", time_s)):
+    for name, values in ((key, ti), ("VolumeTiming", time_s)):
         if values is not None and len(values) != data.shape[3]:
             raise ScanError(f"{sidecar.name} has {len(values)} values of {name} for {data.shape[3]} frames")
 
@@ -49,15 +52,15 @@ def read_nifti(path: Path, pipeline: str) -> Scan:
             (rows * spacing_mm[1], columns * spacing_mm[0]),
         )
         plane = SlicePlane(centre_mm, unit(affine[:, 0]), unit(affine[:, 1]), size_mm, spacing_mm[2])
-        slices.append(pictures(frames, plane, ti_ms, time_s))
-    return scan_of(slices, "repetition" if ti is None else "set")
+        slices.append(pictures(frames, plane, ti_ms, time_s, preparation))
+    return scan_of(slices, "repetition" if ti is None else "set", preparation=preparation)
 
 
-def _timing(sidecar: Path) -> tuple[Any, Any]:
+def _timing(sidecar: Path, key: str) -> tuple[Any, Any]:
     """A single number is a sequence parameter, and no frame's own time."""
     try:
         document = json.loads(sidecar.read_bytes())
-        found = (document.get("InversionTime"), document.get("VolumeTiming", document.get("FrameTimesStart")))
+        found = (document.get(key), document.get("VolumeTiming", document.get("FrameTimesStart")))
         ti, time_s = (np.array(values, float).ravel() if isinstance(values, list) else None for values in found)
     except (AttributeError, TypeError, ValueError) as error:
         raise ScanError(f"{sidecar.name} is not a JSON object with lists of numbers: {describe(error)}") from None

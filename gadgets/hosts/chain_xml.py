@@ -1,31 +1,28 @@
 """Chain XML: the pipeline and settings that a chain names, and the forms derived from a shipped chain."""
 
 from collections.abc import Mapping
-from importlib import resources
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from stillheart.gadgets import chain
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import parse_xml
-from stillheart.gadgets.settings import PIPELINES, Settings
+from stillheart.gadgets.settings import Settings
 
 # Gadgetron reconstructs; it passes the raw data on for us to reconstruct; it is sent images.
 FORMS = ("", "_raw", "_images")
 
 
 def shipped(name: str) -> bytes:
-    """The shipped chain called `molli` or `molli.xml`, say. The name is never used as a path."""
-    pipeline = name.strip().removesuffix(".xml")
-    if pipeline not in PIPELINES:
-        raise ScanError(f"Unknown chain {name!r}; the chains are {', '.join(PIPELINES)}")
-    return resources.files("stillheart.chains").joinpath(f"{pipeline}.xml").read_bytes()
+    """The installed chain called `molli` or `molli.xml`, say. The name is never used as a path."""
+    return chain.xml_of(name.strip().removesuffix(".xml"))
 
 
 def load(name: str) -> bytes:
     """A shipped chain, or the chain in a file. For the command line only: a client may never name a path."""
     path = Path(name)
-    return path.read_bytes() if name not in PIPELINES and path.is_file() else shipped(name)
+    return path.read_bytes() if name not in chain.names() and path.is_file() else shipped(name)
 
 
 def properties(document: bytes) -> dict[str, str]:
@@ -41,7 +38,7 @@ def properties(document: bytes) -> dict[str, str]:
     if len(configurations) != 1:
         raise ScanError("The chain must have one <external> node, whose <configuration> names a pipeline")
     found = _properties(configurations[0])
-    if found.get("pipeline") in PIPELINES:
+    if found.get("pipeline") in chain.names():
         expected = _nodes(parse_xml(shipped(found["pipeline"]), "chain"))
         if _nodes(root) not in (expected, expected[-1:]):
             raise ScanError(

@@ -31,7 +31,7 @@ class PromptReceiver(io.RawIOBase):
         self._socket, self.patience_s, self._stop = sock, patience_s, stop or threading.Event()
 
     def readable(self) -> bool:
-        """Always."""
+        """True, which lets a buffered reader wrap it."""
         return True
 
     def readinto(self, buffer: Any) -> int:

@@ -1,16 +1,16 @@
 """The opening of a scan: its chain, its header and, from OpenRecon and FIRE, its parameters as JSON."""
 
-import dataclasses
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from stillheart.gadgets.hosts import chain_xml
+from stillheart.gadgets.hosts.defaults import Defaults
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.settings import PATHS, Settings
+from stillheart.gadgets.settings import Settings, all_kinds, path_names
 
 SCANNER_BITS = 12
 _PARALLEL = "encoding[1]/parallelImaging"
@@ -24,7 +24,7 @@ class Opening(NamedTuple):
     rest: Iterator[wire.Message]
 
 
-def read_opening(messages: Iterator[wire.Message], defaults: Mapping[str, str], *, direct: bool) -> Opening | None:
+def read_opening(messages: Iterator[wire.Message], defaults: Defaults, *, direct: bool) -> Opening | None:
     """None if the peer only came to see that the server answers. A peer that is not `direct` is Gadgetron.
 
     The JSON parameters outrank the server's `defaults`, which outrank only those of a shipped chain.
@@ -42,11 +42,13 @@ def read_opening(messages: Iterator[wire.Message], defaults: Mapping[str, str], 
 
     asked = dict(parameters or {})
     if name := asked.pop("config", "") or _name(request):
-        properties = chain_xml.properties(chain_xml.shipped(name)) | dict(defaults)
+        properties = chain_xml.properties(chain_xml.shipped(name))
     else:
         asked = chain_xml.properties(request.document) | asked  # type: ignore[union-attr]
-        properties = dict(defaults)
-    if named := [name for name in PATHS if asked.get(name)]:
+        properties = {"pipeline": defaults.pipeline}
+    pipeline = (properties | asked)["pipeline"]
+    properties |= defaults.of(pipeline)
+    if named := [name for name in path_names(pipeline) if asked.get(name)]:
         raise ScanError(f"The setting {named[0]} names a file, so it is only for offline runs and serve --set")
     stated_bits = header.user_number("BitsStored")
     if direct and (stated_bits or parameters is not None):
@@ -69,12 +71,18 @@ def _name(request: wire.ChainName | wire.ChainXml) -> str:
 
 
 def _parameters(message: wire.Message) -> dict[str, str] | None:
-    """OpenRecon allows only letters and digits in a name, so `lookLocker` stands for `look_locker`."""
+    """OpenRecon allows only letters and digits in a name, so `lookLocker` stands for `look_locker`.
+
+    Its dialog cannot leave a number blank either, so a zero there leaves a setting that may be unknown unset.
+    """
     if not (isinstance(message, wire.Text) and message.text.lstrip("\ufeff \t\r\n").startswith("{")):
         return None
-    names = {field.name.replace("_", ""): field.name for field in dataclasses.fields(Settings)}
+    kinds = all_kinds()
+    names = {name.replace("_", ""): name for name in kinds}
     try:
         given = json.loads(message.text.encode()).get("parameters", {}).items()
     except (AttributeError, RecursionError, ValueError) as error:
         raise ScanError(f"The JSON parameters cannot be read: {error}") from None
-    return {names.get(key.lower(), key): str(value) for key, value in given if value not in (None, "")}
+    texts = {names.get(key.lower(), key): str(value) for key, value in given if value not in (None, "")}
+    optional = {name for name, kind in kinds.items() if kind in (float | None, int | None)}
+    return {name: text for name, text in texts.items() if name not in optional or text.strip("0.")}

@@ -9,10 +9,11 @@ import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from stillheart.gadgets.hosts.defaults import Defaults
 from stillheart.gadgets.hosts.session import Host, serve_scan
 from stillheart.gadgets.hosts.warmup import warm_up
 from stillheart.gadgets.mrd import limits, wire
-from stillheart.gadgets.tracking.store import Store
+from stillheart.gadgets.store import Store
 from stillheart.models.core.compute import serial_blas
 
 POLL_S = 0.05
@@ -66,10 +67,10 @@ def listening(
 
     The kernels are compiled before the port opens. Gadgetron and MRD clients cannot take each other's error
     messages, so a listener serves one kind of peer. `state` is the folder of tracking models, if not the default,
-    and `defaults` are settings for every scan. On leaving, unfinished scans get what they have sent back, and an error.
+    and `defaults` are as `Defaults` takes them. On leaving, unfinished scans get their results and an error.
     """
+    serving = Host(for_gadgetron, Store(state), Defaults(defaults))
     warm_up()
-    serving = Host(for_gadgetron, Store(state), defaults or {})
     with serial_blas(), _Listener((host, port), serving) as listener:
         threading.Thread(target=listener.serve_forever, args=(POLL_S,), daemon=True).start()
         try:

@@ -5,28 +5,29 @@ import itertools
 import logging
 import socket
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from stillheart.gadgets.hosts.connection import Connection
+from stillheart.gadgets.hosts.defaults import Defaults
 from stillheart.gadgets.hosts.opening import read_opening
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError, describe
-from stillheart.gadgets.pipeline import process
-from stillheart.gadgets.results import SERIES_KEY, Series, Verdict
+from stillheart.gadgets.output.tally import Tally
+from stillheart.gadgets.pipeline import replies
+from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking import updates
-from stillheart.gadgets.tracking.store import Store
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Host:
-    """What a host brings to each scan. `defaults` are settings, as text. Setting `stop` ends every scan."""
+    """What a host brings to each scan. Setting `stop` ends every scan."""
 
     for_gadgetron: bool
     store: Store = field(default_factory=Store)
-    defaults: Mapping[str, str] = field(default_factory=dict)
+    defaults: Defaults = field(default_factory=Defaults)
     stop: threading.Event = field(default_factory=threading.Event)
 
     def error(self, reason: str) -> wire.Message:
@@ -60,14 +61,13 @@ def _run(connection: Connection, host: Host, preamble: Iterable[wire.Message]) -
     messages = itertools.chain(preamble, connection.messages)
     if not (opening := read_opening(messages, host.defaults, direct=not host.for_gadgetron)):
         return
-    doubts: dict[int, Verdict] = {}
-    for image in process(opening.rest, opening.header, opening.settings, host.store):
-        if opening.settings.feedback and image.meta.get(updates.KIND_KEY) == updates.APPLY:
-            connection.send(updates.feedback(image))
-        connection.send(image)
-        if image.meta[SERIES_KEY] == Series.MOCO.name:
-            doubts[image.head.slice] = Verdict.read(image.meta)
-    for number, verdict in doubts.items():
-        if verdict.reason and not host.for_gadgetron:  # Gadgetron aborts on text
-            connection.send(wire.Text(f"WARNING Slice {number} is {verdict.outcome.value}: {verdict.reason}"))
+    tally = Tally()
+    for reply in replies(opening.rest, opening.header, opening.settings, host.store):
+        if opening.settings.feedback and reply.image.meta.get(updates.KIND_KEY) == updates.APPLY:
+            connection.send(updates.feedback(reply.image))
+        connection.send(reply.image)
+        tally.add(reply)
+    if not host.for_gadgetron:  # Gadgetron aborts on text
+        for warning in tally.warnings():
+            connection.send(wire.Text(f"WARNING {warning}"))
     log.info("Finished a %s scan", opening.settings.pipeline)

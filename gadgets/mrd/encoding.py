@@ -10,7 +10,7 @@ from stillheart.models.recon.cartesian import Grid
 
 @dataclass(frozen=True)
 class Encoding:
-    """A 2D Cartesian encoding. `steps` is the range of lines that the header promises, from the centre line."""
+    """A 2D Cartesian encoding. `steps` is the range of lines that the header declares, from the centre line."""
 
     grid: Grid
     field_of_view_mm: tuple[float, float, float]

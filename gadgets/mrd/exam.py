@@ -56,7 +56,7 @@ class Exam:
         return ""
 
 
-def rehearsed(header: Header) -> Header:
+def for_replay(header: Header) -> Header:
     """The header in a frame of reference of its own, which is the same for every replay of that exam.
 
     So replayed scans find each other's tracking models, and can never reach those of a real exam.

@@ -39,7 +39,14 @@ def parse_xml(document: bytes, name: str) -> ElementTree.Element:
 
 
 class Header:
-    """An MRD header whose fields are looked up by path, such as `sequenceParameters/TI`."""
+    """An MRD header whose fields are looked up by path, such as `sequenceParameters/TI`.
+
+    Parameters
+    ----------
+    document
+        Its XML. `ScanError` is raised if that cannot be parsed, and by any method that finds no number where one
+        should be.
+    """
 
     def __init__(self, document: bytes = EMPTY) -> None:
         self.document = document.rstrip(b"\0")
@@ -78,6 +85,6 @@ class Header:
         return int(self.user_number("NumOfProtonDensityImages"))
 
     def count(self, counter: str) -> int:
-        """How many values of `counter` (`set`, `repetition`, ...) the header promises; 1 if it is silent."""
+        """How many values of `counter` (`set`, `repetition`, ...) the header declares; 1 if it is silent."""
         limits = f"encoding[1]/encodingLimits/{counter}"
         return int(self.number(f"{limits}/maximum", 0) - self.number(f"{limits}/minimum", 0)) + 1

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header, parse_xml
+from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.models.core.arrays import PixelSize
 from stillheart.models.core.geometry import SlicePlane, unit
 
@@ -25,15 +26,40 @@ _PIXEL_CODES = {dtype: code for code, dtype in PIXEL_TYPES.items()}
 
 @dataclass(frozen=True)
 class Image:
-    """An MRD image. `data` is (channel, z, row, column)."""
+    """An MRD image.
+
+    Attributes
+    ----------
+    head
+        Its counters, geometry and time stamps.
+    data
+        The stored pixels, as (channel, z, row, column). `physical` gives them in their units.
+    meta
+        Its attributes by name. A value that has crossed the wire is text, or a list of texts.
+    key
+        The series that it belongs to, from the moment that `IdentityStage` has seen it.
+    """
 
     head: ismrmrd.ImageHeader
     data: NDArray[Any]
     meta: Meta = field(default_factory=dict)
+    key: SliceKey | None = None
 
     @classmethod
     def of(cls, pixels: NDArray[Any], like: ismrmrd.ImageHeader, meta: Meta, **fields: Any) -> "Image":
-        """An image of `pixels` whose header is a copy of `like`, but for its sizes, type and `fields`."""
+        """An image whose header is a copy of another.
+
+        Parameters
+        ----------
+        pixels
+            (row, column), or (channel, z, row, column), of one of the `PIXEL_TYPES`. They set the sizes and the type.
+        like
+            The header to copy.
+        meta
+            The new image's attributes.
+        **fields
+            Header fields to change, such as `slice=2`.
+        """
         data = np.ascontiguousarray(pixels).reshape((1,) * (4 - pixels.ndim) + pixels.shape)
         head = ismrmrd.ImageHeader.from_buffer_copy(like)
         head.version, head.data_type = 1, _PIXEL_CODES[data.dtype]
@@ -43,7 +69,7 @@ class Image:
         return cls(head, data, meta)
 
     def number(self, key: str) -> float | None:
-        """The meta attribute `key` as a number, or None where it is absent."""
+        """The meta attribute `key` as a number, or None where it is absent. Raises `ScanError` if it is other text."""
         value = self.meta.get(key)
         if value in (None, ""):
             return None
@@ -52,8 +78,17 @@ class Image:
         except (IndexError, TypeError, ValueError):
             raise ScanError(f"The image attribute {key} is {value!r}, not a number") from None
 
+    def texts(self, key: str) -> list[str]:
+        """Every value of the meta attribute `key`, as text. The list is empty where it is absent."""
+        value = self.meta.get(key, [])
+        return [str(each) for each in value] if isinstance(value, list) else [str(value)]
+
+    def has_role(self, role: str) -> bool:
+        """Whether the sender has marked the image with a `DataRole`, such as AIF or PD."""
+        return role in self.texts("DataRole") + self.texts("GADGETRON_DataRole")
+
     def plane(self) -> SlicePlane:
-        """Where the image lies in the patient."""
+        """Where the image lies in the patient. Raises `ScanError` if its header does not say."""
         head = self.head
         position_mm, *directions = (np.array(vector[:]) for vector in (head.position, head.read_dir, head.phase_dir))
         width_mm, height_mm, thickness_mm = head.field_of_view
@@ -63,7 +98,7 @@ class Image:
         return SlicePlane(position_mm, unit(directions[0]), unit(directions[1]), (height_mm, width_mm), thickness_mm)
 
     def pixel_mm(self, header: Header) -> PixelSize:
-        """From the image's own field of view or, where that is blank, the header's."""
+        """The (row, column) pixel size, from the image's field of view or else the header's, or `ScanError`."""
         width, height = (
             own or header.number(f"encoding[1]/reconSpace/fieldOfView_mm/{axis}", 0)
             for own, axis in zip(self.head.field_of_view, "xy")
@@ -73,7 +108,7 @@ class Image:
         return height / self.data.shape[2], width / self.data.shape[3]
 
     def physical(self) -> NDArray[Any]:
-        """The pixels of a single 2D image in physical units, as (row, column)."""
+        """The pixels (row, column) in physical units. Raises `ScanError` unless it is one coil-combined 2D image."""
         channels, partitions = self.data.shape[:2]
         if (channels, partitions) != (1, 1):
             raise ScanError(

@@ -1,6 +1,7 @@
 """When frames were acquired. Clock ticks become milliseconds here and nowhere else."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,28 @@ from stillheart.gadgets.mrd.records import Image
 TICK_MS = 2.5  # the vendor habit that Gadgetron follows
 TICKS_PER_DAY = round(86_400_000 / TICK_MS)  # the clock starts again at midnight
 FIRST_TI_FIELD, INVERSION_FIELD = 4, 5  # of `user_int`, as Gadgetron's MOLLI chain reads it
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """The time that prepares the magnetisation differently for each frame of a series, and its names.
+
+    Attributes
+    ----------
+    name
+        What a user calls it.
+    array
+        Its name in an `.npz` file and in Python, in ms.
+    keys
+        The meta attributes that state it for one frame, in ms. The first is also its name in a NIfTI sidecar.
+    """
+
+    name: str
+    array: str
+    keys: tuple[str, ...]
+
+
+INVERSION = Preparation("inversion time", "ti_ms", ("InversionTime", "GADGETRON_TI"))
 
 
 def ticks(time_ms: float) -> int:
@@ -43,7 +66,7 @@ def inversion_times_ms(images: Sequence[Image], header: Header) -> NDArray[np.fl
     when it has one entry for each frame. Under Gadgetron's rule, the times are NaN for an inversion whose first
     frame may be missing.
     """
-    for key in ("InversionTime", "GADGETRON_TI"):
+    for key in INVERSION.keys:
         stated = [image.number(key) for image in images]
         if None not in stated and len(set(stated)) > 1:
             return np.array(stated, float)

@@ -1,5 +1,6 @@
 """Results as unsigned integers with a scale, for scanners and DICOM. Nothing is clipped and nothing wraps round."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 
@@ -7,10 +8,10 @@ import ismrmrd
 import numpy as np
 
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.results import SERIES_KEY, Series
+from stillheart.gadgets.output.reply import Reply
+from stillheart.gadgets.results import FRAME_SERIES, UNITS_KEY
 from stillheart.models.core.arrays import Floats, magnitude
 
-FRAME_SERIES = (Series.ORIG.name, Series.MOCO_ONLINE.name, Series.MOCO.name)
 HEADROOM = 3.0  # over the first frame, for the bolus
 
 
@@ -40,27 +41,27 @@ def as_integers(image: Image, step: float) -> Image:
 
 def keeps_whole_numbers(image: Image) -> bool:
     """Whether its pixels should read as they are: a scanner's own integers, or milliseconds."""
-    return image.meta.get("Units") == "ms" or (
+    return image.meta.get(UNITS_KEY) == "ms" or (
         image.data.dtype.kind in "ui" and image.number("RescaleSlope") in (None, 1)
     )
 
 
 class IntegerStage:
-    """Images in and out. Frames share the step of the scan's first, unless one needs a coarser step of its own."""
+    """Replies in and out. Frames share the step of the scan's first, unless one needs a coarser step of its own."""
 
     def __init__(self, bits: int) -> None:
         self._bits = bits
         self._frame_step = 0.0
 
-    def push(self, item: object) -> Iterator[Image]:
+    def push(self, item: object) -> Iterator[Reply]:
         """Convert one image."""
-        if isinstance(item, Image):
-            values, whole = values_of(item), keeps_whole_numbers(item)
+        if isinstance(item, Reply):
+            values, whole = values_of(item.image), keeps_whole_numbers(item.image)
             step = step_for(values, self._bits, whole=whole)
-            if item.meta[SERIES_KEY] in FRAME_SERIES and values.any():
+            if any(item.name == series.name for series in FRAME_SERIES) and values.any():
                 self._frame_step = self._frame_step or (step if whole else step_for(HEADROOM * values, self._bits))
                 step = max(step, self._frame_step)
-            yield as_integers(item, step)
+            yield dataclasses.replace(item, image=as_integers(item.image, step))
 
     def close(self) -> tuple[()]:
         """Nothing is held back."""

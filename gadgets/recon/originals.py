@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.limits import MAX_FRAMES_A_SLICE, MAX_MATRIX, MAX_SLICES, Budget, check_limit
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.results import Result, Series
+from stillheart.gadgets.results import ORIG, Result
 
 
 class OriginalsStage:
@@ -26,7 +26,7 @@ class OriginalsStage:
             if not item.data.size:
                 raise ScanError(f"An image of slice {item.head.slice} has no pixels")
             self._budget.claim(max(item.data.nbytes, 4 * item.data.size) + len(str(item.meta)))
-            yield Result(Series.ORIG, item.data, item)
+            yield Result(ORIG, item.data, item)
         yield item
 
     def close(self) -> tuple[()]:

@@ -109,7 +109,7 @@ class _Slice:
 
 
 class ReconStage:
-    """Readouts in; a complex image out as soon as the last line of its frame has come."""
+    """Readouts in and out, with a complex image as soon as the last line of its frame has come."""
 
     def __init__(self, header: Header) -> None:
         self._encoding = functools.cache(functools.partial(Encoding.read, header))
@@ -120,8 +120,8 @@ class ReconStage:
 
     def push(self, item: object) -> Iterator[object]:
         """Take one readout."""
+        yield item
         if not isinstance(item, Readout):
-            yield item
             return
         check_limit(len(item.data), MAX_COILS, "coils")
         if item.head.flags & readouts.NOISE:

@@ -7,15 +7,17 @@ from collections.abc import Iterator
 import ismrmrd
 import numpy as np
 
+from stillheart.gadgets.measurements import Chart, Line
 from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import trigger_delay_ms
 from stillheart.gadgets.stage import Cut
+from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking import updates
+from stillheart.gadgets.tracking.model_file import RECORD, Tagging
 from stillheart.gadgets.tracking.pulse import Pulse
-from stillheart.gadgets.tracking.store import Store
 from stillheart.models import Cine, MotionModel, fit_planes
 from stillheart.models.core.arrays import magnitude
 
@@ -25,7 +27,7 @@ AMBIGUOUS = "the match is ambiguous: this exam's tagging scans arrived out of or
 
 
 class TrackingStage:
-    """Images in; SLICE_UPDATE results out, when the promised phases have come or else at the end.
+    """Images in; SLICE_UPDATE results out, when the expected phases have come or else at the end.
 
     Views are told apart by their geometry. A new tagging scan withdraws the exam's earlier model at once, because
     it may have been repeated for a reason.
@@ -56,8 +58,8 @@ class TrackingStage:
                 return  # a repeat
             view.append(item)
             self._n_images += 1
-            promised = self._header.count("phase")
-            if promised > 1 and [len(view) for view in self._views] == [promised] * 2:
+            n_expected = self._header.count("phase")
+            if n_expected > 1 and [len(view) for view in self._views] == [n_expected] * 2:
                 try:
                     yield from self._fit()
                 except ScanError:
@@ -74,7 +76,7 @@ class TrackingStage:
         if self._exam is None:
             self._exam = exam
             if self._store and exam.digest:
-                earlier = self._store.load(exam).exam
+                earlier = Tagging.stored(self._store, exam).exam
                 self._ambiguous = earlier is not None and exam.seconds_since(earlier) < 0
         if self._n_images == self._n_fitted:
             self._save(None, UNFINISHED)
@@ -85,12 +87,12 @@ class TrackingStage:
         """A full disk costs the model, and not the scan's images."""
         if self._store and self._exam and self._exam.digest:
             try:
-                self._store.save(self._exam, model, refusal)
+                self._store.save(self._exam, RECORD, Tagging(self._exam, model, refusal).to_json().encode())
                 self._unsaved = None
             except OSError as error:
                 self._unsaved = error
                 with contextlib.suppress(OSError):
-                    self._store.forget(self._exam)
+                    self._store.forget(self._exam, RECORD)
 
     def _view_of(self, image: Image) -> list[Image]:
         for view in self._views:
@@ -112,7 +114,17 @@ class TrackingStage:
         model = dataclasses.replace(model, beat_ms=self._pulse.beat_ms(first))
         self._save(*((None, AMBIGUOUS) if self._ambiguous else (model, "")))
         revision, self._n_fitted = int(self._n_fitted > 0), self._n_images
+        yield _travel(model)
         yield from updates.schedule(model, first, revision)
+
+
+def _travel(model: MotionModel) -> Chart:
+    travel_mm = np.linalg.norm(model.position_mm - model.position_mm[:, :1], axis=-1).round(2)
+    lines = tuple(Line(f"plane {n}", tuple(row.tolist())) for n, row in enumerate(travel_mm))
+    trigger_ms = tuple(model.trigger_ms.tolist())
+    return Chart(
+        None, "Travel of the planes, apex first", "Time after the R wave (ms)", "Travel (mm)", trigger_ms, lines
+    )
 
 
 def _pose(image: Image) -> list[float]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.records import Image, Meta
-from stillheart.gadgets.results import REVISION_KEY, Result, Series
+from stillheart.gadgets.output.reply import REVISION_KEY
+from stillheart.gadgets.results import SLICE_UPDATE, Result
 from stillheart.gadgets.tracking.pulse import INTERVAL_KEY
 from stillheart.models import MotionModel, SlicePlane
 
@@ -27,7 +28,7 @@ def update(kind: str, like: Image, plane: SlicePlane, trigger_ms: float, sd_mm: 
     meta |= {KIND_KEY: kind, TRIGGER_KEY: str(trigger_ms), SD_KEY: f"{sd_mm:.3f}"}
     fields = {name: tuple(row) for name, row in zip(POSE_KEYS, pose.tolist())}
     source = Image.of(pose.astype(np.float32), like.head, {}, **fields, **counters)
-    return Result(Series.SLICE_UPDATE, source.data, source, meta=meta)
+    return Result(SLICE_UPDATE, source.data, dataclasses.replace(source, key=like.key), meta=meta)
 
 
 def schedule(model: MotionModel, view: Image, revision: int) -> Iterable[Result]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from stillheart.gadgets.mrd.readouts import frame_key
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.results import SERIES_KEY, VERDICT_KEY
+from stillheart.gadgets.output.reply import VERDICT_KEY
+from stillheart.gadgets.results import SERIES_KEY
 from stillheart.models.core.arrays import Floats, magnitude
 from stillheart.simulator.acquisition.scanner import Scanner
 from stillheart.simulator.clients.neutral import Exchange, exchange
@@ -24,11 +25,11 @@ MAX_T1_ERROR_PERCENT = 3.0
 MAX_RESIDUAL_MM = {"MOCO_ONLINE": 1.0, "MOCO": 0.7}  # the scans move by more than 1.5 mm
 SUBJECT = Subject(breath_mm=14)
 
-Outcome = tuple[bool, str]
+Judgement = tuple[bool, str]
 
 
 @dataclass(frozen=True)
-class Finding:
+class Claim:
     """One claim about one chain, with what was measured."""
 
     chain: str
@@ -37,16 +38,16 @@ class Finding:
     detail: str
 
 
-def check(address: tuple[str, int], *, images: bool, chain_suffix: str, latency_ms: float) -> Iterator[Finding]:
+def check(address: tuple[str, int], *, images: bool, chain_suffix: str, latency_ms: float) -> Iterator[Claim]:
     """Send a MOLLI scan and a two-slice first pass, and judge what comes back."""
     for scanner in (simulate("molli", 1, SUBJECT), simulate("perfusion", 1, SUBJECT, n_slices=2, n_beats=24)):
         name = scanner.protocol.name
         judge = _Judge(scanner, exchange(scanner.scan(images=images), f"{name}{chain_suffix}.xml", address))
         for claim, test in judge.claims(latency_ms).items():
             try:
-                yield Finding(name, claim, *test())
+                yield Claim(name, claim, *test())
             except LookupError as missing:
-                yield Finding(name, claim, False, str(missing))
+                yield Claim(name, claim, False, str(missing))
 
 
 class _Judge:
@@ -55,7 +56,7 @@ class _Judge:
     def __init__(self, scanner: Scanner, answer: Exchange) -> None:
         self._scanner, self._answer, self._truth = scanner, answer, truth_of(scanner)
 
-    def claims(self, latency_ms: float) -> dict[str, Callable[[], Outcome]]:
+    def claims(self, latency_ms: float) -> dict[str, Callable[[], Judgement]]:
         return {
             "protocol": self.protocol,
             "series": self.series,
@@ -67,10 +68,10 @@ class _Judge:
             "latency": lambda: self.latency(latency_ms),
         }
 
-    def protocol(self) -> Outcome:
+    def protocol(self) -> Judgement:
         return not self._answer.errors, "; ".join(self._answer.errors) or "closed without an error"
 
-    def series(self) -> Outcome:
+    def series(self) -> Judgement:
         wanted = dict.fromkeys(FRAME_SERIES, len(self._scanner.protocol.shots))
         if self._scanner.protocol.name == "molli":
             wanted |= dict.fromkeys(MAP_SERIES, 1)
@@ -80,7 +81,7 @@ class _Judge:
         detail = ", ".join(f"{name} {counts[name]}/{wanted[name]}" for name in wanted)
         return counts == wanted and apart, detail + ("" if apart else "; two share a series index")
 
-    def geometry(self) -> Outcome:
+    def geometry(self) -> Judgement:
         worst = 0.0
         for image in self._all():
             plane = self._scanner.protocol.planes[image.slice]
@@ -95,13 +96,13 @@ class _Judge:
             worst = np.max([worst, *(np.abs(np.subtract(found[:], wanted)).max() for found, wanted in pairs)])
         return bool(worst <= GEOMETRY_TOLERANCE), f"largest difference {worst:.2g}"
 
-    def meta(self) -> Outcome:
+    def meta(self) -> Judgement:
         lacking = {key for image in self._all() for key in (SERIES_KEY, *REQUIRED_META) if key not in image.meta}
         verdicts = {str(image.meta.get(VERDICT_KEY, "ok")) for image in self._all()}
         detail = f"lacks {', '.join(sorted(lacking))}" if lacking else f"verdicts: {', '.join(sorted(verdicts))}"
         return not lacking and verdicts == {"ok"}, detail
 
-    def motion(self, name: str) -> Outcome:
+    def motion(self, name: str) -> Judgement:
         before_mm, after_mm = (
             max(
                 judging.spread_mm(judging.heart_shifts_mm(self._frames(series, n), self._truth, n))
@@ -113,12 +114,12 @@ class _Judge:
         # If the originals do not show the motion that was sent, the images are not of this scan.
         return after_mm <= limit_mm < before_mm, f"{after_mm:.2f} mm of {before_mm:.2f} left (limit {limit_mm})"
 
-    def t1(self) -> Outcome:
+    def t1(self) -> Judgement:
         shift_mm = np.median(judging.heart_shifts_mm(self._frames("MOCO", 0), self._truth, 0), axis=0)
         error = judging.t1_error_percent(self._frames("T1", 0)[0], shift_mm, self._truth)
         return error <= MAX_T1_ERROR_PERCENT, f"median error {error:.1f}% (limit {MAX_T1_ERROR_PERCENT:g})"
 
-    def latency(self, limit_ms: float) -> Outcome:
+    def latency(self, limit_ms: float) -> Judgement:
         """The first frame of each slice may take longer, for calibration or a cold start."""
         times_ms, n_frames = self._answer.latency_ms, len(self._scanner.protocol.shots)
         if len(times_ms) < n_frames:

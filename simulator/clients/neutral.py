@@ -12,10 +12,10 @@ import ismrmrd
 
 from stillheart.gadgets.hosts.connection import PromptReceiver
 from stillheart.gadgets.mrd.errors import ScanError, describe
-from stillheart.gadgets.mrd.exam import rehearsed
+from stillheart.gadgets.mrd.exam import for_replay
 from stillheart.gadgets.mrd.readouts import LAST_OF_FRAME, frame_key
 from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan
-from stillheart.gadgets.results import SERIES_KEY, Series
+from stillheart.gadgets.results import MOCO_ONLINE, SERIES_KEY
 from stillheart.simulator.clients.replay import connect, frame_of
 
 REPLY_LIMIT_S = 5.0  # for one online frame; a gadget that Gadgetron has just started needs some of it
@@ -47,7 +47,7 @@ def exchange(scan: Scan, chain: str, address: tuple[str, int]) -> Exchange:
                     out.errors.append(reply.strip("\0\n "))
                 elif isinstance(reply, ismrmrd.Image):
                     out.images.append(reply)
-                    if reply.meta.get(SERIES_KEY) == Series.MOCO_ONLINE.name:
+                    if reply.meta.get(SERIES_KEY) == MOCO_ONLINE.name:
                         with arrived:
                             corrected[frame_key(reply)] = time.perf_counter()
                             arrived.notify()
@@ -67,7 +67,7 @@ def exchange(scan: Scan, chain: str, address: tuple[str, int]) -> Exchange:
         # A server that hangs up is reported by the receiver, with its reason.
         with contextlib.suppress(OSError), sock.makefile("wb") as stream, ismrmrd.ProtocolSerializer(stream) as sender:
             sender.serialize(ismrmrd.ConfigFile(chain))
-            sender.serialize(ismrmrd.xsd.CreateFromDocument(rehearsed(scan.header).document))
+            sender.serialize(ismrmrd.xsd.CreateFromDocument(for_replay(scan.header).document))
             inline = True
             for item in scan.items:
                 sender.serialize(_package_form(item))

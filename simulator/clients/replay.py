@@ -11,11 +11,11 @@ from concurrent.futures import ThreadPoolExecutor
 from stillheart.gadgets.hosts.connection import open_reader
 from stillheart.gadgets.mrd import readouts, wire
 from stillheart.gadgets.mrd.errors import ScanError
-from stillheart.gadgets.mrd.exam import rehearsed
+from stillheart.gadgets.mrd.exam import for_replay
 from stillheart.gadgets.mrd.limits import IDLE_S
 from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan, Waveform
 from stillheart.gadgets.mrd.timing import elapsed_ms
-from stillheart.gadgets.results import SERIES_KEY, Series
+from stillheart.gadgets.results import MOCO_ONLINE, SERIES_KEY, SLICE_UPDATE
 
 CONNECT_LIMIT_S = 10.0
 
@@ -40,8 +40,8 @@ def frame_of(item: Data) -> tuple[int, ...] | None:
 class Replay:
     """One scan sent to one server. Iterating gives the server's images as they arrive.
 
-    A server's error, or a connection that ends without a close, raises `ScanError`. The header goes out
-    `rehearsed`, so that nothing a replay sends can move a real slice.
+    A server's error, or a connection that ends without a close, raises `ScanError`. The header gets a frame
+    of reference of its own, so that nothing a replay sends can move a real slice.
 
     Parameters
     ----------
@@ -90,10 +90,10 @@ class Replay:
     @property
     def latencies_ms(self) -> list[float]:
         """From each frame's last message to its online correction or, from other servers, to the first series."""
-        return self._latencies_ms.get(Series.MOCO_ONLINE.name) or next(iter(self._latencies_ms.values()), [])
+        return self._latencies_ms.get(MOCO_ONLINE.name) or next(iter(self._latencies_ms.values()), [])
 
     def _note(self, reply: Image) -> None:
-        if reply.meta.get(SERIES_KEY) == Series.SLICE_UPDATE.name:
+        if reply.meta.get(SERIES_KEY) == SLICE_UPDATE.name:
             return
         if (sent_at := self._sent_at.get(frame_of(reply))) is not None:
             series = str(reply.meta.get(SERIES_KEY, reply.head.image_series_index))
@@ -102,7 +102,7 @@ class Replay:
     def _send(self, sock: socket.socket) -> bool:
         """Whether all of the scan went out."""
         try:
-            sock.sendall(wire.encode(self._chain) + wire.encode(rehearsed(self._scan.header)))
+            sock.sendall(wire.encode(self._chain) + wire.encode(for_replay(self._scan.header)))
             for item in self._paced() if self._realtime else self._scan.items:
                 if self._stop.is_set():
                     return False

@@ -1,9 +1,11 @@
+import dataclasses
+
 import disc
 import numpy as np
 import pytest
 from support import residual_mm, sample
 
-from stillheart.models import correct_molli, correct_perfusion, correct_series
+from stillheart.models import OnlineRegistration, correct_molli, correct_perfusion, correct_series
 from stillheart.models.registration import optimiser
 
 
@@ -83,6 +85,20 @@ def test_a_registration_that_does_harm_is_undone(monkeypatch):
     result = correct_series(still.images, still.pixel_mm)
     assert result.worse
     np.testing.assert_array_equal(result.images, still.images)
+
+
+def test_a_frame_that_the_online_pass_made_worse_starts_from_the_others(monkeypatch):
+    series, push = disc.perfusion(12), OnlineRegistration.push
+
+    def spoiled(by_mm):
+        def push_and_spoil(self, image, time_s):
+            found = push(self, image, time_s)
+            return dataclasses.replace(found, control_mm=found.control_mm + by_mm, worse=True) if time_s == 5 else found
+
+        monkeypatch.setattr(OnlineRegistration, "push", push_and_spoil)
+        return correct_perfusion(series.images, series.time_s, pixel_mm=series.pixel_mm).displacement_mm
+
+    np.testing.assert_array_equal(spoiled(0), spoiled(40))
 
 
 def test_perfusion_frames_may_come_in_any_order():

@@ -3,20 +3,21 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
+from stillheart.gadgets.chain import Chain
 from stillheart.gadgets.files.dicom.frames import DicomFrame
-from stillheart.gadgets.files.dicom.timing import LONGEST_BEAT_MS, Slice, suits
+from stillheart.gadgets.files.dicom.timing import Slice, traits
 from stillheart.gadgets.mrd.errors import ScanError, printable
-from stillheart.models.relaxometry.t1 import MIN_INVERSION_TIMES
+from stillheart.models.core.heartbeat import BEAT_RANGE_MS
 
 PREFERENCE = ("magnitude", "copy", "corrected")
 # How far apart two frames may be, in millimetres and in the components of their directions.
 SAME_PLACE, SAME_MOVING_SLICE, SAME_TRACKED_SLICE = (0.5, 0.01), (5.0, 0.05), (25.0, 0.3)
 SAME_DELAY_MS = 20.0
 TOGETHER_S = 10.0
-MIN_FRAMES = {"molli": MIN_INVERSION_TIMES, "perfusion": 2, "tracking": 2}
 
 
 def slices_of(frames: Iterable[DicomFrame], *, moving: bool = False) -> list[Slice]:
@@ -34,7 +35,7 @@ def same_slice(first: DicomFrame, second: DicomFrame, *, moving: bool = False) -
     reach_mm, turn = SAME_PLACE
     if moving:
         delay_ms = first.trigger_ms
-        same_delay = 0 < delay_ms < LONGEST_BEAT_MS and abs(delay_ms - second.trigger_ms) < SAME_DELAY_MS
+        same_delay = 0 < delay_ms < BEAT_RANGE_MS[1] and abs(delay_ms - second.trigger_ms) < SAME_DELAY_MS
         reach_mm, turn = SAME_TRACKED_SLICE if same_delay else SAME_MOVING_SLICE
     return bool(
         first.shape == second.shape
@@ -58,9 +59,15 @@ def _joined(candidates: list[list[Slice]]) -> list[list[Slice]]:
     return whole + joined
 
 
-def choose(candidates: list[list[Slice]], pipeline: str, wanted: str | None, timing: str | None) -> list[list[Slice]]:
+def choose(
+    candidates: list[list[Slice]], chain: Chain[Any], wanted: str | None, timing: str | None
+) -> list[list[Slice]]:
     """Series are taken together if they are different slices of one scan."""
-    chosen = candidates
+
+    def suits(slices: list[Slice]) -> bool:
+        return chain.recognises(traits(max(slices, key=len), timing))
+
+    chosen, layout = candidates, chain.frames
     if wanted is not None:
         names = {name.strip() for name in wanted.split(",")}
         chosen = [each for each in candidates if names & _names(each)]
@@ -68,15 +75,15 @@ def choose(candidates: list[list[Slice]], pipeline: str, wanted: str | None, tim
             raise ScanError(
                 f"There is no magnitude series {', '.join(sorted(missing))}; there are: {_listed(candidates)}"
             )
-    if pipeline == "molli" and not any(suits(max(each, key=len), pipeline, timing) for each in chosen):
+    if layout.preparation and not any(map(suits, chosen)):
         chosen = _joined(chosen)
     if wanted is None:
-        chosen = [each for each in chosen if max(map(len, each)) >= MIN_FRAMES.get(pipeline, 1)]
-        chosen = [each for each in chosen if suits(max(each, key=len), pipeline, timing)] or chosen
+        chosen = [each for each in chosen if max(map(len, each)) >= layout.fewest]
+        chosen = [each for each in chosen if suits(each)] or chosen
         best = min((each[0][0].kind for each in chosen), key=PREFERENCE.index, default=None)
         chosen = [each for each in chosen if each[0][0].kind == best]
     if not chosen:
-        raise ScanError(f"No series has the frames that {pipeline} needs; there are: {_listed(candidates)}")
+        raise ScanError(f"No series has the frames that this chain needs; there are: {_listed(candidates)}")
 
     firsts = [each[0][0] for each in chosen]
     places = [members[0] for each in chosen for members in each]
@@ -85,10 +92,10 @@ def choose(candidates: list[list[Slice]], pipeline: str, wanted: str | None, tim
         cause = "are of different patients or studies, so give one study's folder or"
     elif any(same_slice(*pair) for pair in itertools.combinations(places, 2)):
         cause = "show the same slice, so"
-    elif pipeline == "perfusion" and np.ptp([frame.clock_s for frame in firsts]) > TOGETHER_S:
+    elif layout.first_pass and np.ptp([frame.clock_s for frame in firsts]) > TOGETHER_S:
         cause = "are different first passes, so"
-    elif pipeline == "tracking" and len(places) > 2 and len(chosen) > 1:
-        cause = "are more than two cines, so"
+    elif layout.n_views and len(places) > layout.n_views and len(chosen) > 1:
+        cause = f"are more than {layout.n_views} views, so"
     if cause:
         raise ScanError(f"Several series {cause} pick with --series: {_listed(chosen)}")
     return chosen

@@ -2,29 +2,28 @@
 
 import numpy as np
 
+from stillheart.gadgets.chain import Traits
 from stillheart.gadgets.files.dicom.frames import DicomFrame
 from stillheart.models.core.arrays import Doubles
+from stillheart.models.core.heartbeat import BEAT_RANGE_MS, is_beat
 from stillheart.models.relaxometry.t1 import MIN_INVERSION_TIMES
-
-LONGEST_BEAT_MS, SHORTEST_BEAT_MS = 2500.0, 280.0
 
 Slice = list[DicomFrame]
 
 
-def suits(frames: Slice, pipeline: str, timing: str | None) -> bool:
-    """Whether a slice is timed like the kind of scan that a pipeline takes."""
-    inverted = inversion_times_ms(frames, timing) is not None
+def traits(frames: Slice, timing: str | None) -> Traits:
+    """What the timing of a slice says about the kind of scan that it is."""
     triggers_ms = {frame.trigger_ms for frame in frames}
-    span_ms = max(triggers_ms) - min(triggers_ms)
-    cine = len(triggers_ms) == len(frames) and SHORTEST_BEAT_MS < span_ms < LONGEST_BEAT_MS
-    kind = "molli" if inverted else "tracking" if cine else "perfusion"
-    return pipeline in (kind, "recon")
+    return Traits(
+        inverted=inversion_times_ms(frames, timing) is not None,
+        cine=len(triggers_ms) == len(frames) and is_beat(max(triggers_ms) - min(triggers_ms)),
+    )
 
 
 def beat_ms(frame: DicomFrame) -> float:
     """The stated length of a beat, or zero. Scanners also put placeholders there."""
     stated_ms = frame.number("NominalInterval", "CardiacRRIntervalSpecified")
-    return stated_ms if stated_ms > SHORTEST_BEAT_MS else 0.0
+    return stated_ms if is_beat(stated_ms) else 0.0
 
 
 def inversion_times_ms(frames: Slice, timing: str | None) -> list[float] | None:
@@ -40,7 +39,7 @@ def inversion_times_ms(frames: Slice, timing: str | None) -> list[float] | None:
 def times_s(frames: Slice, timing: str | None) -> Doubles:
     """From `AcquisitionTime` or, where it counts up over the series as GE's does, from `TriggerTime`."""
     clock_s, counted_s = np.array([[frame.clock_s, frame.trigger_ms / 1000] for frame in frames]).T
-    if timing == "trigger" or (timing is None and np.ptp(counted_s) > LONGEST_BEAT_MS / 1000):
+    if timing == "trigger" or (timing is None and np.ptp(counted_s) > BEAT_RANGE_MS[1] / 1000):
         return np.asarray(clock_s.min() + counted_s)
     after_midnight = clock_s < clock_s.max() - 12 * 3600
     return np.asarray(clock_s + 24 * 3600 * after_midnight)

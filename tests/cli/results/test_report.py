@@ -9,8 +9,10 @@ from support import require, stillheart, summary
 
 from stillheart.cli.results.collect import collect
 from stillheart.cli.results.folder import ResultFolder
+from stillheart.gadgets import chain
 from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.output.reply import Reply
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
 
@@ -69,7 +71,7 @@ def test_a_first_pass_shows_its_maps_curves_and_latency(visit, demo):
         expect(page.get_by_alt_text(name, exact=True)).to_have_count(3)
     expect(page.get_by_label("Wall after correction").first.locator("polyline")).to_have_count(4)
     expect(page.get_by_label("Latency")).to_be_visible()
-    expect(page.get_by_text("59 frames: tracked")).to_have_count(3)
+    expect(page.get_by_text("tracked: 59 frames")).to_have_count(3)
 
 
 def test_the_planes_move_with_the_tagged_cines(visit, demo):
@@ -85,8 +87,8 @@ def test_the_planes_move_with_the_tagged_cines(visit, demo):
 def test_a_servers_text_stays_text(visit, tmp_path):
     scan = scan_from_arrays(exports.magnitudes(), 2.0)
     meta = {"SeriesDescriptionAdditional": MARKUP, "StillheartVerdict": "failed", "StillheartReason": MARKUP}
-    images = [Image(image.head, image.data, meta) for image in scan.items]
-    collect(images, scan.header, {"pipeline": MARKUP}, ResultFolder(tmp_path), lambda: ([], {}))
+    images = [Reply.read(Image(image.head, image.data, meta)) for image in scan.items]
+    collect(images, scan.header, chain.find("recon"), {"pipeline": MARKUP}, ResultFolder(tmp_path), lambda: ([], {}))
     page = visit(tmp_path)
     assert page.title() == f"Stillheart: {MARKUP}"
     expect(page.locator("figcaption")).to_have_text(MARKUP)

@@ -16,7 +16,8 @@ from exports import MOLLI, save, siemens
 from scipy import ndimage
 from support import pixels, stillheart, stored, summary
 
-from stillheart.gadgets.files import read_scan, write_scan
+from stillheart.gadgets.files import read_scan
+from stillheart.gadgets.files.mrd import write_scan
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Scan

@@ -30,7 +30,7 @@ from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
 
 MOLLI = disc.molli()
-SCAN = scan_from_arrays(np.abs(MOLLI.images), MOLLI.pixel_mm, ti_ms=disc.MOLLI_TI_MS)
+SCAN = scan_from_arrays(np.abs(MOLLI.images), MOLLI.pixel_mm, disc.MOLLI_TI_MS)
 FRAMES = list(SCAN.items)
 SILENT = Header(SCAN.header.document.replace(b"<maximum>7<", b"<maximum>0<"))  # it promises no number of frames
 MEMORY_CAP_BYTES = 3 * 2**30
@@ -117,7 +117,7 @@ def test_a_broken_stream_returns_what_came_and_then_its_reason(host, fault, reas
     ("frames", "header", "n_frames", "reason"),
     [
         (FRAMES[:6], SCAN.header, 6, "only 6 of 8"),
-        (FRAMES[:3] + FRAMES[4:], SILENT, 7, "1 frames are missing"),
+        (FRAMES[:3] + FRAMES[4:], SILENT, 7, "lacks 1 frame"),
         (FRAMES[:3] + FRAMES[2:7], SCAN.header, 7, "only 7 of 8"),
         ([*FRAMES[:7], changed(FRAMES[7], set=6)], SILENT, 8, "the set of another"),
         ([*FRAMES[:7], changed(FRAMES[7], 0 * FRAMES[7].data)], SCAN.header, 8, "1 blank"),

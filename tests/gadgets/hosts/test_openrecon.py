@@ -13,6 +13,7 @@ from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.hosts.server import listening
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.output.integers import IntegerStage
+from stillheart.gadgets.output.reply import Reply
 
 ROOT = Path(__file__).resolve().parents[3]
 LABEL = json.loads((ROOT / "docker" / "openrecon.json").read_bytes())
@@ -74,7 +75,8 @@ def test_wrong_parameters_end_the_scan(port, text, cause):
 )
 def test_nothing_wraps_round_or_is_lost_to_rounding(values, meta):
     source = scan_from_arrays(np.array([[values]], np.float32), 1.0).items[0]
-    (image,) = IntegerStage(12).push(Image(source.head, source.data, meta | {"SeriesDescriptionAdditional": "T1"}))
+    (reply,) = IntegerStage(12).push(Reply(Image(source.head, source.data, meta), "T1", None))
+    image = reply.image
     assert image.data.max() <= 4095
     np.testing.assert_allclose(image.physical()[0], values, atol=np.ptp(values) / 3000)
 

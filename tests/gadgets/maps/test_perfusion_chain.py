@@ -1,15 +1,17 @@
 import csv
-import json
 
 import numpy as np
 import pytest
 from support import stillheart, stored, summary
 
-from stillheart.gadgets.files import write_scan
-from stillheart.gadgets.maps.perfusion import CURVES_KEY, FLOW_KEY
+from stillheart.gadgets.files.mrd import write_scan
+from stillheart.gadgets.maps import perfusion
+from stillheart.gadgets.maps.perfusion import FLOW_KEY
+from stillheart.gadgets.measurements import Figure
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Scan
+from stillheart.gadgets.output.reply import Reply
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.results import SERIES_KEY
 from stillheart.gadgets.settings import Settings
@@ -29,6 +31,11 @@ def scan():
     return small()
 
 
+@pytest.fixture(scope="module")
+def dual():
+    return small(dual=True)
+
+
 def results(scan, **settings):
     series = {}
     for image in process(scan.items, scan.header, Settings("perfusion", **settings)):
@@ -37,7 +44,8 @@ def results(scan, **settings):
 
 
 def sector_flows(series):
-    return {name: found["flow"] for name, found in json.loads(series["FLOW"][0].meta[CURVES_KEY])["sectors"].items()}
+    measured = [each for images in series.values() for image in images for each in Reply.read(image).measurements]
+    return {each.name[2]: each.value for each in measured if isinstance(each, Figure) and each.name[3:] == ("flow",)}
 
 
 @pytest.mark.parametrize(("flow", "dual"), [(0.6, False), (3.5, False), (2.0, True)])
@@ -92,16 +100,79 @@ def test_flow_is_absolute_only_when_the_sequence_is_stated(scan):
     assert "relative" in relative.meta["ImageComments"]
 
 
-def test_arterial_frames_may_share_the_number_of_a_myocardial_slice():
-    scan = small(dual=True)
+def test_arterial_frames_may_share_the_number_of_a_myocardial_slice(dual):
+    scan = dual
     shared = [Image.of(image.data, image.head, {}, slice=0) for image in scan.items]
     assert sector_flows(results(Scan(scan.header, shared))) == sector_flows(results(scan))
 
 
-def test_arterial_frames_may_all_come_first():
-    scan = small(dual=True)
+def test_arterial_frames_may_all_come_first(dual):
+    scan = dual
     apart = results(Scan(scan.header, sorted(scan.items, key=lambda image: image.head.slice)))
     assert (len(apart["FLOW"]), sector_flows(apart)) == (1, sector_flows(results(scan)))
+
+
+def test_arterial_frames_that_share_a_number_keep_a_verdict_and_a_report_of_their_own(dual, tmp_path):
+    items = [Image.of(image.data, image.head, {}, slice=0) for image in dual.items]
+    write_scan(tmp_path / "scan.h5", Scan(dual.header, items[:20] + items[21:]))  # one arterial frame is lost
+    assert stillheart("run", "perfusion", tmp_path / "scan.h5", "-o", tmp_path, "--set", "displacement=true") == 0
+    wall, blood = summary(tmp_path)["slices"]
+    assert [(each["role"], each["verdict"]) for each in (wall, blood)] == [
+        ("myocardial", "ok"),
+        ("arterial", "incomplete"),
+    ]
+    assert (wall["flow"], wall["images"]["MOCO"], blood["images"]["MOCO"]) == ("flow is in mL/min/g", 40, 39)
+    with np.load(tmp_path / "displacement.npz") as fields:
+        assert (len(fields["displacement_mm_0"]), len(fields["displacement_mm_0_arterial"])) == (40, 39)
+    assert stillheart("run", "perfusion", tmp_path / "images.h5", "-o", tmp_path / "again") == 0
+    assert summary(tmp_path / "again")["slices"][0]["curves"] == wall["curves"]
+
+
+def test_each_repeat_has_its_own_input_and_curves_though_a_frame_is_lost(dual, tmp_path):
+    header = Header(
+        dual.header.document.replace(b"<set><minimum>0</minimum><maximum>0", b"<set><minimum>0</minimum><maximum>1")
+    )
+    second = [  # with an input that is 20% weaker after the proton-density frames
+        Image.of(i.data * (0.8 if i.head.slice == 0 < i.head.repetition - 1 else 1), i.head, {}, set=1)
+        for i in dual.items
+    ]
+    write_scan(tmp_path / "scan.h5", Scan(header, dual.items[:-1] + second))
+    assert stillheart("run", "perfusion", tmp_path / "scan.h5", "-o", tmp_path) == 0
+    first, other = (each["curves"]["sectors"]["septal"]["flow"] for each in summary(tmp_path)["slices"][2:])
+    assert first == pytest.approx(sector_flows(results(dual))["septal"], rel=0.03)
+    assert other > 1.15 * first
+    assert {row["repeat"] for row in csv.DictReader((tmp_path / "curves.csv").read_text().splitlines())} == {"0", "1"}
+
+
+@pytest.mark.parametrize("late", [0, 1], ids=["arterial", "myocardial"])
+def test_a_revised_slice_keeps_its_input_and_a_revised_input_reaches_its_slices(dual, late):
+    header = Header(dual.header.document.replace(b"<maximum>39<", b"<maximum>38<"))
+    series = results(Scan(header, [*dual.items[:-2], dual.items[late - 2]]))
+    assert [(image.meta["StillheartRevision"], image.meta["Units"]) for image in series["FLOW"]] == [
+        ("0", "mL/min/g"),
+        ("1", "mL/min/g"),
+    ]
+    assert sector_flows(series) == pytest.approx(sector_flows(results(dual)), rel=0.03)
+
+
+def test_a_fault_in_flow_mapping_fails_the_scan_and_keeps_the_images(scan, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(perfusion, "map_perfusion", lambda *_: 1 / 0)
+    write_scan(tmp_path / "scan.h5", scan)
+    assert stillheart("run", "perfusion", tmp_path / "scan.h5", "-o", tmp_path) == 1
+    assert "no flow map: ZeroDivisionError" in capsys.readouterr().err
+    assert (summary(tmp_path)["slices"][0]["verdict"], len(stored(tmp_path, 3))) == ("failed", 40)
+
+
+def test_a_replay_gets_the_summary_and_the_curves_of_a_run(dual, port, tmp_path):
+    write_scan(tmp_path / "scan.h5", dual)
+    off = ["--set", "track=false"]
+    assert stillheart("run", "perfusion", tmp_path / "scan.h5", "-o", tmp_path / "a", *off) == 0
+    assert (
+        stillheart("replay", tmp_path / "scan.h5", "--chain", "perfusion", "--port", port, "-o", tmp_path / "b", *off)
+        == 0
+    )
+    assert summary(tmp_path / "a")["slices"] == summary(tmp_path / "b")["slices"]
+    assert (tmp_path / "a" / "curves.csv").read_bytes() == (tmp_path / "b" / "curves.csv").read_bytes()
 
 
 def test_pixels_as_coarse_as_the_wall_is_thick_show_no_false_defect():

@@ -86,7 +86,7 @@ def test_a_frame_leaves_with_its_last_line(molli, keep_flags):
     stage = ReconStage(header)
     for readout in readouts:
         sent = readout if keep_flags else altered(readout, flags=readout.head.flags & ~LAST_OF_FRAME)
-        assert len(list(stage.push(sent))) == bool(readout.head.flags & LAST_OF_FRAME)
+        assert sum(isinstance(out, Image) for out in stage.push(sent)) == bool(readout.head.flags & LAST_OF_FRAME)
 
 
 def test_other_readouts_never_become_image_lines(molli):

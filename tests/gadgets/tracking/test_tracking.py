@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support import configuration, exchange_bytes, stillheart, stored, summary
 
-from stillheart.gadgets.files import write_scan
+from stillheart.gadgets.files.mrd import write_scan
 from stillheart.gadgets.hosts.server import listening
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError
@@ -17,9 +17,10 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking import updates
+from stillheart.gadgets.tracking.model_file import Tagging
 from stillheart.gadgets.tracking.steering import TRACKING_KEY
-from stillheart.gadgets.tracking.store import Store, Tagging
 from stillheart.simulator import anatomy
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.clients.replay import Replay
@@ -88,7 +89,7 @@ def test_run_fits_the_reference_cines(shared, tmp_path, pattern):
     assert stillheart("run", "tracking", folder / f"tagged_{pattern}.h5", "-o", tmp_path) == 0
     document = json.loads((tmp_path / "planes.json").read_text())
     with np.load(folder / f"tagged_{pattern}_truth.npz") as truth:
-        errors = plane_errors_mm(Tagging.read(tmp_path / "planes.json").model, truth["rings_mm"])
+        errors = plane_errors_mm(Tagging.from_json((tmp_path / "planes.json").read_bytes()).model, truth["rings_mm"])
         assert [phase["trigger_ms"] for phase in document["planes"][0]["phases"]] == truth["trigger_ms"].tolist()
     assert document["version"] == 1
     assert errors.mean() < 0.25

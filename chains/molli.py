@@ -1,0 +1,33 @@
+"""Inversion recovery: motion correction, then T1 and SD maps."""
+
+from dataclasses import dataclass
+
+from stillheart.gadgets.chain import Chain, Frames
+from stillheart.gadgets.maps.t1 import T1, T1SD, T1Settings, T1Stage
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.timing import INVERSION
+from stillheart.gadgets.online import OnlineStage
+from stillheart.gadgets.recon.originals import OriginalsStage
+from stillheart.gadgets.refine import RefineSettings, RefineStage
+from stillheart.gadgets.stage import Stage
+from stillheart.gadgets.store import Store
+from stillheart.models.relaxometry.t1 import MIN_INVERSION_TIMES
+
+
+@dataclass(frozen=True, kw_only=True)
+class MolliSettings(T1Settings, RefineSettings):
+    """The settings of the chain's stages."""
+
+
+def stages(header: Header, settings: MolliSettings, store: Store | None) -> list[Stage]:
+    """The stages of one scan."""
+    return [OriginalsStage(), OnlineStage(header, settings), RefineStage(header, settings), T1Stage(header, settings)]
+
+
+CHAIN = Chain(
+    MolliSettings,
+    stages,
+    Frames("set", repeats="repetition", preparation=INVERSION, fewest=MIN_INVERSION_TIMES),
+    recognises=lambda traits: traits.inverted,
+    series=(T1, T1SD),
+)

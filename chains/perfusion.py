@@ -1,0 +1,65 @@
+"""First-pass perfusion: slice updates, motion correction, then factor images and flow maps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from stillheart.gadgets.chain import Chain, Frames
+from stillheart.gadgets.maps.perfusion import FACTOR, FLOW, PEAK, TTP, UPSLOPE, FlowSettings, PerfusionStage
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.online import Frame, OnlineStage
+from stillheart.gadgets.recon.originals import OriginalsStage
+from stillheart.gadgets.refine import RefineSettings, RefineStage
+from stillheart.gadgets.stage import Stage
+from stillheart.gadgets.store import Store
+from stillheart.gadgets.tracking.steering import SteeringSettings, SteeringStage
+from stillheart.models import Correction, correct_perfusion
+from stillheart.models.core.arrays import Doubles
+
+
+@dataclass(frozen=True, kw_only=True)
+class PerfusionSettings(FlowSettings, SteeringSettings, RefineSettings):
+    """The settings of the chain's stages, and the `method` and `navigator` of `correct_perfusion`."""
+
+    method: str = "groupwise"
+    navigator: tuple[int, ...] | None = None
+
+    def method_options(self) -> dict[str, Any]:
+        """The `method` and `navigator`."""
+        return {"method": self.method, "navigator": self.navigator}
+
+
+class PaperRefineStage(RefineStage):
+    """Refines a first pass as the slice-tracking paper does."""
+
+    def __init__(self, header: Header, settings: PerfusionSettings) -> None:
+        super().__init__(header, settings)
+        self._plsr, self._navigator = settings.plsr, settings.navigator
+
+    def correct(self, images: NDArray[Any], frames: list[Frame], time_s: Doubles) -> Correction:
+        """The navigator's pixels are those of the myocardial slices, so an arterial one finds its own."""
+        navigator = None if frames[0].key.arterial else self._navigator
+        return correct_perfusion(
+            images, time_s, pixel_mm=frames[0].pixel_mm, plsr=self._plsr, method="paper", navigator=navigator
+        )
+
+
+def stages(header: Header, settings: PerfusionSettings, store: Store | None) -> list[Stage]:
+    """The stages of one scan."""
+    return [
+        SteeringStage(header, settings, store),
+        OriginalsStage(),
+        OnlineStage(header, settings),
+        (PaperRefineStage if settings.method == "paper" else RefineStage)(header, settings),
+        PerfusionStage(header, settings),
+    ]
+
+
+CHAIN = Chain(
+    PerfusionSettings,
+    stages,
+    Frames("repetition", repeats="set", fewest=2, first_pass=True),
+    recognises=lambda traits: not (traits.inverted or traits.cine),
+    series=(FLOW, UPSLOPE, PEAK, TTP, FACTOR),
+)

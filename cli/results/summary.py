@@ -1,0 +1,75 @@
+"""summary.json, and the lines that a command prints from it."""
+
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from stillheart.cli.results.slices import ScanResults
+from stillheart.gadgets.measurements import Figure
+from stillheart.gadgets.mrd.errors import one_line
+from stillheart.gadgets.verdict import Outcome, Verdict
+
+Summary = dict[str, Any]  # as JSON has it
+
+
+def summarise(results: ScanResults, settings: Mapping[str, object]) -> Summary:
+    """The verdict and the figures of a scan, and of each of its slices."""
+    slices = [
+        {
+            "slice": each.key.slice,
+            "repeat": each.key.repeat,
+            "role": each.key.role.value,
+            **verdict_entries(results.tally.of(each.key)),
+            "images": {name: len(members) for name, members in each.series.items()},
+            **_nested(results.measured(Figure, each.key)),
+        }
+        for each in results.slices
+    ]
+    return {
+        "version": version("stillheart"),
+        "settings": dict(settings),
+        **verdict_entries(results.tally.whole()),
+        **_nested(results.measured(Figure, None)),
+        "slices": slices,
+    }
+
+
+def verdict_entries(verdict: Verdict) -> Summary:
+    """A verdict as the summary states it."""
+    findings = [
+        {
+            "code": finding.code,
+            "message": finding.message,
+            "severity": finding.severity.value,
+            "frames": list(finding.frames),
+            "slice": finding.key and finding.key.slice,
+        }
+        for finding in verdict.findings
+    ]
+    return {"verdict": verdict.outcome.value, "reason": verdict.reason, "findings": findings}
+
+
+def notes(summary: Summary) -> list[str]:
+    """The messages of the findings that leave the verdict as it is, each once."""
+    found = summary["findings"]
+    return list(dict.fromkeys(each["message"] for each in found if each["severity"] == Outcome.OK.value))
+
+
+def announce(summary: Summary, report: Path) -> None:
+    """Print the verdict, and where to look. Raises `ValueError` with the reason if it is `failed`."""
+    if summary["verdict"] == Outcome.FAILED.value:
+        raise ValueError(summary["reason"])
+    print(f"{summary['verdict']}: {report}")
+    for line in filter(None, [summary["reason"], *notes(summary)]):
+        print(f"  {one_line(line)}")
+
+
+def _nested(figures: Iterable[Figure]) -> Summary:
+    root: Summary = {}
+    for figure in figures:
+        node = root
+        for name in figure.name[:-1]:
+            node = node.setdefault(name, {})
+        node[figure.name[-1]] = figure.value
+    return root

@@ -1,0 +1,126 @@
+"""Scans in MRD (HDF5) files."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import ismrmrd
+import numpy as np
+from ismrmrd import hdf5
+
+from stillheart.gadgets.chain import Frames
+from stillheart.gadgets.files.raw import read_raw, structures, write_raw
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image, Readout, Scan, Waveform, format_meta, parse_meta
+from stillheart.gadgets.mrd.timing import elapsed_ms
+from stillheart.gadgets.recon.identity import is_arterial
+from stillheart.gadgets.results import ORIG, SERIES_KEY
+
+GROUP = "dataset"
+
+
+def read_mrd(path: Path, frames: Frames, series: str | None, group_name: str | None) -> Scan:
+    """The raw data of an MRD file or, if it has none or a `series` is named, its images."""
+    with h5py.File(path, "r") as file:
+        group = _scan_group(file, group_name)
+        header = Header(group["xml"][0]) if "xml" in group else Header()
+        if series is None and isinstance(group.get("data"), h5py.Dataset) and "header" not in group:
+            count = len(group["data"]) + len(group.get("waveforms", ()))
+            return Scan(header, read_raw(path, group.name), count)
+        images = _choose(_series(group), series, frames)
+        return Scan(header, images, len(images))
+
+
+def write_scan(path: Path, scan: Scan) -> None:
+    """Write an MRD file, with one `image_N` group for each series index."""
+    series: dict[tuple[object, ...], list[Image]] = defaultdict(list)
+
+    def raw() -> Iterator[Readout | Waveform]:
+        for item in scan.items:
+            if isinstance(item, Image):
+                series[item.head.image_series_index, item.data.shape, item.data.dtype].append(item)
+            else:
+                yield item
+
+    with h5py.File(path, "w") as file:
+        group = file.create_group(GROUP)
+        group.create_dataset("xml", data=[scan.header.document], dtype=h5py.string_dtype("ascii"))
+        write_raw(group, raw())
+        for (index, *_), members in series.items():
+            # Another server may put two shapes in one series, which one group cannot hold.
+            member = group.create_group(
+                f"image_{index}_{len(group)}" if f"image_{index}" in group else f"image_{index}"
+            )
+            attributes = [format_meta(image.meta).encode() for image in members]
+            heads = np.frombuffer(bytearray().join(image.head for image in members), hdf5.image_header_dtype)
+            heads["attribute_string_len"] = [len(text) for text in attributes]
+            pixels = np.array([image.data for image in members])
+            for name, values in (
+                ("header", heads),
+                ("attributes", np.array(attributes, h5py.string_dtype("ascii"))),
+                ("data", pixels.view(hdf5.get_hdf5type(members[0].head.data_type))),
+            ):
+                member.create_dataset(name, data=values)
+
+
+def _scan_group(file: h5py.File, name: str | None) -> h5py.Group:
+    """The group with a header or, where there is none, with images. At any depth, and by any name."""
+    everything: list[str] = []
+    file.visit(everything.append)
+    groups = [posixpath.dirname(path) or "/" for path in everything if posixpath.basename(path) == "xml"]
+    groups = groups or [key for key, member in file.items() if isinstance(member, h5py.Group)]
+    if name is None and (GROUP in groups or len(groups) == 1):
+        name = GROUP if GROUP in groups else groups[0]
+    if name is None or not isinstance(file.get(name), h5py.Group):
+        raise ScanError(f"Pick the MRD scan in {file.filename} with --group; it has {', '.join(groups) or 'none'}")
+    return file[name]
+
+
+def _series(group: h5py.Group) -> dict[str, list[Image]]:
+    members = {group.name.strip("/"): group, **group}
+    return {
+        name: _images(member)
+        for name, member in members.items()
+        if isinstance(member, h5py.Group) and {"header", "attributes", "data"} <= set(member)
+    }
+
+
+def _images(group: h5py.Group) -> list[Image]:
+    heads = structures(group["header"][:], hdf5.image_header_dtype, ismrmrd.ImageHeader)
+    pixels = group["data"][:]
+    if pixels.dtype.names:
+        pixels = pixels["real"] + 1j * pixels["imag"]
+    return [
+        Image.of(data.astype(PIXEL_TYPES.get(head.data_type, data.dtype), copy=False), head, parse_meta(attributes))
+        for head, data, attributes in zip(heads, pixels, group["attributes"][:])
+    ]
+
+
+def _choose(found: dict[str, list[Image]], name: str | None, frames: Frames) -> list[Image]:
+    """The images to process: the named series, the originals of an earlier result, or all that do not clash."""
+    if name is not None:
+        if name not in found:
+            raise ScanError(f"There is no image series {name!r}; the file has {', '.join(found) or 'none'}")
+        return found[name]
+    found = {name: images for name, images in found.items() if images}
+    originals = {name: images for name, images in found.items() if images[0].meta.get(SERIES_KEY) == ORIG.name}
+    found = originals or found
+    chosen = [image for images in found.values() for image in images]
+    most_pixels = max((image.data.size for image in chosen), default=0)
+
+    def arterial(image: Image) -> bool:
+        return frames.first_pass and is_arterial(image, most_pixels)
+
+    def shows(image: Image) -> tuple[int, bool, bool]:
+        return image.head.slice, image.head.image_type == ismrmrd.IMTYPE_PHASE, arterial(image)
+
+    shown = [each for images in found.values() for each in set(map(shows, images))]
+    if len(set(shown)) < len(shown) and not originals:
+        raise ScanError(f"Several image series show the same slice ({', '.join(found)}); pick one with --series")
+    if any(map(arterial, chosen)):  # the file keeps each matrix apart, but the scanner took them in turn
+        start = chosen[0].head.acquisition_time_stamp
+        chosen.sort(key=lambda image: (elapsed_ms(image.head.acquisition_time_stamp, start), image.head.repetition))
+    return chosen

@@ -1,0 +1,42 @@
+"""A server's default settings."""
+
+from collections.abc import Mapping
+
+from stillheart.gadgets import chain
+from stillheart.gadgets.hosts import chain_xml
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.settings import all_kinds, check_names, kinds_of
+
+
+class Defaults:
+    """Settings as text. `KEY` holds for every chain that has such a setting, and `CHAIN.KEY` for that chain alone.
+
+    `pipeline` is the chain for a request that names none.
+
+    Raises
+    ------
+    ScanError
+        If a chain would refuse what it is given, so that the mistake shows before any scan.
+    """
+
+    def __init__(self, given: Mapping[str, str] | None = None) -> None:
+        self._given = dict(given or {})
+        self.pipeline = self._given.pop("pipeline", "")
+        if self.pipeline:
+            chain.find(self.pipeline)
+        if not self._given:
+            return
+        for scope, _, name in (key.rpartition(".") for key in self._given):
+            if not scope:
+                check_names([name], all_kinds())
+            elif name == "pipeline" or name not in kinds_of(scope):
+                raise ScanError(f"The chain {scope} has no setting {name!r}")
+        for name in chain.names():
+            chain_xml.settings_of(name, self.of(name))
+
+    def of(self, pipeline: str) -> dict[str, str]:
+        """The defaults of one chain."""
+        keys = {
+            name: [key for key in (f"{pipeline}.{name}", name) if key in self._given] for name in kinds_of(pipeline)
+        }
+        return {name: self._given[found[0]] for name, found in keys.items() if found}

@@ -1,0 +1,58 @@
+"""The curves of a first pass: the wall's four sectors before and after correction, and the factors."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stillheart.gadgets.measurements import Chart, Figure, Line, Measurement, Table, rounded
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.refine import RefinedSlice
+from stillheart.models import FirstPass, PerfusionMaps
+from stillheart.models.anatomy.sectors import TRANSVERSE_AXES, dispersion, sectors
+from stillheart.models.core.arrays import Doubles, magnitude
+from stillheart.models.perfusion.factors import FACTOR_NAMES
+
+
+def sector_curves(item: RefinedSlice, maps: PerfusionMaps, first_pass: FirstPass) -> Iterator[Measurement]:
+    """The summary's `curves`, the rows of curves.csv, and the report's charts of them."""
+    try:
+        axes, oriented = item.sources[0].plane().axes, True
+    except ScanError:
+        axes, oriented = TRANSVERSE_AXES, False
+    key, wall, time_s = item.key, first_pass.heart.midwall, tuple(first_pass.time_s.round(4).tolist())
+    x_label = "Time (s)" if first_pass.timed else "Frame"
+    yield Figure(key, ("curves", "time_s"), time_s)
+    yield Figure(key, ("curves", "timed"), first_pass.timed)
+    yield Figure(key, ("curves", "oriented"), oriented)
+
+    regions = sectors(first_pass.heart, item.pixel_mm, axes)
+    for name, mask in regions.items():
+        yield Figure(key, ("curves", "sectors", name, "flow"), rounded(np.median(maps.flow[mask])))
+    signals = {
+        "before": np.array([magnitude(item.sources[n].physical()[wall]) for n in first_pass.order]),
+        "after": magnitude(item.images[:, wall][first_pass.order]),
+    }
+    lines: dict[str, list[Line]] = {when: [] for when in signals}
+    for when, signal in signals.items():
+        for name, mask in regions.items():
+            curve = signal[:, mask[wall]].mean(axis=1, dtype=float) / first_pass.gains
+            spread = rounded(dispersion(curve, first_pass.time_s))
+            lines[when].append(_line(name, curve))
+            yield Figure(key, ("curves", "sectors", name, f"dispersion_{when}"), spread)
+            yield Figure(key, ("curves", "sectors", name, when), lines[when][-1].values)
+        yield Chart(key, f"Wall {when} correction", x_label, "Signal", time_s, tuple(lines[when]))
+    rows = [
+        (before.name, *values)
+        for before, after in zip(lines["before"], lines["after"])
+        for values in zip(time_s, before.values, after.values)
+    ]
+    yield Table(key, "curves", ("sector", "time_s", "before", "after"), tuple(rows))
+
+    factors = tuple(_line(name, curve) for name, curve in zip(FACTOR_NAMES, maps.factor_curves))
+    for line in factors:
+        yield Figure(key, ("curves", "factors", line.name), line.values)
+    yield Chart(key, "Factors", x_label, "Signal over the wall's baseline", time_s, factors)
+
+
+def _line(name: str, curve: Doubles) -> Line:
+    return Line(name, tuple(map(rounded, curve)))

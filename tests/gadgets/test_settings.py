@@ -1,0 +1,56 @@
+import dataclasses
+import pickle
+
+import disc
+import numpy as np
+import pytest
+from support import configuration, exchange, mrd_header, mrd_images
+
+from stillheart.gadgets.hosts.defaults import Defaults
+from stillheart.gadgets.hosts.server import listening
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.settings import Settings
+
+MOLLI = disc.molli()
+
+
+def test_a_chain_has_only_its_own_settings_and_unknown_is_none():
+    molli, perfusion = Settings("molli"), Settings.parse({"pipeline": "perfusion", "n_pulses": "30", "tr_ms": ""})
+    assert not hasattr(molli, "saturation_ms")
+    assert (perfusion.saturation_ms, perfusion.tr_ms, perfusion.n_pulses) == (None, None, 30)
+    assert pickle.loads(pickle.dumps(dataclasses.replace(molli, rpca=False))) == Settings("molli", rpca=False)
+
+
+def test_another_chains_setting_is_passed_over_aloud_and_a_mistyped_one_is_refused(caplog):
+    assert Settings.parse({"pipeline": "molli", "saturation_ms": "110"}) == Settings("molli")
+    assert "no use for saturation_ms" in caplog.text
+    with pytest.raises(ScanError, match="Unknown setting 'saturation'"):
+        Settings.parse({"pipeline": "molli", "saturation": "110"})
+
+
+def test_a_servers_defaults_neither_refuse_nor_hijack_another_chains_scan():
+    images = mrd_images(np.abs(MOLLI.images), MOLLI.pixel_mm, "set", disc.MOLLI_TI_MS)
+    defaults = {"method": "paper", "pipeline": "recon", "molli.displacement": "true"}
+    with listening("127.0.0.1", 0, defaults=defaults) as port:
+        molli, unnamed, perfusion = (
+            exchange(port, chain, mrd_header(), images) for chain in ("molli", configuration(), "perfusion")
+        )
+    assert {"T1", "DISPLACEMENT"} <= set(molli)
+    assert set(unnamed) == {"ORIG"}
+    assert "DISPLACEMENT" not in perfusion
+    np.testing.assert_allclose(perfusion["MOCO"][-1].data, perfusion["ORIG"][-1].data, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"colour": "red"}, "Unknown setting"),
+        ({"recon.rpca": "false"}, "recon has no setting"),
+        ({"other.rpca": "false"}, "Unknown chain"),
+        ({"saturation_ms": "0"}, "saturation_ms is 0"),
+        ({"method": "paper", "backbone": "cnn"}, "no backbone"),
+    ],
+)
+def test_a_wrong_default_stops_the_server_from_starting(given, cause):
+    with pytest.raises(ScanError, match=cause):
+        Defaults(given)

@@ -32,7 +32,7 @@ from stillheart.simulator.exam import simulate
 MOLLI = disc.molli()
 SCAN = scan_from_arrays(np.abs(MOLLI.images), MOLLI.pixel_mm, disc.MOLLI_TI_MS)
 FRAMES = list(SCAN.items)
-SILENT = Header(SCAN.header.document.replace(b"<maximum>7<", b"<maximum>0<"))  # it promises no number of frames
+SILENT = Header(SCAN.header.document.replace(b"<maximum>7<", b"<maximum>0<"))  # it expects no number of frames
 MEMORY_CAP_BYTES = 3 * 2**30
 
 

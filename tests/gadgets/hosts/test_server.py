@@ -133,7 +133,7 @@ def test_a_cut_series_is_not_passed_off_as_whole(port):
     assert "only 6 of 8 frames" in t1.meta["ImageComments"]
 
 
-def test_frames_beyond_the_headers_promise_give_a_revised_series(port):
+def test_frames_beyond_those_that_the_header_expects_give_a_revised_series(port):
     series = exchange(port, "molli", mrd_header(set=5), molli_images())
     assert [image.image_series_index for image in series["MOCO"]] == [3] * 5 + [103] * 8
     assert [image.meta["StillheartRevision"] for image in series["T1"]] == ["0", "1"]

@@ -1,4 +1,10 @@
-"""The numerics, on arrays and small records. Nothing here knows of MRD, files or sockets."""
+"""The numerics, on arrays and small records. Nothing here knows of MRD, files or sockets.
+
+Images are (frame, row, column). A name ends in its unit: `_mm` is millimetres, `_px` pixels and `_mmol_l` mmol/L.
+
+A constant that is called empirical has no published source and no derivation. It is a choice of this project, and
+its only support is the results of the tests and benchmarks, most of whose scans are simulated.
+"""
 
 from stillheart.models.anatomy.heart import NoBolusError
 from stillheart.models.core.geometry import SlicePlane

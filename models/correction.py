@@ -17,7 +17,7 @@ from stillheart.models.deformation.resample import warp_cubic
 from stillheart.models.registration.groupwise import Backbone, align, made_worse
 from stillheart.models.registration.online import OnlineRegistration
 from stillheart.models.registration.optimiser import Optimiser
-from stillheart.models.registration.pyramid import normalised, pyramid_for
+from stillheart.models.registration.pyramid import JUDGED_LEVEL, normalised, pyramid_for
 from stillheart.models.registration.retrospective import register_to_last
 from stillheart.models.relaxometry.t1 import check_inversion_times, fit_t1
 
@@ -32,8 +32,16 @@ _AXES = ("frame", "row", "column")
 class Correction:
     """A corrected series: images[t](x) = original[t](x + displacement_mm[t](x)).
 
-    `displacement_mm` is (frame, 2, row, column), row component first. If registration made the frames agree
-    less than before, `worse` is true, the images are the originals and the displacement is zero.
+    Attributes
+    ----------
+    images
+        (frame, row, column), float32 or complex64, in the order and at the scale of the input. Each is resampled
+        once from its original, by cubic interpolation.
+    displacement_mm
+        (frame, 2, row, column), row component first: how far away each corrected pixel was read.
+    worse
+        Whether registration made the frames agree less than before. If so, the images are the originals and the
+        displacement is zero.
     """
 
     images: NDArray[Any]
@@ -43,7 +51,17 @@ class Correction:
 
 @dataclass(frozen=True)
 class MolliCorrection(Correction):
-    """A corrected inversion-recovery series and its maps (row, column), which are NaN where `valid` is false."""
+    """A corrected inversion-recovery series, and its maps.
+
+    Attributes
+    ----------
+    images, displacement_mm, worse
+        As in `Correction`.
+    t1_ms, sd_ms
+        (row, column): T1 and its standard deviation, on the pixels of `images`. Both are NaN where not `valid`.
+    valid
+        (row, column): where the fit can be used, as in `T1Map`.
+    """
 
     t1_ms: Floats
     sd_ms: Floats
@@ -64,36 +82,52 @@ def correct_series(
     Parameters
     ----------
     images
-        (frame, row, column).
+        (frame, row, column), real or complex, in any order and at any scale.
     pixel_mm
-        The (row, column) pixel size.
+        The (row, column) pixel size, or one number for both.
     rpca
-        Take the sparse outliers out of the guide images.
+        Take the sparse outliers out of the guide images, with which each frame is compared.
     start_mm
         The `start_mm` of each frame's `OnlineFrame`. A frame that has None starts from the mean of the others.
+        By default all frames start with no deformation.
     backbone
-        What moves the frames in each round: "optimiser", "cnn" for the shipped network, or a `Network`.
+        What moves the frames in each round: "optimiser", "cnn" for the shipped network, or the result of
+        `load_network`.
+
+    Returns
+    -------
+    Correction
+        The corrected frames and their displacements in mm, in the order of `images`.
+
+    Raises
+    ------
+    ValueError
+        If the images have another shape, are not finite or have a side under 8 pixels; if the pixel size is not
+        positive, or gives a field of view outside 8 to 2000 mm; if `start_mm` is not that of these frames; or if
+        the backbone is unknown, or needs PyTorch and that is not installed.
     """
     frames = checked_pixels(images, _AXES)
     pyramid = pyramid_for((frames.shape[1], frames.shape[2]), checked_pixel_size(pixel_mm))
     check_options(backbone=backbone)
     starts_mm = None if start_mm is None else _filled_in(start_mm, (len(frames), 2, *pyramid.grid.shape))
-    stepper = _backbone(backbone, rpca, starts_mm is not None)
+    chosen = _backbone(backbone, rpca, starts_mm is not None)
     corrected, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
-    shown = np.flatnonzero((frames != frames[:, :1, :1]).any(axis=(1, 2)))
-    # In an order of their own, so that the order in which they came cannot change a bit.
-    shown = shown[np.argsort([np.abs(frames[t]).sum(dtype=float) for t in shown], kind="stable")]
-    if len(shown) < 2:
+    blank = (frames == frames[:, :1, :1]).all(axis=(1, 2))
+    used = np.flatnonzero(~blank)
+    # In order of brightness, so that the order in which they came cannot change a bit.
+    brightness = [np.abs(frames[t]).sum(dtype=float) for t in used]
+    used = used[np.argsort(brightness, kind="stable")]
+    if len(used) < 2:
         return Correction(corrected, displacement_mm, worse=False)
 
-    control_mm, worse = align(pyramid, frames[shown], None if starts_mm is None else starts_mm[shown], stepper)
+    control_mm, worse = align(pyramid, frames[used], None if starts_mm is None else starts_mm[used], chosen)
 
     def resample(run: slice) -> None:
-        for t, control in zip(shown[run], control_mm[run]):
+        for t, control in zip(used[run], control_mm[run]):
             corrected[t], displacement_mm[t] = pyramid.apply(frames[t], control)
 
     if not worse:
-        in_parallel(resample, len(shown))
+        in_parallel(resample, len(used))
     return Correction(corrected, displacement_mm, worse)
 
 
@@ -147,7 +181,25 @@ def _backbone(choice: "str | Network", rpca: bool, started: bool) -> Backbone:
 
 
 def load_network(file: BinaryIO | None = None, device: str = "cpu") -> "Network":
-    """The shipped network, or the one in a file that `stillheart train` wrote. Only now is PyTorch imported."""
+    """Load a registration network. Only now is PyTorch imported.
+
+    Parameters
+    ----------
+    file
+        A file that `stillheart train` wrote, open for binary reading. By default, the shipped network is loaded.
+    device
+        Where it will run: "cpu", "cuda" or "cuda:N".
+
+    Returns
+    -------
+    Network
+        A value for the `backbone` of `correct_series`, `correct_molli` or `correct_perfusion`.
+
+    Raises
+    ------
+    ValueError
+        If PyTorch is not installed, the device is not there, or the file is of another kind or format version.
+    """
     require_extra("torch", "torch")
     from stillheart.models.network import weights
 
@@ -164,13 +216,38 @@ def correct_molli(
     rpca: bool = True,
     backbone: "str | Network" = "optimiser",
 ) -> MolliCorrection:
-    """Correct an inversion-recovery series with `correct_series`, and map it with `fit_t1`."""
+    """Correct an inversion-recovery series with `correct_series`, and map its T1 with `fit_t1`.
+
+    Parameters
+    ----------
+    images
+        (frame, row, column): magnitude, signed or complex, in any order and at any scale.
+    ti_ms
+        (frame,): the inversion time of each frame. At least four must differ.
+    pixel_mm
+        The (row, column) pixel size, or one number for both.
+    time_s
+        (frame,): when each frame was taken, from any origin. With it, the fit allows for short rests.
+    look_locker
+        Report T1* (B / A - 1). If false, report T1* itself, as a sequence with one readout an inversion needs.
+    rpca, backbone
+        As in `correct_series`.
+
+    Returns
+    -------
+    MolliCorrection
+        The corrected frames, their displacements in mm, and the maps of T1 and its standard deviation in ms.
+
+    Raises
+    ------
+    ValueError
+        For images, a pixel size or a backbone that `correct_series` refuses, and for times that `fit_t1` does.
+    """
     frames = checked_pixels(images, _AXES)
     check_inversion_times(checked_times(ti_ms, len(frames), "ti_ms"))
     corrected = correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone)
-    return MolliCorrection(
-        **vars(corrected), **vars(fit_t1(corrected.images, ti_ms, time_s=time_s, look_locker=look_locker))
-    )
+    maps = fit_t1(corrected.images, ti_ms, time_s=time_s, look_locker=look_locker)
+    return MolliCorrection(**vars(corrected), **vars(maps))
 
 
 def correct_perfusion(
@@ -186,19 +263,48 @@ def correct_perfusion(
 ) -> Correction:
     """Correct a first pass as the chain does: online in the order of `time_s`, then with `correct_series`.
 
-    Without times, the frames are taken to be in order and one second apart. With `method="paper"` they are
-    registered to the last frame as in `retrospective`, whose `navigator` is (top, left, bottom, right) in pixels.
+    Parameters
+    ----------
+    images
+        (frame, row, column): one slice, real or complex, at any scale.
+    time_s
+        (frame,): when each frame was taken, from any origin. Without times, the frames are taken to be in order
+        and one second apart.
+    pixel_mm
+        The (row, column) pixel size, or one number for both.
+    plsr
+        Predict deformations from a navigator, by partial least-squares regression.
+    rpca, backbone
+        As in `correct_series`. The method "paper" uses neither.
+    method
+        "groupwise" gives the mean pose of the series. "paper" gives that of the last frame, by the slice-tracking
+        paper's registration (see `registration.retrospective`).
+    navigator
+        For the method "paper": the navigator's box, as (top, left, bottom, right) in pixels. By default it is
+        placed automatically.
+
+    Returns
+    -------
+    Correction
+        The corrected frames and their displacements in mm, in the order of `images`.
+
+    Raises
+    ------
+    ValueError
+        For images, a pixel size or a backbone that `correct_series` refuses; if `time_s` is not one finite number
+        a frame; if the options are unknown or do not go together; or if the navigator is not inside the image.
     """
     check_options(method=method, backbone=backbone, navigator=navigator)
     frames = checked_pixels(images, _AXES)
     times_s = np.arange(float(len(frames))) if time_s is None else checked_times(time_s, len(frames), "time_s")
+    order = np.argsort(times_s, kind="stable")
     if method == "paper":
-        return _as_published(frames, np.argsort(times_s, kind="stable"), checked_pixel_size(pixel_mm), plsr, navigator)
+        return _as_published(frames, order, checked_pixel_size(pixel_mm), plsr, navigator)
     online = OnlineRegistration(pixel_mm, plsr=plsr)
-    found = {t: online.push(frames[t], times_s[t]).start_mm for t in np.argsort(times_s, kind="stable").tolist()}
-    return correct_series(
-        frames, pixel_mm, rpca=rpca, backbone=backbone, start_mm=[found[t] for t in range(len(frames))]
-    )
+    start_mm: list[Floats | None] = [None] * len(frames)
+    for t in order:
+        start_mm[t] = online.push(frames[t], times_s[t]).start_mm
+    return correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone, start_mm=start_mm)
 
 
 @serial_blas()
@@ -206,11 +312,12 @@ def _as_published(
     frames: NDArray[Any], order: NDArray[np.intp], pixel_mm: PixelSize, plsr: bool, navigator: Sequence[int] | None
 ) -> Correction:
     pyramid = pyramid_for((frames.shape[1], frames.shape[2]), pixel_mm)
-    displacement_mm = register_to_last(frames[order], pixel_mm, use_plsr=plsr, navigator=navigator)[np.argsort(order)]
+    in_time_order_mm = register_to_last(frames[order], pixel_mm, use_plsr=plsr, navigator=navigator)
+    displacement_mm = in_time_order_mm[np.argsort(order)]
     corrected = np.array([warp_cubic(frame, field_mm, pixel_mm) for frame, field_mm in zip(frames, displacement_mm)])
-    judge, rest = pyramid.levels[1], np.zeros((len(frames), 2, *pyramid.grid.shape), np.float32)
-    if len(frames) > 1 and made_worse(
-        judge, *(judge.warp(judge.sources(normalised(f)), rest) for f in (frames, corrected))
-    ):
+    level, undeformed_mm = pyramid.levels[JUDGED_LEVEL], np.zeros((len(frames), 2, *pyramid.grid.shape), np.float32)
+    before = level.warp(level.sources(normalised(frames)), undeformed_mm)
+    after = level.warp(level.sources(normalised(corrected)), undeformed_mm)
+    if len(frames) > 1 and made_worse(level, before, after):
         return Correction(frames.copy(), np.zeros_like(displacement_mm), worse=True)
     return Correction(corrected, displacement_mm, worse=False)

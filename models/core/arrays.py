@@ -12,8 +12,10 @@ Mask = NDArray[np.bool_]
 Shape = tuple[int, int]
 PixelSize = tuple[float, float]
 
-MIN_SIDE_PX = 8
-FIELD_OF_VIEW_RANGE_MM = (8.0, 2000.0)
+MIN_SIDE_PX = 8  # two cells of the similarity measure
+FIELD_OF_VIEW_RANGE_MM = (8.0, 2000.0)  # wider than any scan, yet a size in metres or micrometres falls outside
+TINY = 1e-30  # keeps a divisor above zero, and is still a normal number in single precision
+LAST_INDEX_GAP = 1.001  # an interpolated index stays this far below the count of pixels, so that it has a next one
 
 
 def magnitude(pixels: NDArray[Any]) -> Floats:
@@ -22,7 +24,10 @@ def magnitude(pixels: NDArray[Any]) -> Floats:
 
 
 def checked_pixels(pixels: ArrayLike, axes: tuple[str, ...]) -> NDArray[Any]:
-    """Finite pixels with the named `axes`, as float32 or complex64."""
+    """The pixels as a contiguous float32 or complex64 array, which is a copy only if it has to be.
+
+    Raises `ValueError` unless they are finite numbers, with one dimension for each of the names in `axes`.
+    """
     array = np.asarray(pixels)
     if array.ndim != len(axes) or array.dtype.kind not in "uifc" or not array.size:
         raise ValueError(f"images must be numbers shaped ({', '.join(axes)}), not {array.dtype} {array.shape}")
@@ -34,7 +39,7 @@ def checked_pixels(pixels: ArrayLike, axes: tuple[str, ...]) -> NDArray[Any]:
 
 
 def checked_pixel_size(pixel_mm: ArrayLike) -> PixelSize:
-    """The (row, column) pixel size. One number stands for both."""
+    """The (row, column) pixel size in mm. One number stands for both. Raises `ValueError` unless it is positive."""
     sides = np.asarray(pixel_mm, float)
     if sides.shape not in ((), (2,)) or not (np.isfinite(sides) & (sides > 0)).all():
         raise ValueError(f"pixel_mm must be two positive lengths, (row, column), not {sides.tolist()}")
@@ -43,7 +48,7 @@ def checked_pixel_size(pixel_mm: ArrayLike) -> PixelSize:
 
 
 def check_geometry(shape: Shape, pixel_mm: PixelSize) -> None:
-    """Refuse an image that is too small to register, or whose size cannot be in millimetres."""
+    """Raise `ValueError` for an image that is too small to register, or whose size cannot be in millimetres."""
     if min(shape) < MIN_SIDE_PX:
         raise ValueError(f"a {shape[0]} x {shape[1]} image is too small; each side needs {MIN_SIDE_PX} pixels")
     low, high = FIELD_OF_VIEW_RANGE_MM
@@ -56,7 +61,7 @@ def check_geometry(shape: Shape, pixel_mm: PixelSize) -> None:
 
 
 def checked_times(times: ArrayLike, n_frames: int, name: str) -> Doubles:
-    """One finite time for each frame."""
+    """The times as an array (frame,). Raises `ValueError`, which calls them `name`, unless each frame has one."""
     array = np.asarray(times, float)
     if array.shape != (n_frames,):
         raise ValueError(f"{name} must hold one finite number for each of the {n_frames} frames; it has {array.size}")

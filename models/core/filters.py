@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from stillheart.models.core.arrays import Doubles, Floats
 from stillheart.models.core.compute import kernel
 
-NEGLIGIBLE_WEIGHT = 1e-5
+NEGLIGIBLE_WEIGHT = 1e-5  # of a row's largest, and far below the noise of any image
+MAX_SQUARED_SIGMAS = 60  # the least weight is then exp(-30), which single precision still holds as a normal number
+WEIGHT_DECIMALS = 4  # empirical; rounding a dense Gaussian matrix to these makes its far tails zero
 
 
 class Banded(NamedTuple):
@@ -28,20 +30,21 @@ class Banded(NamedTuple):
 
 
 def centres_mm(count: int, extent_mm: float) -> Doubles:
-    """The centres of `count` equal parts of an interval, measured from its middle."""
+    """The centres (count,) of equal parts of an interval `extent_mm` long, measured from its middle."""
     return (np.arange(count) + 0.5) * extent_mm / count - extent_mm / 2
 
 
 def gaussian(to_mm: Doubles, from_mm: Doubles, sigma_mm: float) -> Doubles:
-    """The matrix that takes Gaussian-weighted means of samples at `from_mm`, around each of `to_mm`."""
-    distance = ((to_mm[:, None] - from_mm) / sigma_mm) ** 2
-    weights = np.exp(-0.5 * np.minimum(distance - distance.min(axis=1, keepdims=True), 60))
+    """The matrix (to, from) that takes Gaussian-weighted means of samples at `from_mm`, around each of `to_mm`."""
+    squared_sigmas = ((to_mm[:, None] - from_mm) / sigma_mm) ** 2
+    beyond_nearest = squared_sigmas - squared_sigmas.min(axis=1, keepdims=True)
+    weights = np.exp(-0.5 * np.minimum(beyond_nearest, MAX_SQUARED_SIGMAS))
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
 @kernel
 def filter_rows(band: Banded, image: Floats, out: Floats) -> None:
-    """Set `out` to band @ image."""
+    """Set `out` (new row, column) to band @ image, where `image` is (row, column)."""
     n_out, width = band.weights.shape
     n_columns = image.shape[1]
     for i in range(n_out):
@@ -68,5 +71,5 @@ def _filter_and_transpose(band: Banded, image: Floats) -> Floats:
 
 @kernel
 def separable(rows: Banded, image: Floats, columns: Banded) -> Floats:
-    """The product rows @ image @ columns.T."""
+    """An image (row, column) filtered along both axes: the product rows @ image @ columns.T."""
     return _filter_and_transpose(columns, _filter_and_transpose(rows, image))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from stillheart.models.core.arrays import Floats, PixelSize
+from stillheart.models.core.arrays import LAST_INDEX_GAP, Floats, PixelSize
 from stillheart.models.core.compute import kernel
 from stillheart.models.core.filters import Banded, separable
 
@@ -82,12 +82,16 @@ def _sample_cubic(coefficients: Floats, displacement_mm: Floats, rows_per_mm: An
 
 @kernel
 def warp_linear(source: Floats, displacement_mm: Floats, extent_mm: PixelSize, out: Floats) -> None:
-    """Fill `out` with the source at x + displacement(x). The two cover the same extent, at any resolutions."""
+    """Fill `out` (row, column) with the `source` at x + displacement(x), by linear interpolation.
+
+    Both images cover `extent_mm` (height, width), at any resolutions. `displacement_mm` is (2, row, column), on the
+    pixels of `out`. Beyond the source's edges, its edge values repeat.
+    """
     height, width = source.shape
     flat = source.ravel()
     row_step, column_step = f32(height / out.shape[0]), f32(width / out.shape[1])
     rows_per_mm, columns_per_mm = f32(height / extent_mm[0]), f32(width / extent_mm[1])
-    last_row, last_column, half = f32(height - 1.001), f32(width - 1.001), f32(0.5)
+    last_row, last_column, half = f32(height - LAST_INDEX_GAP), f32(width - LAST_INDEX_GAP), f32(0.5)
     n_columns = out.shape[1]
     corner, ys, xs = np.empty(n_columns, u32), np.empty(n_columns, f32), np.empty(n_columns, f32)
     for i in range(out.shape[0]):

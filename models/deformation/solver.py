@@ -12,12 +12,16 @@ from stillheart.models.deformation.spline import DEGREE, Separable
 
 REACH = DEGREE
 WIDTH = 2 * REACH + 1
-ITERATIONS = 14  # an exact solve is wasted on a linearisation
+ITERATIONS = 14  # empirical; an exact solve is wasted on a linearisation
+CONVERGED = 1e-8  # empirical: a squared norm of the preconditioned residual that leaves no step worth taking
 f32 = np.float32
 
 
 def overlaps(basis: Separable) -> Separable:
-    """The map from weights at the points of `basis` to the sums of w B_i B_j, for neighbours j from i onward."""
+    """The map from weights w (..., row, column) at the points of `basis` to the entries of B' diag(w) B.
+
+    Along each axis it gives the sums of w B_i B_j for j = i to i + `REACH`; symmetry gives the rest.
+    """
 
     def products(matrix: Floats) -> Floats:
         padded = np.pad(matrix, ((0, 0), (0, REACH)))
@@ -44,18 +48,19 @@ def multiply(stencil: Floats, fields: Floats) -> Floats:
 
 
 @kernel
-def solve(data: Floats, stiffness: Floats, relief: Floats, force: Floats, limit_mm: float) -> Floats:
-    """For each frame, the step x of (data + stiffness - relief' relief) x = -force, at most `limit_mm` long.
+def solve(data: Floats, stiffness: Floats, downdate: Floats, force: Floats, limit_mm: float) -> Floats:
+    """For each frame, the step x in mm that solves (data + stiffness - downdate' downdate) x = -force.
 
-    `data` (frame, 3, ...) is the `overlaps` of the curvature, `stiffness` a scalar stencil, `relief` is
-    (frame, mode, 2 x point) and `force` is (frame, 2, control row, control column).
+    `data` (frame, 3, ...) is the `overlaps` of the curvature, and `stiffness` is a scalar stencil. `downdate`
+    (frame, mode, 2 x point) is from `stiffness.low_rank_downdate`, and may have no modes. `force` and the result
+    are (frame, 2, control row, control column). No control point moves further than `limit_mm`.
     """
     n_rows, n_columns = force.shape[2:]
     steps = np.zeros(force.shape, f32)
     matrix = np.empty((3, WIDTH**2, n_rows * n_columns), f32)
     for t in range(len(force)):
         _assemble(data[t], stiffness, n_rows, n_columns, matrix)
-        _conjugate_gradients(matrix, relief[t], force[t].ravel(), n_columns, steps[t].ravel())
+        _conjugate_gradients(matrix, downdate[t], force[t].ravel(), n_columns, steps[t].ravel())
         down, across = steps[t, 0].ravel(), steps[t, 1].ravel()
         for j in range(len(down)):
             scale = f32(-1) / max(f32(1), np.sqrt(down[j] ** 2 + across[j] ** 2) / f32(limit_mm))
@@ -66,6 +71,7 @@ def solve(data: Floats, stiffness: Floats, relief: Floats, force: Floats, limit_
 
 @kernel
 def _assemble(data: Floats, stiffness: Floats, n_rows: int, n_columns: int, matrix: Floats) -> None:
+    """Fill `matrix` (3, offset, point) with the row-row, row-column and column-column stencils of data + stiffness."""
     for c in range(3):
         on_diagonal = f32(c != 1)
         for k in range(WIDTH**2):
@@ -81,7 +87,7 @@ def _assemble(data: Floats, stiffness: Floats, n_rows: int, n_columns: int, matr
 
 
 @kernel
-def _conjugate_gradients(matrix: Floats, relief: Floats, right: Floats, n_columns: int, x: Floats) -> None:
+def _conjugate_gradients(matrix: Floats, downdate: Floats, right: Floats, n_columns: int, x: Floats) -> None:
     """Preconditioned by each control point's own 2 x 2 block. Vectors hold the row components, then the others."""
     n, margin = matrix.shape[2], REACH * (n_columns + 1)
     rr, rc, cc = matrix[0, WIDTH**2 // 2], matrix[1, WIDTH**2 // 2], matrix[2, WIDTH**2 // 2]
@@ -95,12 +101,12 @@ def _conjugate_gradients(matrix: Floats, relief: Floats, right: Floats, n_column
             inverse = f32(1) / (rr[j] * cc[j] - rc[j] * rc[j])
             z[j] = (cc[j] * residual[j] - rc[j] * r_across[j]) * inverse
             z_across[j] = (rr[j] * r_across[j] - rc[j] * residual[j]) * inverse
-        size = np.dot(residual, z)
-        if not size > 1e-8:
+        squared_norm = np.dot(residual, z)
+        if not squared_norm > CONVERGED:
             return
-        kept = size / previous
+        beta = squared_norm / previous
         for j in range(2 * n):
-            direction[j] = z[j] + kept * direction[j]
+            direction[j] = z[j] + beta * direction[j]
             product[j] = 0
         for k in range(WIDTH**2):
             down = padded[(k // WIDTH) * n_columns + k % WIDTH :]
@@ -108,15 +114,15 @@ def _conjugate_gradients(matrix: Floats, relief: Floats, right: Floats, n_column
             for j in range(n):
                 product[j] += matrix[0, k, j] * down[j] + matrix[1, k, j] * across[j]
                 product_across[j] += matrix[1, k, j] * down[j] + matrix[2, k, j] * across[j]
-        for m in range(len(relief)):
-            along = np.dot(relief[m], direction)
+        for m in range(len(downdate)):
+            along = np.dot(downdate[m], direction)
             for j in range(2 * n):
-                product[j] -= along * relief[m, j]
+                product[j] -= along * downdate[m, j]
         curvature = np.dot(direction, product)
         if not curvature > 0:
             return
-        length = size / curvature
+        length = squared_norm / curvature
         for j in range(2 * n):
             x[j] += length * direction[j]
             residual[j] -= length * product[j]
-        previous = size
+        previous = squared_norm

@@ -15,9 +15,15 @@ from stillheart.models.core.filters import centres_mm
 from stillheart.models.deformation.resample import warp_linear
 
 DEGREE = 2
+INTERVAL_ROUNDING = 1e-4  # an extent that exceeds a whole number of intervals by less than this gets no further one
+NEGLIGIBLE_WEIGHT = 1e-7  # the precision of a float32
+# The rest are empirical.
 MIN_JACOBIAN = 0.35  # where it is sampled, which leaves room above 0.2 in between
-SAMPLES_PER_INTERVAL = 3
-SMOOTHING_PASSES = 20
+SAMPLES_PER_INTERVAL = 3  # between control points, for the Jacobian and for fitting one grid to another
+SMOOTHING_PASSES = 20  # over a fold, after which each pass also multiplies the whole field by SHRINKAGE
+SHRINKAGE = 0.9
+COARSE_CURVATURE_WEIGHT = 0.05  # settles the outermost points of a coarse grid, which the samples barely see
+INVERSE_ITERATIONS = 3  # of v = -u(x + v), which inverts a deformation u
 
 
 class Separable:
@@ -29,29 +35,35 @@ class Separable:
         self._right = np.ascontiguousarray(self.columns.T)
 
     def __call__(self, values: Floats) -> Floats:
-        """Apply the map."""
+        """Map `values` (..., row, column) to (..., new row, new column)."""
         half = self.rows @ values
         return (half.reshape(-1, half.shape[-1]) @ self._right).reshape(*half.shape[:-1], -1)
 
     def adjoint(self) -> "Separable":
-        """The transposed map."""
+        """The transposed map, which takes a gradient with respect to this map's output back to its input."""
         return Separable(self.rows.T, self.columns.T)
 
 
 class SplineGrid:
-    """Control points `spacing_mm` apart, centred on an image of size `extent_mm` and reaching past its edges."""
+    """Control points `spacing_mm` apart, centred on an image of `extent_mm` (height, width) and reaching past it.
+
+    `shape` is their number along each axis.
+    """
 
     def __init__(self, extent_mm: PixelSize, spacing_mm: float | PixelSize, degree: int = DEGREE) -> None:
         self._spacings_mm, self._degree = np.broadcast_to(spacing_mm, 2).tolist(), degree
         self.extent_mm, self.spacing_mm = extent_mm, float(max(self._spacings_mm))
-        self._intervals = [math.ceil(extent / step - 1e-4) for extent, step in zip(extent_mm, self._spacings_mm)]
-        self.shape: Shape = (self._intervals[0] + degree, self._intervals[1] + degree)
-        probes = [centres_mm(SAMPLES_PER_INTERVAL * n, n * step) for n, step in zip(self._intervals, self._spacings_mm)]
-        self._probes_mm = probes
-        self._slopes = [
-            Separable(self._basis(0, probes[0], 1 - axis), self._basis(1, probes[1], axis)) for axis in (0, 1)
+        self._intervals = [
+            math.ceil(extent / step - INTERVAL_ROUNDING) for extent, step in zip(extent_mm, self._spacings_mm)
         ]
-        self._support = Separable(self._basis(0, probes[0]), self._basis(1, probes[1])).adjoint()
+        self.shape: Shape = (self._intervals[0] + degree, self._intervals[1] + degree)
+        self._samples_mm = [
+            centres_mm(SAMPLES_PER_INTERVAL * n, n * step) for n, step in zip(self._intervals, self._spacings_mm)
+        ]
+        rows, columns = (self._basis(axis, self._samples_mm[axis]) for axis in (0, 1))
+        row_slopes, column_slopes = (self._basis(axis, self._samples_mm[axis], derivative=1) for axis in (0, 1))
+        self._slopes = [Separable(row_slopes, columns), Separable(rows, column_slopes)]
+        self._support = Separable(rows, columns).adjoint()
 
     def at_pixels(self, shape: Shape) -> Separable:
         """The map from control points to the field at the pixel centres of an image of `shape`."""
@@ -63,22 +75,24 @@ class SplineGrid:
             return np.ascontiguousarray
         fine = min(self, other, key=lambda grid: grid.spacing_mm)
         maps = []
-        for axis, probes_mm in enumerate(fine._probes_mm):
-            own, theirs = self._basis(axis, probes_mm), other._basis(axis, probes_mm)
-            # A trace of curvature penalty settles the outermost coarse points, which the probes barely see.
-            curvature = np.diff(np.eye(own.shape[1]), 2, axis=0) * (0.0 if fine is self else 0.05)
+        for axis, samples_mm in enumerate(fine._samples_mm):
+            own, theirs = self._basis(axis, samples_mm), other._basis(axis, samples_mm)
+            curvature = np.diff(np.eye(own.shape[1]), 2, axis=0) * (0.0 if fine is self else COARSE_CURVATURE_WEIGHT)
             fit = np.linalg.solve(own.T @ own + curvature.T @ curvature, own.T @ theirs)
-            maps.append(np.where(np.abs(fit) < 1e-7, 0, fit))
+            maps.append(np.where(np.abs(fit) < NEGLIGIBLE_WEIGHT, 0, fit))
         return Separable(*maps)
 
     def jacobian(self, control_mm: Floats) -> Floats:
-        """det(I + grad u) on a grid finer than the control points: the local ratio of areas."""
+        """The local ratio of areas, det(I + grad u), as (..., row, column) on a grid finer than the control points."""
         down, across = (slope(control_mm) for slope in self._slopes)
         stretch = (1 + down[..., 0, :, :]) * (1 + across[..., 1, :, :])
         return np.asarray(stretch - across[..., 0, :, :] * down[..., 1, :, :])
 
     def unfolded(self, control_mm: Floats) -> Floats:
-        """One deformation, smoothed just where it would crush or fold tissue. If that fails, it shrinks."""
+        """One deformation (2, control row, control column), smoothed where its Jacobian is under `MIN_JACOBIAN`.
+
+        If smoothing is not enough, the whole field shrinks.
+        """
         passes = 0
         while (crushed := self.jacobian(control_mm) < MIN_JACOBIAN).any():
             near = self._support(crushed.astype(np.float32)) > 0
@@ -86,7 +100,7 @@ class SplineGrid:
             control_mm = np.where(near, (2 * control_mm + smooth) / 3, control_mm)
             passes += 1
             if passes > SMOOTHING_PASSES:
-                control_mm *= 0.9
+                control_mm *= SHRINKAGE
         return control_mm
 
     def recentred(self, control_mm: Floats) -> Floats:
@@ -101,7 +115,7 @@ class SplineGrid:
 
         mean = control_mm.mean(axis=0)
         inverse = -mean
-        for _ in range(3):
+        for _ in range(INVERSE_ITERATIONS):
             inverse = -sampled(mean, inverse)
         moved = sampled(control_mm, inverse)
         return np.asarray(moved - moved.mean(axis=0))

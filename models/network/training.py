@@ -17,9 +17,13 @@ from stillheart.models.registration.groupwise import Round, align
 from stillheart.models.registration.pyramid import pyramid_for
 
 SIMILARITIES = {"nmi": losses.nmi, "ncc": losses.ncc}
-LEARNING_RATE, WARM_UP_SHARE, MAX_GRADIENT = 1.5e-3, 0.02, 1.0
+CYCLIC_WEIGHT = 0.01  # from the paper (arXiv 2311.01916)
+
+# The rest are empirical.
+LEARNING_RATE, WARM_UP_SHARE = 1.5e-3, 0.02  # the rate rises over that share of the series, then falls as a cosine
+MAX_GRADIENT = 1.0  # the norm to which a step's gradient is clipped
 # The paper's 0.001 weighs a sum over frames at 1 mm. Ours weighs a mean, and must hold a field that accumulates.
-BENDING_WEIGHT, CYCLIC_WEIGHT = 1.0, 0.01
+BENDING_WEIGHT = 1.0
 UNSUPERVISED_BENDING, UNSUPERVISED_MEMBRANE = 20.0, 1.0  # the similarity alone would gain by distorting the anatomy
 RPCA_SHARE = 0.75  # of the series, so that one network serves with and without it
 
@@ -38,7 +42,11 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Recipe:
-    """What decides the outcome of a training. `supervision` weighs the known motion, where an example has it."""
+    """What decides the outcome of a training. Raises `ValueError` for a value that cannot be used.
+
+    `n_series` is how many are learned from, and `similarity` is a key of `SIMILARITIES`. `supervision` weighs the
+    known motion, where an example has it. `hints` is as in `Design`.
+    """
 
     n_series: int
     seed: int = 0
@@ -67,21 +75,23 @@ class Trainer:
     def learn(self, example: Example) -> float:
         """Register one series, learning at each round. The result is the last round's loss."""
         done = (self.n_learned + 0.5) / self.recipe.n_series
-        self.optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(
-            done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2
-        )
+        warm_up, decay = done / WARM_UP_SHARE, (1 + math.cos(math.pi * done)) / 2
+        self.optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(warm_up, decay)
         rpca = np.random.default_rng([self.recipe.seed, self.n_learned]).random() < RPCA_SHARE
         self.n_learned += 1
-        return _Lesson(self, example, rpca=rpca, learning=True).run()
+        return _TrainingBackbone(self, example, rpca=rpca, learning=True).run()
 
     @serial_blas()
     def validate(self, examples: list[Example]) -> float:
         """The mean loss after the last round, without learning."""
         with torch.no_grad():
-            return float(np.mean([_Lesson(self, example, rpca=True, learning=False).run() for example in examples]))
+            last_losses = [_TrainingBackbone(self, example, rpca=True, learning=False).run() for example in examples]
+        return float(np.mean(last_losses))
 
 
-class _Lesson(Learned):
+class _TrainingBackbone(Learned):
+    """Registers one example, and takes the loss of each round. If it is `learning`, each round is also a step."""
+
     def __init__(self, trainer: Trainer, example: Example, *, rpca: bool, learning: bool) -> None:
         super().__init__(trainer.network, rpca=rpca)
         self.rounds = TRAINING_ROUNDS

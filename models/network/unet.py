@@ -11,8 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-N_HINTS = 9
-SLOPE = 0.2
+N_HINTS = 9  # as `learned` makes them: force (2), curvature (3), residual, roughness (2) and level
+# These are empirical. Stored weights were trained with the first two, so those must not change.
+SLOPE = 0.2  # of the leaky ReLU, below zero
+STEM_WIDTHS = (12, 16)  # the channels at half and at a quarter of the resolution
+HEAD_SD = 1e-3  # of the last layer's first weights, so that an untrained network's output hardly depends on the frames
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,9 @@ class _Block(nn.Module):
 
     def __init__(self, n_in: int, n_out: int, stride: int = 1) -> None:
         super().__init__()
-        self.first = nn.Conv2d(n_in, n_out, 3, stride, 1)
-        self.second = nn.Conv2d(n_out, n_out, 3, 1, 1)
-        self.group = nn.Conv2d(n_out, n_out, 1, bias=False)
+        self.first = nn.Conv2d(n_in, n_out, kernel_size=3, stride=stride, padding=1)
+        self.second = nn.Conv2d(n_out, n_out, kernel_size=3, padding=1)
+        self.group = nn.Conv2d(n_out, n_out, kernel_size=1, bias=False)
 
     def forward(self, features: Tensor) -> Tensor:
         own = functional.leaky_relu(self.first(features), SLOPE)
@@ -47,23 +50,29 @@ class Network(nn.Module):
     def __init__(self, design: Design) -> None:
         super().__init__()
         self.design, widths = design, design.widths
+        at_half, at_quarter = STEM_WIDTHS
         self.stem = nn.Sequential(
-            nn.Conv2d(2, 12, 4, 2, 1), nn.LeakyReLU(SLOPE), nn.Conv2d(12, 16, 4, 2, 1), nn.LeakyReLU(SLOPE)
+            nn.Conv2d(2, at_half, kernel_size=4, stride=2, padding=1),
+            nn.LeakyReLU(SLOPE),
+            nn.Conv2d(at_half, at_quarter, kernel_size=4, stride=2, padding=1),
+            nn.LeakyReLU(SLOPE),
         )
-        self.down = nn.ModuleList(
-            [_Block(16 + N_HINTS * design.hints, widths[0]), *(_Block(a, b, 2) for a, b in itertools.pairwise(widths))]
-        )
+        first = _Block(at_quarter + (N_HINTS if design.hints else 0), widths[0])
+        self.down = nn.ModuleList([first, *(_Block(a, b, stride=2) for a, b in itertools.pairwise(widths))])
         self.up = nn.ModuleList(_Block(a + b, a) for a, b in itertools.pairwise(widths))
-        self.head = nn.Conv2d(widths[0], 2, 3, 1, 1)
-        nn.init.normal_(self.head.weight, std=1e-3)
+        self.head = nn.Conv2d(widths[0], 2, kernel_size=3, padding=1)
+        nn.init.normal_(self.head.weight, std=HEAD_SD)
 
     @property
     def device(self) -> torch.device:
-        """Where the weights are."""
+        """The device that holds the weights, and so must hold the inputs."""
         return self.head.weight.device
 
     def forward(self, frames: Tensor, hints: Tensor | None) -> Tensor:
-        """`frames` is (frame, row, column), with sides that are multiples of four. The result is (frame, 2, ...)."""
+        """The displacement (frame, 2, row / 4, column / 4), in pixels of `frames` (frame, row, column).
+
+        The sides are multiples of four. `hints` is (frame, `N_HINTS`, row / 4, column / 4), if the design has them.
+        """
         pairs = torch.stack([frames, frames.mean(0).expand_as(frames)], dim=1)
         features = self.stem(pairs.contiguous(memory_format=torch.channels_last))
         if hints is not None:

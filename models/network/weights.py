@@ -19,27 +19,25 @@ _WEIGHT, _ADAM = "weight/", "adam/"
 
 
 def checked_device(name: str) -> torch.device:
-    """The device `cpu`, `cuda` or `cuda:N`, if it is there."""
-    if name not in (
-        "cpu",
-        *["cuda"] * torch.cuda.is_available(),
-        *(f"cuda:{n}" for n in range(torch.cuda.device_count())),
-    ):
-        raise ValueError(
-            f"there is no device {name!r}; PyTorch sees the cpu and {torch.cuda.device_count()} cuda devices"
-        )
+    """The device `cpu`, `cuda` or `cuda:N`. Raises `ValueError` if it is not there."""
+    n_cuda = torch.cuda.device_count()
+    names = ["cpu", *(f"cuda:{n}" for n in range(n_cuda))]
+    if torch.cuda.is_available():
+        names.append("cuda")
+    if name not in names:
+        raise ValueError(f"there is no device {name!r}; PyTorch sees the cpu and {n_cuda} cuda devices")
     return torch.device(name)
 
 
 @functools.cache
 def shipped_network(device: str) -> Network:
-    """The network that comes with the package."""
+    """The network that comes with the package. It is read once for each device, and all callers share it."""
     with resources.files("stillheart.models").joinpath("network.npz").open("rb") as file:
         return read_network(file, device)  # type: ignore[arg-type]
 
 
 def read_network(file: BinaryIO, device: str) -> Network:
-    """The network in a file that `stillheart train` wrote."""
+    """The network in a file that `stillheart train` wrote. Raises `ValueError` for another file or a missing device."""
     about, arrays = _read(file)
     network = Network(Design(tuple(about["design"]["widths"]), about["design"]["hints"]))
     network.load_state_dict(_tensors(arrays, _WEIGHT))
@@ -58,7 +56,7 @@ def save(trainer: Trainer, file: BinaryIO, data: str) -> None:
 
 
 def resume(trainer: Trainer, file: BinaryIO, data: str) -> None:
-    """Bring a new trainer to where `save` found one with the same recipe and data."""
+    """Bring a new trainer to where `save` found one. Raises `ValueError` if that had another recipe or other `data`."""
     about, arrays = _read(file)
     if (about["recipe"], about["data"]) != (asdict(trainer.recipe), data):
         raise ValueError(f"that training had other options or data ({about['recipe']}), so it cannot be resumed")

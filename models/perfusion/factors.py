@@ -6,25 +6,35 @@ Principal components give the subspace. An oblique rotation within it then makes
 Positivity alone does not fix the answer, so the rotation starts from, and is held near, the curves of known tissues.
 """
 
+import itertools
+
 import numpy as np
 
-from stillheart.models.core.arrays import Doubles, Mask
+from stillheart.models.core.arrays import TINY, Doubles, Mask
 from stillheart.models.core.rpca import leading_directions
 
 FACTOR_NAMES = ("right ventricle", "left ventricle", "myocardium", "defect")
-EXTRA_COMPONENTS = 2
+
+# All are empirical.
+EXTRA_COMPONENTS = 2  # of the subspace, beyond one for each factor
 ROTATIONS = 4
-ANCHORING = 10.0  # left free, the factors turn toward residual motion and noise
+ANCHORING = 10.0  # the pull toward the start, against that of the data; left free, factors turn toward motion and noise
+MIN_PULL = 1e-9  # keeps a factor that no pixel uses solvable
+NORMAL_QUANTILE = 0.7  # of the wall's enhancement, which is taken for that of normal muscle
 DEFECT_BELOW = 0.7  # of the normal wall's enhancement
-MIN_DEFECT_SHARE = 0.03
+MIN_DEFECT_SHARE = 0.03  # of the wall's pixels
+CORE_SHARE = 0.7  # of a defect's pixels, from the weakest up, which leaves out its mixed border
 
 
 def wall_classes(enhancement: Doubles) -> tuple[Mask, Mask]:
-    """The normal pixels of the wall, and the core of its defects, which is empty if there are too few."""
-    weak = enhancement < DEFECT_BELOW * np.quantile(enhancement, 0.7)
+    """Two masks of the wall's pixels: the normal ones, and the core of its defects, which is empty if they are few.
+
+    `enhancement` (pixel,) is any measure that rises with perfusion, in any unit.
+    """
+    weak = enhancement < DEFECT_BELOW * np.quantile(enhancement, NORMAL_QUANTILE)
     if weak.mean() < MIN_DEFECT_SHARE or weak.all():
         return np.ones_like(weak), np.zeros_like(weak)
-    return ~weak, enhancement <= np.quantile(enhancement[weak], 0.7)
+    return ~weak, enhancement <= np.quantile(enhancement[weak], CORE_SHARE)
 
 
 def factorise(curves: Doubles, start: Doubles, allowed: Mask) -> tuple[Doubles, Doubles]:
@@ -32,13 +42,13 @@ def factorise(curves: Doubles, start: Doubles, allowed: Mask) -> tuple[Doubles, 
 
     The factors begin at `start` (frame, K). A weight is zero wherever `allowed` (K, pixel) is false.
     """
-    alike = curves / (np.linalg.norm(curves, axis=0) + 1e-30)
-    basis = leading_directions(alike @ alike.T, start.shape[1] + EXTRA_COMPONENTS).T.astype(float)
+    unit_curves = curves / (np.linalg.norm(curves, axis=0) + TINY)
+    basis = leading_directions(unit_curves @ unit_curves.T, start.shape[1] + EXTRA_COMPONENTS).T.astype(float)
     scores, anchor = basis.T @ curves, basis.T @ start
     factors = anchor
     for _ in range(ROTATIONS):
         weights = _positive_weights(factors, scores, allowed)
-        pull = np.diag(ANCHORING * np.sum(weights**2, axis=1) + 1e-9)
+        pull = np.diag(ANCHORING * np.sum(weights**2, axis=1) + MIN_PULL)
         fitted = np.linalg.solve(weights @ weights.T + pull, weights @ scores.T + pull @ anchor.T).T
         factors = basis.T @ (basis @ fitted).clip(0)
     return (basis @ factors).clip(0), _positive_weights(factors, scores, allowed)
@@ -48,9 +58,10 @@ def _positive_weights(factors: Doubles, curves: Doubles, allowed: Mask) -> Doubl
     """Non-negative least squares for all pixels at once: the best fit among those of each subset of the factors."""
     gram, along = factors.T @ factors, factors.T @ curves
     best, explained = np.zeros_like(along), np.zeros(along.shape[1])
-    for code in range(1, 2 ** len(gram)):
-        used = code >> np.arange(len(gram)) & 1 == 1
+    for subset in itertools.product((False, True), repeat=len(gram)):
+        used = np.array(subset[::-1])  # the earlier factors are tried first, so they win a tie
         weights = np.linalg.pinv(gram * np.outer(used, used)) @ along * used[:, None]
-        gain = np.sum(weights * along, axis=0) * ((weights >= 0) & allowed)[used].all(axis=0)
+        feasible = ((weights >= 0) & allowed)[used].all(axis=0)
+        gain = np.sum(weights * along, axis=0) * feasible
         best, explained = np.where(gain > explained, weights, best), np.maximum(gain, explained)
     return best

@@ -65,8 +65,8 @@ def _fit(table: Doubles, tissue: Doubles, spill_sd: Doubles, log_prior: Doubles)
     noise = max(noise, MODEL_ERROR * np.abs(tissue.mean(axis=1)).max(), 1e-30)
     whiten = np.linalg.inv(np.linalg.cholesky(noise**2 * np.eye(len(tissue)) + spill_sd @ spill_sd.T))
     curves = table @ whiten.T
-    length = np.linalg.norm(curves, axis=1, keepdims=True) + 1e-30
-    along = curves / length @ (whiten @ tissue)
+    norm = np.linalg.norm(curves, axis=1, keepdims=True) + 1e-30
+    along = curves / norm @ (whiten @ tissue)
     log_posterior = 0.5 * along.clip(0) ** 2 + log_prior[:, None]
     posterior = np.exp(log_posterior - log_posterior.max(axis=0))
-    return posterior / posterior.sum(axis=0), along / length
+    return posterior / posterior.sum(axis=0), along / norm

@@ -28,7 +28,17 @@ UNKNOWN_SEQUENCE = "the sequence parameters are not known"
 
 @dataclass(frozen=True)
 class ArterialInput:
-    """The left ventricle's enhancement over time: in mM, or else in signal, with the reason why."""
+    """The left ventricle's enhancement over time.
+
+    Attributes
+    ----------
+    curve
+        (frame,): the concentration in mmol/L or, if there is a reason `why_relative`, the rise of the signal.
+    time_s
+        (frame,): when each value was measured, rising.
+    why_relative
+        Why the signal could not be converted to a concentration. It is empty if it was.
+    """
 
     curve: Doubles
     time_s: Doubles
@@ -36,15 +46,17 @@ class ArterialInput:
 
 
 class FirstPass:
-    """Aligned frames, and the heart in them. Raises `NoBolusError` if they show no first pass.
+    """The aligned frames of one short-axis slice, and the heart in them.
 
     Parameters
     ----------
     images
-        (frame, row, column), in any order.
+        (frame, row, column), real or complex, in any order and at any scale.
     time_s
-        When each was taken. Without times, or with times that are not those of heartbeats, the frames are taken
-        to be in order and one second apart, and flow is relative.
+        (frame,): when each was taken. Without times, or with times that are not those of heartbeats, the frames
+        are taken to be one second apart, and flow is relative.
+    pixel_mm
+        The (row, column) pixel size, or one number for both.
     sequence
         Needed for flow in mL/min/g.
     n_proton_density
@@ -52,10 +64,27 @@ class FirstPass:
 
     Attributes
     ----------
+    frames
+        (frame, row, column): the magnitudes in time order, over the brightest pixel of `images` and over `gains`.
     order
-        The indices into `images` of `frames`, which leave out proton-density, blank and repeated ones.
+        (frame,): the indices into `images` of `frames`, which leave out proton-density, blank and repeated ones.
+    time_s, timed
+        (frame,): the times of `frames`; and whether those are the given times, and not a count of frames.
     gains
-        What each of `frames` was divided by, if an export had scaled them one by one.
+        (frame,): what each of `frames` was divided by, if an export had scaled them one by one; otherwise ones.
+    baseline, proton_density
+        (row, column), at the scale of `frames`: the mean before contrast, and the mean of the proton-density frames,
+        which is None without any.
+    heart
+        The masks of the blood pools and the wall, as an `anatomy.heart.Heart`.
+
+    Raises
+    ------
+    NoBolusError
+        If the frames are too few, no blood pool brightens, none come before the bolus, or no wall is found.
+    ValueError
+        If the images have another shape or are not finite, `time_s` is not one finite number a frame, or the pixel
+        size is not positive.
     """
 
     def __init__(
@@ -93,11 +122,29 @@ class FirstPass:
         self.baseline: Floats = self.frames[: self.heart.n_baseline].mean(axis=0)
 
     def curve(self, mask: Mask) -> Doubles:
-        """The mean signal of a region."""
+        """The mean signal of a region over time.
+
+        Parameters
+        ----------
+        mask
+            (row, column), boolean, with at least one pixel set.
+
+        Returns
+        -------
+        numpy.ndarray
+            (frame,), at the times `time_s` and the scale of `frames`.
+        """
         return np.asarray(self.frames[:, mask].mean(axis=1, dtype=float))
 
     def arterial_input(self) -> ArterialInput:
-        """The input, from the purest blood in the left ventricle."""
+        """The arterial input, from the purest blood in the left ventricle.
+
+        Returns
+        -------
+        ArterialInput
+            In mmol/L. It is in units of signal, and says why, if the sequence or the times are not known, the frames
+            were scaled one by one, or the blood's signal is clipped or saturated.
+        """
         pure, sequence, n_baseline = self.heart.input, self.sequence, self.heart.n_baseline
         signal = self.curve(pure)
         if sequence is None:
@@ -112,7 +159,7 @@ class FirstPass:
             density = None if self.proton_density is None else self.proton_density[pure].mean()
             scaled = signal / max(float(sequence.magnetisation(signal[:n_baseline].mean(), density, blood=True)), 1e-30)
             if not sequence.saturated(scaled):
-                return ArterialInput(sequence.concentration_mm(scaled, n_baseline), self.time_s, "")
+                return ArterialInput(sequence.concentration_mmol_l(scaled, n_baseline), self.time_s, "")
             reason = "the arterial input is saturated"
         return ArterialInput(signal - signal[:n_baseline].mean(), self.time_s, reason)
 
@@ -127,6 +174,11 @@ class FirstPass:
         """The coils' sensitivity across the wall, to within a factor.
 
         It comes from the proton-density frames, or else from the wall before contrast, whose T1 hardly varies.
+
+        Returns
+        -------
+        numpy.ndarray
+            (row, column), positive, at the scale of `frames`. It has a meaning only near the wall.
         """
         if self.proton_density is None:
             return np.maximum(spread(self.baseline, self.heart.midwall, self.pixel_mm), np.float32(1e-6))

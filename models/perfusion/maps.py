@@ -9,14 +9,13 @@ from stillheart.models.anatomy.heart import NoBolusError
 from stillheart.models.core.arrays import Doubles, Floats, Mask
 from stillheart.models.core.compute import serial_blas
 from stillheart.models.perfusion import fermi
-from stillheart.models.perfusion.factors import FACTOR_NAMES, factorise, wall_classes
+from stillheart.models.perfusion.factors import FACTOR_NAMES, NORMAL_QUANTILE, factorise, wall_classes
 from stillheart.models.perfusion.first_pass import UNKNOWN_SEQUENCE, ArterialInput, FirstPass
 
 TISSUE_G_PER_ML = 1.05
 MAX_FLOW_ML_MIN_G = 5.5  # of the normal wall; stress gives 2.8 +/- 0.5 (doi 10.1002/mrm.27954)
 MARGIN_MM = 8.0  # the maps reach this far beyond the wall, so that an error in finding it hides nothing
 MAP_BLUR_MM = 1.0
-NORMAL_QUANTILE = 0.7
 MOST_BLOOD = 0.3
 UPSLOPE_S = 3.0
 MIN_PASS_S = 8.0
@@ -30,6 +29,8 @@ class PerfusionMaps:
     ----------
     flow
         In mL/min/g. If there is a reason `why_relative`, it is a share of the flow of this slice's normal wall.
+    why_relative
+        Why the flow could not be given in mL/min/g. It is empty if it could.
     upslope_per_s, peak
         The steepest rise over three seconds and the highest enhancement, as shares of the signal before contrast.
     time_to_peak_s
@@ -50,7 +51,26 @@ class PerfusionMaps:
 
 @serial_blas()
 def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) -> PerfusionMaps:
-    """Analyse one slice. `arterial` is the input from a dual sequence; by default it is the slice's own."""
+    """Map one slice's flow by Fermi deconvolution, with its enhancement and its factors.
+
+    Parameters
+    ----------
+    first_pass
+        The slice's aligned frames.
+    arterial
+        The `arterial_input` of a dual sequence's arterial frames, on the same clock. By default the input is the
+        slice's own.
+
+    Returns
+    -------
+    PerfusionMaps
+        Maps (row, column) on the pixels of the frames. Flow is in mL/min/g, unless `why_relative` gives a reason.
+
+    Raises
+    ------
+    NoBolusError
+        If the series ends within 8 s of the input's half rise, or the muscle does not enhance.
+    """
     heart, time_s, n_baseline = first_pass.heart, first_pass.time_s, first_pass.heart.n_baseline
     arterial = arterial or first_pass.arterial_input()
     risen_s = arterial.time_s[np.argmax(arterial.curve > arterial.curve.max() / 2)]
@@ -72,7 +92,7 @@ def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) 
         density = first_pass.proton_density
         level = None if density is None else np.mean(density[heart.midwall] / shading[heart.midwall])
         magnetisation = first_pass.sequence.magnetisation(np.ones(()), level, blood=False)
-        tissue = first_pass.sequence.concentration_mm(curves / magnetisation, n_baseline)
+        tissue = first_pass.sequence.concentration_mmol_l(curves / magnetisation, n_baseline)
     spill = np.transpose([levelled[:, pool].mean(axis=1) for pool in (heart.input, heart.right) if pool.any()])
     spill = (spill - spill[:n_baseline].mean(axis=0)) * tissue[:, midwall].sum() / enhancement[:, midwall].sum()
     typical = np.median(tissue[:, midwall], axis=1)

@@ -12,7 +12,10 @@ from stillheart.models.core.fourier import completed, resized, to_kspace
 from stillheart.models.recon.coils import sensitivities
 from stillheart.models.recon.grappa import unmixing
 
-CALIBRATION_LINES = 48
+# All are empirical.
+CALIBRATION_LINES = 48  # the most that are used, from the middle of those given
+MIN_CALIBRATION_SAMPLES = 8  # along the readout, which leaves room for a GRAPPA kernel
+PSEUDOINVERSE_CUTOFF = 1e-5  # of the largest singular value; whitening has set those of dead coils to zero
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Grid:
 
     @property
     def unaliased(self) -> Shape:
-        """Readout oversampling goes at once. Phase oversampling must stay until the aliasing is undone."""
+        """The matrix without readout oversampling. Phase oversampling must stay until the aliasing is undone."""
         return self.encoded[0], min(self.encoded[1], self.final[1])
 
 
@@ -43,6 +46,8 @@ class SliceReconstruction:
     ----------
     calibration
         Adjacent lines around the centre of k-space, in order.
+    grid
+        The encoded and the final matrix.
     acceleration
         The spacing of the lines in a frame.
     whiten
@@ -56,7 +61,7 @@ class SliceReconstruction:
         lines = calibration[first : first + CALIBRATION_LINES]
         columns = grid.unaliased[1]
         reach = min(min(line.centre, line.data.shape[1] - line.centre) for line in lines)
-        kept = int(np.clip(2 * reach * columns / grid.encoded[1], 8, columns))
+        kept = int(np.clip(2 * reach * columns / grid.encoded[1], MIN_CALIBRATION_SAMPLES, columns))
         centre = resized(to_kspace(self._along_readout(lines), (-1,)), (len(lines), kept))
         if whiten is not None:
             centre = np.tensordot(whiten, centre, 1)
@@ -64,7 +69,7 @@ class SliceReconstruction:
         weights = unmixing(centre, maps, acceleration)
         if whiten is not None:
             # The shading is put back to the root sum of squares, so that the noise scan changes only the noise.
-            shading = np.linalg.norm(np.tensordot(np.linalg.pinv(whiten, 1e-5), maps, 1), axis=0)
+            shading = np.linalg.norm(np.tensordot(np.linalg.pinv(whiten, PSEUDOINVERSE_CUTOFF), maps, 1), axis=0)
             weights = np.tensordot(whiten.T, weights, 1) * shading
         self._weights = np.asarray(fft.ifftshift(weights, 1))
 
@@ -79,21 +84,21 @@ class SliceReconstruction:
         image = fft.fftshift(aliased.sum(axis=0), 0)
 
         line, scale = lines[steps[0]], n_columns / self._grid.encoded[1]
-        bands = [
-            (steps[0] * 1.0, steps[-1] * 1.0),
-            (-line.centre * scale, (line.data.shape[1] - 1 - line.centre) * scale),
-        ]
-        return resized(completed(image, bands), self._grid.final)
+        row_band = (float(steps[0]), float(steps[-1]))
+        column_band = (-line.centre * scale, (line.data.shape[1] - 1 - line.centre) * scale)
+        return resized(completed(image, [row_band, column_band]), self._grid.final)
 
     def _along_readout(self, lines: list[Line]) -> Complexes:
         """The lines (coil, line, column), transformed along the readout and cut to the field of view."""
-        size = self._grid.encoded[1]
-        spectra = np.zeros((len(lines[0].data), len(lines), size), np.complex64)
+        n_samples = self._grid.encoded[1]
+        spectra = np.zeros((len(lines[0].data), len(lines), n_samples), np.complex64)
         for n, line in enumerate(lines):
             # In the order that the FFT takes: zero first, and the negative frequencies last.
-            above = line.data[:, line.centre : line.centre + size - size // 2]
-            below = line.data[:, max(0, line.centre - size // 2) : line.centre]
-            spectra[:, n, : above.shape[1]], spectra[:, n, size - below.shape[1] :] = above, below
+            above = line.data[:, line.centre : line.centre + n_samples - n_samples // 2]
+            below = line.data[:, max(0, line.centre - n_samples // 2) : line.centre]
+            spectra[:, n, : above.shape[1]], spectra[:, n, n_samples - below.shape[1] :] = above, below
         profiles = fft.ifft(spectra, norm="ortho", overwrite_x=True)
         columns = self._grid.unaliased[1]
-        return np.concatenate([profiles[..., size - columns // 2 :], profiles[..., : columns - columns // 2]], axis=-1)
+        return np.concatenate(
+            [profiles[..., n_samples - columns // 2 :], profiles[..., : columns - columns // 2]], axis=-1
+        )

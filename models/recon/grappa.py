@@ -11,15 +11,19 @@ from scipy import linalg
 from stillheart.models.core.arrays import Complexes
 from stillheart.models.core.fourier import frequencies
 
-KERNEL_SAMPLES = 5
-AMPLE_COILS = 8  # for each step of acceleration
+# All are empirical.
+KERNEL_SAMPLES = 5  # along the readout
+AMPLE_COILS = 8  # for each step of acceleration; with that many, a kernel of two source lines is enough
+# The places along the phase direction at which a kernel must fit into the calibration, for two and four source lines.
+MIN_PLACES_FOR_TWO, MIN_PLACES_FOR_FOUR = 4, 9
 CALIBRATION_SAMPLES = 96  # further out along the readout there is mostly noise
 REGULARISATION = 5e-4  # of the mean eigenvalue
+MIN_REGULARISATION = 1e-20  # keeps a blank calibration solvable
 
 
 def min_calibration_lines(acceleration: int) -> int:
-    """The fewest adjacent lines that a kernel can be fitted to."""
-    return acceleration + 4 if acceleration > 1 else 1
+    """The fewest adjacent lines that a kernel can be fitted to, when a frame has every `acceleration`th line."""
+    return acceleration + MIN_PLACES_FOR_TWO if acceleration > 1 else 1
 
 
 def unmixing(centre: Complexes, maps: Complexes, acceleration: int) -> Complexes:
@@ -32,8 +36,8 @@ def unmixing(centre: Complexes, maps: Complexes, acceleration: int) -> Complexes
     kernel = _kernel(centre, acceleration)
     n_coils, n_rows, n_columns = maps.shape
 
-    def waves(size: int, taps: int) -> Complexes:
-        return np.exp(-2j * np.pi * np.outer(frequencies(size), frequencies(taps)) / size).astype(np.complex64)
+    def waves(n_pixels: int, taps: int) -> Complexes:
+        return np.exp(-2j * np.pi * np.outer(frequencies(n_pixels), frequencies(taps)) / n_pixels).astype(np.complex64)
 
     along_rows = waves(n_rows, kernel.shape[2])
     by_column = np.einsum("tsyx,cx->ctys", kernel, waves(n_columns, KERNEL_SAMPLES), optimize=True)
@@ -49,7 +53,8 @@ def _kernel(centre: Complexes, acceleration: int) -> Complexes:
     """The weights (target coil, source coil, line offset, sample offset) that fill in zero-filled k-space."""
     n_coils, n_lines, n_samples = centre.shape
     # Two source lines are enough with many coils, and all that a short calibration can determine.
-    n_sources = 4 if n_lines >= 3 * acceleration + 9 and n_coils < AMPLE_COILS * acceleration else 2
+    room_for_four = n_lines >= 3 * acceleration + MIN_PLACES_FOR_FOUR
+    n_sources = 4 if room_for_four and n_coils < AMPLE_COILS * acceleration else 2
     span, before = (n_sources - 1) * acceleration + 1, (n_sources // 2 - 1) * acceleration
     first = max(0, (n_samples - CALIBRATION_SAMPLES) // 2)
     block = centre[:, :, first : first + CALIBRATION_SAMPLES] / (np.abs(centre).max() or 1)
@@ -59,7 +64,7 @@ def _kernel(centre: Complexes, acceleration: int) -> Complexes:
     targets = patches[:, :, :, before + 1 : before + acceleration, KERNEL_SAMPLES // 2].reshape(count, -1)
 
     normal = (sources.conj().T @ sources).astype(complex)
-    normal += (REGULARISATION * np.trace(normal).real / len(normal) + 1e-20) * np.eye(len(normal))
+    normal += (REGULARISATION * np.trace(normal).real / len(normal) + MIN_REGULARISATION) * np.eye(len(normal))
     fitted = linalg.cho_solve(linalg.cho_factor(normal), sources.conj().T @ targets)
     fitted = fitted.reshape(n_coils, n_sources, KERNEL_SAMPLES, n_coils, acceleration - 1)
 

@@ -12,13 +12,18 @@ from numpy.typing import NDArray
 from stillheart.models.core.arrays import Floats
 from stillheart.models.core.compute import in_parallel
 from stillheart.models.registration.guides import Guides
-from stillheart.models.registration.pyramid import WORSE_BY, Level, Pyramid, normalised
+from stillheart.models.registration.pyramid import JUDGED_LEVEL, WORSE_BY, Level, Pyramid, normalised
 
-FRAMES_AT_ONCE = 4
+# The frames that a thread takes at a time, for heavy and for light work. Empirical, and only for speed.
+FRAMES_AT_ONCE, LIGHT_FRAMES_AT_ONCE = 4, 16
 
 
 class Round(NamedTuple):
-    """The state before the round with this `number` at the pyramid's level `depth`. Arrays start with the frame."""
+    """The state before the round with this `number` at the pyramid's level `depth`. Both count from zero.
+
+    `sources` (frame, ...) are the frames as blurred for the `level`. `warped` (frame, row, column) are those on its
+    pixels, under the deformations `control_mm` (frame, 2, control row, control column) of the finest grid.
+    """
 
     level: Level
     depth: int
@@ -34,7 +39,7 @@ class Backbone(Protocol):
     rounds: tuple[int, ...]
 
     def __call__(self, now: Round) -> Floats:
-        """The change of each deformation."""
+        """What to add to `now.control_mm`, in mm and of the same shape."""
 
 
 class Alignment(NamedTuple):
@@ -45,10 +50,14 @@ class Alignment(NamedTuple):
 
 
 def align(pyramid: Pyramid, images: NDArray[Any], start_mm: Floats | None, backbone: Backbone) -> Alignment:
-    """Register two or more `images` (frame, row, column) to each other, from `start_mm` or from rest."""
+    """Register two or more `images` (frame, row, column) to each other.
+
+    `start_mm` holds deformations (frame, 2, control row, control column) on the pyramid's grid, as the result does.
+    Without it, the frames start undeformed.
+    """
     n_frames = len(images)
-    rest = np.zeros((n_frames, 2, *pyramid.grid.shape), np.float32)
-    control_mm = rest if start_mm is None else pyramid.grid.recentred(start_mm)
+    undeformed_mm = np.zeros((n_frames, 2, *pyramid.grid.shape), np.float32)
+    control_mm = undeformed_mm if start_mm is None else pyramid.grid.recentred(start_mm)
     prepared: dict[int, list[Floats]] = {}
 
     def prepare(run: slice) -> None:
@@ -56,7 +65,10 @@ def align(pyramid: Pyramid, images: NDArray[Any], start_mm: Floats | None, backb
         prepared[run.start] = [level.sources(frames) for level in pyramid.levels]
 
     in_parallel(prepare, n_frames, at_most=FRAMES_AT_ONCE)
-    sources = [np.concatenate(parts) for parts in zip(*(prepared.pop(start) for start in sorted(prepared)))]
+    sources = [
+        np.concatenate([prepared[start][depth] for start in sorted(prepared)]) for depth in range(len(pyramid.levels))
+    ]
+    prepared.clear()  # or the frames would be held twice
 
     for depth, (level, n_rounds) in enumerate(zip(pyramid.levels, backbone.rounds)):
         for number in range(n_rounds):
@@ -65,17 +77,18 @@ def align(pyramid: Pyramid, images: NDArray[Any], start_mm: Floats | None, backb
             control_mm -= control_mm.mean(axis=0)
     control_mm = np.array([pyramid.grid.unfolded(control) for control in control_mm])
 
-    judge = pyramid.levels[1]
-    return Alignment(control_mm, made_worse(judge, judge.warp(sources[1], rest), judge.warp(sources[1], control_mm)))
+    level, source = pyramid.levels[JUDGED_LEVEL], sources[JUDGED_LEVEL]
+    return Alignment(control_mm, made_worse(level, level.warp(source, undeformed_mm), level.warp(source, control_mm)))
 
 
-def made_worse(judge: Level, before: Floats, after: Floats) -> bool:
-    """Whether frames, on the pixels of a level, agree less after registration than before it."""
-    misfit_before, misfit_after = (judge.misfit(frames, Guides(frames, rpca=False)[:]) for frames in (before, after))
-    return not misfit_after <= misfit_before + WORSE_BY
+def made_worse(level: Level, before: Floats, after: Floats) -> bool:
+    """Whether frames (frame, row, column), on the pixels of a level, agree less after registration than before."""
+    misfit_before = level.misfit(before, Guides(before, rpca=False)[:])
+    misfit_after = level.misfit(after, Guides(after, rpca=False)[:])
+    return not misfit_after <= misfit_before + WORSE_BY  # NaN is worse too
 
 
 def _warped(level: Level, sources: Floats, control_mm: Floats) -> Floats:
     out = np.empty((len(sources), *level.shape), np.float32)
-    in_parallel(lambda run: level.warp(sources[run], control_mm[run], out[run]), len(out), at_most=4 * FRAMES_AT_ONCE)
+    in_parallel(lambda run: level.warp(sources[run], control_mm[run], out[run]), len(out), at_most=LIGHT_FRAMES_AT_ONCE)
     return out

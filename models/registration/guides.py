@@ -5,21 +5,26 @@ import numpy as np
 from stillheart.models.core.arrays import Floats
 from stillheart.models.core.rpca import principal_directions, without_outliers
 
-RANK = 6
-N_GUIDES = 5
-SPARSITY = 0.005
-PREDICTION_RIDGE = 0.03
+# All are empirical. The rPCA paper (arXiv 2311.01916) takes a rank of half the frames, and states no sparsity.
+RANK = 6  # of the low-rank part, at most
+N_GUIDES = 5  # the prediction, and four components
+SPARSITY = 0.005  # the share of all pixels that are taken for outliers
+PREDICTION_RIDGE = 0.03  # for frames of unit norm
+MIN_NORM = 1e-6  # keeps a featureless frame from dividing by zero
 
 
 class LeaveOneOut:
-    """Principal components of the rows of a matrix, each time without one row's own contribution."""
+    """Principal components of the rows of a matrix, each time without one row's own contribution.
+
+    `rows` is (row, sample) and `directions` is (component, row). `whole` (component, sample) is their product.
+    """
 
     def __init__(self, rows: Floats, directions: Floats) -> None:
         self._rows, self._directions = rows, directions
         self.whole = directions @ rows
 
     def mixed(self, mixing: Floats, run: slice) -> Floats:
-        """For each row of `run`, the combinations `mixing` (row, K, component) of the components."""
+        """For each row of `run`, K mixtures (row, K, sample) of the components, by `mixing` (row, K, component)."""
         own = mixing @ self._directions.T[run, :, None]
         out = mixing @ self.whole
         out -= own * self._rows[run, None]
@@ -27,20 +32,24 @@ class LeaveOneOut:
 
 
 class Guides:
-    """For each frame: its prediction from the other frames' low-rank part, and their leading components."""
+    """For each frame: its prediction from the other frames' low-rank part, and their leading components.
+
+    `warped` is (frame, row, column). A slice of frames, as in `guides[2:5]`, gives their guides (frame, K, pixel).
+    """
 
     def __init__(self, warped: Floats, rpca: bool) -> None:
         n_frames = len(warped)
         matrix = warped.reshape(n_frames, -1)
         if rpca:
             matrix = without_outliers(matrix, min(RANK, n_frames // 2), SPARSITY)
-        size = np.sqrt(np.einsum("ij,ij->i", matrix, matrix)) + np.float32(1e-6)
-        directions = principal_directions(matrix, RANK, 1 / size)
+        norm = np.sqrt(np.einsum("ij,ij->i", matrix, matrix)) + np.float32(MIN_NORM)
+        directions = principal_directions(matrix, RANK, 1 / norm)
         rank, count = len(directions), min(N_GUIDES, n_frames - 1)
-        self._components = LeaveOneOut(matrix, directions * (size.mean() / size))
+        self._components = LeaveOneOut(matrix, directions * (norm.mean() / norm))
 
-        # Regress each frame, at unit length, on the components, each less that frame's own share d of it.
-        along = (matrix @ self._components.whole.T / (size * size.mean())[:, None]).astype(float)
+        # Regress each frame x, at unit norm, on the components C without its own share d of them: C - d x'.
+        # With c = C x, the normal equations are (C C' - d (c - d)' - c d') w = c - d.
+        along = (matrix @ self._components.whole.T / (norm * norm.mean())[:, None]).astype(float)
         d, covariance = directions.T[:, :, None], along[:, :, None]
         target = covariance - d
         normal = directions @ along - d * target.swapaxes(1, 2) - covariance * d.swapaxes(1, 2)

@@ -7,9 +7,11 @@ import numpy as np
 from stillheart.models.core import plsr
 from stillheart.models.core.arrays import Floats
 
-N_WINDOWS = 8
+# All are empirical.
+N_WINDOWS = 8  # that make up the navigator
 N_COMPONENTS = 2  # the depth of a breath, and whether it is going in or out
-MIN_EXAMPLES, MAX_EXAMPLES = 4, 30
+MIN_EXAMPLES, MAX_EXAMPLES = 4, 30  # the frames needed for a prediction, and the most recent ones that are kept
+MIN_EDGE_STRENGTH_PER_MM2 = 1e-3  # added before the logarithm, for a window that has no edge at all
 
 
 class BreathingModel:
@@ -22,22 +24,27 @@ class BreathingModel:
 
     def __init__(self) -> None:
         self._readings: deque[Floats] = deque(maxlen=MAX_EXAMPLES)
-        self._log_clarity = np.zeros(1, np.float32)
+        self._mean_log_strength = np.zeros(1, np.float32)
         self._deformations: deque[Floats] = deque(maxlen=MAX_EXAMPLES)
 
-    def learn(self, reading_mm: Floats, clarity: Floats, control_mm: Floats) -> None:
-        """Add a well registered frame. `clarity` (window) is how sharply each window fixed the displacement."""
+    def learn(self, reading_mm: Floats, edge_strength: Floats, control_mm: Floats) -> None:
+        """Add the reading (2, window) and deformation (2, control row, control column) of a well registered frame.
+
+        `edge_strength` (window,) is how sharply each window fixed the displacement: the trace of the cost's Hessian.
+        """
         self._readings.append(reading_mm)
-        self._log_clarity = self._log_clarity + (np.log(clarity + 1e-3) - self._log_clarity) / len(self._readings)
+        change = np.log(edge_strength + MIN_EDGE_STRENGTH_PER_MM2) - self._mean_log_strength
+        self._mean_log_strength = self._mean_log_strength + change / len(self._readings)
         self._deformations.append(control_mm)
 
     def predict(self, reading_mm: Floats) -> Floats | None:
-        """The deformation that goes with a reading, or None while there are too few examples."""
+        """The deformation in mm that goes with a reading (2, window), or None while there are too few examples."""
         if len(self._readings) < MIN_EXAMPLES:
             return None
         readings = np.array([*self._readings, reading_mm])
-        merit = readings.var(axis=0).sum(axis=0) * np.exp(self._log_clarity)
-        signals = readings[:, :, np.argsort(-merit)[:N_WINDOWS]].reshape(len(readings), -1).astype(float)
+        score = readings.var(axis=0).sum(axis=0) * np.exp(self._mean_log_strength)
+        navigator = np.argsort(-score)[:N_WINDOWS]
+        signals = readings[:, :, navigator].reshape(len(readings), -1).astype(float)
         outputs = np.array(self._deformations)
         predicted = plsr.predict(signals[:-1], outputs.reshape(len(outputs), -1), signals[-1], N_COMPONENTS)
         return predicted.reshape(outputs.shape[1:]).astype(np.float32)

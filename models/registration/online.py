@@ -12,15 +12,17 @@ from stillheart.models.core.compute import kernel, serial_blas
 from stillheart.models.core.rpca import leading_directions
 from stillheart.models.deformation.stiffness import restoring_force
 from stillheart.models.registration.navigator import BreathingModel
-from stillheart.models.registration.pyramid import WORSE_BY, Level, Pyramid, normalised, pyramid_for
+from stillheart.models.registration.pyramid import JUDGED_LEVEL, WORSE_BY, Level, Pyramid, normalised, pyramid_for
 from stillheart.models.registration.similarity import Evidence
 
-STEPS = (5, 4, 3)  # at each level
-RANK, N_GUIDES = 6, 4
-MEMORY_S = 60.0
+# All are empirical.
+STEPS = (5, 4, 3)  # of Gauss-Newton at each level, coarsest first
+RANK, N_GUIDES = 6, 4  # the principal components that are kept, and those of them that a frame is compared with
+MEMORY_S = 60.0  # in which an earlier frame's weight falls to 1 / e
 FRAME_INTERVAL_RANGE_S = (0.3, 5.0)  # outside it, the times are absent or the scan was paused
-ENERGY_MEMORY = 0.9  # for each frame
-TYPICAL_ENERGY = 0.28
+UNTIMED_INTERVAL_S = 1.0  # about one heartbeat
+ENERGY_MEMORY = 0.9  # the share of the earlier deformation energy that each new frame keeps
+TYPICAL_ENERGY = 0.28  # see `Stiffness.adapted`
 PREDICTION_SHARE = 0.25  # of the start of the finest level; the rest is what the coarser levels found
 
 
@@ -28,8 +30,17 @@ PREDICTION_SHARE = 0.25  # of the start of the finest level; the rest is what th
 class OnlineFrame:
     """One corrected frame: image(x) = original(x + displacement(x)).
 
-    `displacement_mm` is (2, row, column), and `control_mm` is the same field as B-spline coefficients. If `worse`
-    is true, the frame agrees less with the earlier ones than it did as acquired, and nothing was learned from it.
+    Attributes
+    ----------
+    image
+        (row, column), float32 or complex64, at the scale of the input.
+    displacement_mm
+        (2, row, column), row component first: how far away each corrected pixel was read.
+    control_mm
+        (2, control row, control column): the same field, as B-spline coefficients.
+    worse
+        Whether the frame agrees less with the earlier ones than it did as acquired. If so, nothing was learned
+        from it, but `image` is deformed all the same.
     """
 
     image: NDArray[Any]
@@ -63,7 +74,7 @@ class _Appearance:
 
     def __init__(self, warped: list[Floats]) -> None:
         self._components = [frame.reshape(1, -1) for frame in warped]
-        self._powers = np.array([np.sum(warped[-1] ** 2)], float)
+        self._eigenvalues = np.array([np.sum(warped[-1] ** 2)], float)
         self._weight = 1.0
 
     def guides(self, level: int) -> Floats:
@@ -75,16 +86,17 @@ class _Appearance:
             guides = np.concatenate([guides, np.sqrt(np.abs(first + 1))])
         return guides[None]
 
-    def add(self, warped: list[Floats], fading: float) -> None:
-        """Take in a corrected frame."""
+    def add(self, warped: list[Floats], forgetting: float) -> None:
+        """Take in a corrected frame at every level, after the earlier ones' weight is multiplied by `forgetting`."""
         frames = [frame.ravel() for frame in warped]
-        gram = np.diag(np.append(fading * self._powers, frames[-1] @ frames[-1]))  # the components are orthogonal
-        gram[-1, :-1] = gram[:-1, -1] = math.sqrt(fading) * (self._components[-1] @ frames[-1])
+        # The components are orthogonal, so only the new frame's row and column lie off the diagonal.
+        gram = np.diag(np.append(forgetting * self._eigenvalues, frames[-1] @ frames[-1]))
+        gram[-1, :-1] = gram[:-1, -1] = math.sqrt(forgetting) * (self._components[-1] @ frames[-1])
         directions = leading_directions(gram, RANK)
-        self._powers = np.diag(directions @ gram @ directions.T)
-        directions[:, :-1] *= math.sqrt(fading)
+        self._eigenvalues = np.diag(directions @ gram @ directions.T)
+        directions[:, :-1] *= math.sqrt(forgetting)
         self._components = [_combine(directions, old, new) for old, new in zip(self._components, frames)]
-        self._weight = fading * self._weight + 1
+        self._weight = forgetting * self._weight + 1
 
 
 class OnlineRegistration:
@@ -97,9 +109,14 @@ class OnlineRegistration:
     Parameters
     ----------
     pixel_mm
-        The (row, column) pixel size.
+        The (row, column) pixel size, or one number for both.
     plsr
-        If false, predict nothing.
+        Predict each deformation from the navigator. If false, the mean deformation so far stands in for it.
+
+    Raises
+    ------
+    ValueError
+        If the pixel size is not one or two positive, finite numbers.
     """
 
     def __init__(self, pixel_mm: ArrayLike, *, plsr: bool = True) -> None:
@@ -113,7 +130,28 @@ class OnlineRegistration:
 
     @serial_blas()
     def push(self, image: ArrayLike, time_s: float | None = None) -> OnlineFrame:
-        """Correct one real or complex frame (row, column). `time_s` sets how fast earlier frames are forgotten."""
+        """Correct the next frame. The first frame, and any blank one, is left where it is.
+
+        Parameters
+        ----------
+        image
+            (row, column), real or complex, at any scale.
+        time_s
+            When it was taken, from any origin. It sets how fast earlier frames are forgotten. Without it, frames
+            are taken to be one second apart.
+
+        Returns
+        -------
+        OnlineFrame
+            The frame in the pose of the first, and its displacement in mm.
+
+        Raises
+        ------
+        ValueError
+            If the image is not two-dimensional, differs in shape from the earlier ones or has a side under 8 pixels;
+            if the field of view is outside 8 to 2000 mm; or if a pixel or the time is not finite. Such a frame
+            changes nothing, and the next may follow.
+        """
         frame = checked_pixels(image, ("row", "column"))
         shape = (frame.shape[0], frame.shape[1])
         if self._shape not in (None, shape):
@@ -131,12 +169,12 @@ class OnlineRegistration:
                 self._appearance = _Appearance([level.warp(s, control_mm) for level, s in zip(pyramid.levels, sources)])
                 self._mean_mm, self._n_frames = control_mm.copy(), 1
             else:
-                control_mm, worse = self._follow(pyramid, self._appearance, sources, self._fading(time_s))
+                control_mm, worse = self._follow(pyramid, self._appearance, sources, self._forgetting_factor(time_s))
         self._time_s = time_s
         return OnlineFrame(*pyramid.apply(frame, control_mm[0]), control_mm[0].copy(), worse)
 
     def _follow(
-        self, pyramid: Pyramid, appearance: _Appearance, sources: list[Floats], fading: float
+        self, pyramid: Pyramid, appearance: _Appearance, sources: list[Floats], forgetting: float
     ) -> tuple[Floats, bool]:
         """Register a frame and, unless that made it worse, learn from it."""
         coarse, middle, fine = pyramid.levels
@@ -159,21 +197,24 @@ class OnlineRegistration:
         control_mm = pyramid.grid.unfolded(control_mm[0])[None]
 
         warped = [level.warp(source, control_mm) for level, source in zip(pyramid.levels, sources)]
-        before = middle.misfit(middle.warp(sources[1], np.zeros_like(control_mm)), guides[1])
-        if not middle.misfit(warped[1], guides[1]) <= before + WORSE_BY:
+        judged, judged_guides = pyramid.levels[JUDGED_LEVEL], guides[JUDGED_LEVEL]
+        before = judged.misfit(judged.warp(sources[JUDGED_LEVEL], np.zeros_like(control_mm)), judged_guides)
+        if not judged.misfit(warped[JUDGED_LEVEL], judged_guides) <= before + WORSE_BY:
             return control_mm, True
 
-        appearance.add(warped, fading)
+        appearance.add(warped, forgetting)
         if self._breathing:
-            self._breathing.learn(reading_mm, (found.curvature[0, 0] + found.curvature[0, 2]).ravel(), control_mm[0])
+            row_row, _, column_column = found.curvature[0]
+            self._breathing.learn(reading_mm, (row_row + column_column).ravel(), control_mm[0])
         self._energy = np.float32(ENERGY_MEMORY) * self._energy + fine.stiffness.energy(control_mm - prior_mm)
         self._energy_weight = ENERGY_MEMORY * self._energy_weight + 1
         self._n_frames += 1
-        self._mean_mm = self._mean_mm + (control_mm - self._mean_mm) * np.float32(max(1 / self._n_frames, 1 - fading))
+        share = np.float32(max(1 / self._n_frames, 1 - forgetting))  # a plain mean at first, and later a moving one
+        self._mean_mm = self._mean_mm + (control_mm - self._mean_mm) * share
         return control_mm, False
 
-    def _fading(self, time_s: float | None) -> float:
-        interval_s = 1.0 if time_s is None or self._time_s is None else time_s - self._time_s
+    def _forgetting_factor(self, time_s: float | None) -> float:
+        interval_s = UNTIMED_INTERVAL_S if time_s is None or self._time_s is None else time_s - self._time_s
         return math.exp(-float(np.clip(interval_s, *FRAME_INTERVAL_RANGE_S)) / MEMORY_S)
 
 
@@ -186,9 +227,9 @@ def _descend(
     stencil: Floats,
     n_steps: int,
 ) -> tuple[Floats, Evidence]:
+    """Take Gauss-Newton steps, penalised for departing from `prior_mm`. The evidence is that before the last step."""
     for _ in range(n_steps):
         found = level.compare(level.warp(source, control_mm), guides)
-        control_mm = control_mm + level.step(
-            found, stencil, restoring_force(stencil, level.coarsen(control_mm - prior_mm))
-        )
+        restoring = restoring_force(stencil, level.coarsen(control_mm - prior_mm))
+        control_mm = control_mm + level.step(found, stencil, restoring)
     return control_mm, found

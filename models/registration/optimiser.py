@@ -9,13 +9,14 @@ import numpy as np
 from stillheart.models.core.arrays import Floats
 from stillheart.models.core.compute import in_parallel
 from stillheart.models.core.rpca import principal_directions
-from stillheart.models.deformation.stiffness import relief, restoring_force
-from stillheart.models.registration.groupwise import FRAMES_AT_ONCE, Round
+from stillheart.models.deformation.stiffness import low_rank_downdate, restoring_force
+from stillheart.models.registration.groupwise import FRAMES_AT_ONCE, LIGHT_FRAMES_AT_ONCE, Round
 from stillheart.models.registration.guides import Guides, LeaveOneOut
 
-ROUNDS_FROM_REST, ROUNDS_FROM_ONLINE = (6, 6, 6), (2, 3, 7)  # at each level
+# All are empirical.
+ROUNDS_FROM_REST, ROUNDS_FROM_ONLINE = (6, 6, 6), (2, 3, 7)  # at each level, coarsest first
 N_MODES = 3  # breathing in, breathing out, and the depth of contraction
-TYPICAL_ENERGY = 0.23
+TYPICAL_ENERGY = 0.23  # see `Stiffness.adapted`
 # Frames of like contrast follow each other. Whole steps would make a pair swap places for ever, and without
 # momentum such a group drifts toward the rest only slowly.
 RELAXATION, MOMENTUM = 0.8, 0.4
@@ -30,35 +31,38 @@ class Optimiser:
         self._change_mm: Floats = np.zeros(1, np.float32)
 
     def __call__(self, now: Round) -> Floats:
-        """The change of each deformation."""
+        """What to add to `now.control_mm`: each frame's relaxed step, plus momentum from the round before."""
         level, n_frames, finest = now.level, len(now.warped), now.depth == len(self.rounds) - 1
         guides, own_mm = Guides(now.warped, self._rpca), level.coarsen(now.control_mm)
         stencil = level.stiffness.uniform
         if now.depth:
             stencil = level.stiffness.adapted(level.stiffness.energy(own_mm), TYPICAL_ENERGY)
         restoring = restoring_force(stencil, own_mm)
-        freed = _free_shared_modes(own_mm, restoring, min(N_MODES, n_frames - 2) if finest else 0)
+        downdate = _free_shared_modes(own_mm, restoring, min(N_MODES, n_frames - 2) if finest else 0)
 
         steps = np.empty_like(now.control_mm)
 
         def step(run: slice) -> None:
-            steps[run] = level.step(level.compare(now.warped[run], guides[run]), stencil, restoring[run], freed[run])
+            steps[run] = level.step(level.compare(now.warped[run], guides[run]), stencil, restoring[run], downdate[run])
 
-        in_parallel(step, n_frames, at_most=FRAMES_AT_ONCE * (1 if finest else 4))
+        in_parallel(step, n_frames, at_most=FRAMES_AT_ONCE if finest else LIGHT_FRAMES_AT_ONCE)
         self._change_mm = np.float32(RELAXATION) * steps + np.float32(MOMENTUM if now.number else 0) * self._change_mm
         return self._change_mm
 
 
 def _free_shared_modes(control_mm: Floats, restoring: Floats, n_modes: int) -> Floats:
-    """The `relief` that lets each frame move as the others do at no cost. It is also taken off `restoring`."""
+    """The `low_rank_downdate` that lets each frame move as the others do at little cost.
+
+    `restoring` is changed in place, to the gradient of the penalty with that downdate.
+    """
     n_frames = len(control_mm)
     fields, forces = control_mm.reshape(n_frames, -1), restoring.reshape(n_frames, -1)
     if not n_modes:
         return np.empty((n_frames, 0, fields.shape[1]), np.float32)
     directions = principal_directions(fields, n_modes) / np.float32(np.sqrt(n_frames))
-    each = np.eye(n_modes, dtype=np.float32)
-    freed = relief(
-        *(LeaveOneOut(rows, directions).mixed(each[None].repeat(n_frames, 0), slice(None)) for rows in (fields, forces))
-    )
-    forces -= ((freed @ fields[:, :, None]) * freed).sum(axis=1)
-    return freed
+    unmixed = np.eye(n_modes, dtype=np.float32)[None].repeat(n_frames, 0)
+    modes_mm = LeaveOneOut(fields, directions).mixed(unmixed, slice(None))
+    mode_forces = LeaveOneOut(forces, directions).mixed(unmixed, slice(None))
+    downdate = low_rank_downdate(modes_mm, mode_forces)
+    forces -= ((downdate @ fields[:, :, None]) * downdate).sum(axis=1)
+    return downdate

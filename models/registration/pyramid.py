@@ -28,51 +28,69 @@ class Scale(NamedTuple):
     membrane_per_mm2: float
 
 
-SCALES = (Scale(8.0, 56.0, 500.0, 0.3), Scale(4.0, 28.0, 1000.0, 0.3), Scale(1.3, 14.0, 500.0, 10.0))
-BLUR_PX = 0.35
+# All are empirical. Pixels are those of the level.
+SCALES = (
+    Scale(pixel_mm=8.0, spacing_mm=56.0, bending=500.0, membrane_per_mm2=0.3),
+    Scale(pixel_mm=4.0, spacing_mm=28.0, bending=1000.0, membrane_per_mm2=0.3),
+    Scale(pixel_mm=1.3, spacing_mm=14.0, bending=500.0, membrane_per_mm2=10.0),
+)
+BLUR_PX = 0.35  # the sigma of the filter against aliasing
 OVERSAMPLING = 2  # a source is finer than its level, so that linear interpolation blurs it alike at every shift
-MAX_STEP_PX = 1.2
+MAX_STEP_PX = 1.2  # in one step; a linearised image holds for about a pixel
 BRIGHTEST = 30.0  # times the mean magnitude; a spike above this would swamp single-precision sums
-WORSE_BY = 0.03  # in mean log residual
+# A result is worse than none if, at this level, its mean log residual has risen by more than this.
+JUDGED_LEVEL, WORSE_BY = 1, 0.03
+
+
+def _antialiasing(n_image: int, n_level: int, side_mm: float) -> Banded:
+    """The filter along one axis, from the pixels of an image to those of its source for a level."""
+    n_source = min(n_image, OVERSAMPLING * n_level)
+    sigma_mm = BLUR_PX * side_mm / n_level
+    return Banded.of(gaussian(centres_mm(n_source, side_mm), centres_mm(n_image, side_mm), sigma_mm))
 
 
 class Resolution:
-    """Frames of one `shape`, warped by deformations on one `grid` and compared on pixels of about `pixel_mm`."""
+    """Frames of one `shape`, warped by deformations on one `grid` and compared on pixels of about `pixel_mm`.
+
+    The attributes `shape` and `pixel_mm` are those of the compared images, whose sides are whole cells. `at_cells`
+    maps a deformation to its displacement at the centre of each cell.
+    """
 
     def __init__(self, shape: Shape, grid: SplineGrid, pixel_mm: float) -> None:
         extent = self._extent_mm = grid.extent_mm
         rows, columns = (max(2, round(min(n, side / pixel_mm) / CELL_PX)) for n, side in zip(shape, extent))
         self.shape: Shape = (rows * CELL_PX, columns * CELL_PX)
         self.pixel_mm = (extent[0] / self.shape[0], extent[1] / self.shape[1])
-        self._blur = [
-            Banded.of(gaussian(centres_mm(min(n, OVERSAMPLING * m), side), centres_mm(n, side), BLUR_PX * side / m))
-            for n, m, side in zip(shape, self.shape, extent)
-        ]
+        self._blur = [_antialiasing(n, n_level, side) for n, n_level, side in zip(shape, self.shape, extent)]
         at_pixels = grid.at_pixels(self.shape)
         self._to_rows, self._to_columns = Banded.of(at_pixels.rows.astype(float)), at_pixels.columns.T.copy()
         self.at_cells = grid.at_pixels((rows, columns))
 
     def sources(self, frames: Floats) -> Floats:
-        """Normalised frames (frame, row, column), blurred for this level."""
+        """Normalised frames (frame, row, column), blurred and subsampled, ready for `warp`."""
         return np.array([separable(self._blur[0], frame, self._blur[1]) for frame in frames])
 
     def warp(self, sources: Floats, control_mm: Floats, out: Floats | None = None) -> Floats:
-        """The `sources`, each under its deformation, on this level's pixels."""
+        """The `sources`, each under its deformation in `control_mm`, as (frame, row, column) on this level's pixels."""
         out = np.empty((len(sources), *self.shape), np.float32) if out is None else out
         _warp_each(sources, self._to_rows, control_mm @ self._to_columns, self._extent_mm, out)
         return out
 
     def compare(self, warped: Floats, guides: Floats) -> Evidence:
-        """What the `guides` (frame, K, pixel) say about the `warped` frames."""
+        """The cost's gradient, Hessian and residual for the `warped` frames, against `guides` (frame, K, pixel)."""
         return evidence(warped, guides.reshape(len(warped), -1, *self.shape), self.pixel_mm)
 
     def misfit(self, warped: Floats, guides: Floats) -> float:
-        """The mean over frames and windows of the log residual variance."""
+        """The mean over frames and windows of the log residual variance. Lower means that the frames agree better."""
         return float(np.log(self.compare(warped, guides).residual).mean())
 
 
 class Level(Resolution):
-    """One level of the pyramid. Deformations are always held on the finest grid; it changes them on its own."""
+    """One level of the pyramid.
+
+    Deformations are always held on the finest grid, but a level finds their changes on its own `grid`. `coarsen`
+    maps from the finest grid to that one, and `refine` maps back.
+    """
 
     def __init__(self, shape: Shape, finest: SplineGrid, scale: Scale) -> None:
         super().__init__(shape, finest, scale.pixel_mm)
@@ -85,17 +103,21 @@ class Level(Resolution):
         own_cells = grid.at_pixels(cells)
         self._gather, self._overlaps = own_cells.adjoint(), overlaps(own_cells)
 
-    def step(self, found: Evidence, stencil: Floats, restoring: Floats, relief: Floats | None = None) -> Floats:
-        """The change of each deformation that lowers cost plus penalty. The penalty's gradient is `restoring`."""
-        if relief is None:
-            relief = np.empty((len(restoring), 0, restoring[0].size), np.float32)
+    def step(self, found: Evidence, stencil: Floats, restoring: Floats, downdate: Floats | None = None) -> Floats:
+        """The Gauss-Newton step (frame, 2, control row, control column), in mm on the finest grid.
+
+        The penalty is given on this level's grid: by its `stencil`, its gradient `restoring` and, if it has one,
+        its `low_rank_downdate`.
+        """
+        if downdate is None:
+            downdate = np.empty((len(restoring), 0, restoring[0].size), np.float32)
         force = self._gather(found.force) * self._cell_mm2 + restoring
         data = self._overlaps(found.curvature * self._cell_mm2)
-        return self.refine(solve(data, stencil, relief, force, self._step_limit_mm))
+        return self.refine(solve(data, stencil, downdate, force, self._step_limit_mm))
 
 
 class Pyramid:
-    """The levels for one geometry, coarsest first."""
+    """The `levels` for one geometry, coarsest first, and the finest `grid`. Raises as `check_geometry` does."""
 
     def __init__(self, shape: Shape, pixel_mm: PixelSize) -> None:
         check_geometry(shape, pixel_mm)
@@ -105,7 +127,7 @@ class Pyramid:
         self._at_pixels = self.grid.at_pixels(shape)
 
     def apply(self, image: NDArray[Any], control_mm: Floats) -> tuple[NDArray[Any], Floats]:
-        """One original frame under its deformation, and that deformation's displacement at every pixel."""
+        """An original frame (row, column) under its deformation, and the displacement (2, row, column) in mm."""
         displacement_mm = self._at_pixels(control_mm)
         return warp_cubic(image, displacement_mm, self._pixel_mm), displacement_mm
 
@@ -114,12 +136,12 @@ pyramid_for = functools.lru_cache(8)(Pyramid)
 
 
 def normalised(images: NDArray[Any]) -> Floats:
-    """Each frame's magnitude over its mean, less one. A blank frame becomes zero."""
-    size = np.abs(images)
-    mean = size.mean(axis=(1, 2), keepdims=True, dtype=np.float64).astype(np.float32)
-    size -= mean
-    size /= np.where(mean > 0, mean, np.float32(1))
-    return np.asarray(np.minimum(size, BRIGHTEST, out=size))
+    """The magnitude of each of `images` (frame, row, column) over its mean, less one. A blank frame becomes zero."""
+    magnitudes = np.abs(images)
+    mean = magnitudes.mean(axis=(1, 2), keepdims=True, dtype=np.float64).astype(np.float32)
+    magnitudes -= mean
+    magnitudes /= np.where(mean > 0, mean, np.float32(1))
+    return np.asarray(np.minimum(magnitudes, BRIGHTEST, out=magnitudes))
 
 
 @kernel

@@ -18,26 +18,33 @@ from stillheart.models.core import plsr
 from stillheart.models.core.arrays import Doubles, Floats, PixelSize
 from stillheart.models.deformation.spline import SplineGrid
 from stillheart.models.registration.pyramid import Resolution, normalised
-from stillheart.models.registration.similarity import without_levelling
+from stillheart.models.registration.similarity import plain_force
 
+TRAINING_SHARE, N_COMPONENTS = 0.3, 4  # from the paper, as is the finest grid
+
+# The rest are empirical.
 LEVELS = ((8.0, 3), (4.0, 5), (2.0, 10))  # the pixel size in mm, and the control points along each side
-MAX_ITERATIONS, GRADIENT_TOLERANCE = 25, 1e-2
+MAX_ITERATIONS, GRADIENT_TOLERANCE, STEP_TOLERANCE = 25, 1e-2, 1e-3  # for BFGS; the last is relative
 MEMBRANE_PER_MM2 = 0.004
-TRAINING_SHARE, N_COMPONENTS = 0.3, 4
-NAVIGATOR_MM, NAVIGATOR_SAMPLES = 45.0, 12
+NAVIGATOR_MM, NAVIGATOR_SAMPLES = 45.0, 12  # the side of the box, and about how many samples are taken along it
+PLACING_BLUR_MM = 2.0
+ENHANCEMENT_FRAMES = 5  # a mean over about one breath, which leaves the slower change of contrast
+ENHANCEMENT_FLOOR = 0.25  # of the strongest breathing signal, so that a box where nothing changes cannot win
+MIN_VARIANCE, MIN_SD = 1e-12, 1e-9  # keep featureless frames from dividing by zero
 
 
 def linear_grid(extent_mm: PixelSize, n_points: int) -> SplineGrid:
-    """Linear B-splines whose outermost control points lie on the image's edges."""
+    """Linear B-splines with `n_points` control points along each side, the outermost on the image's edges."""
     return SplineGrid(extent_mm, (extent_mm[0] / (n_points - 1), extent_mm[1] / (n_points - 1)), degree=1)
 
 
 def register_to_last(
     images: NDArray[Any], pixel_mm: PixelSize, *, use_plsr: bool, navigator: Sequence[int] | None
 ) -> Floats:
-    """The displacement (frame, 2, row, column) of `images`, which are in time order.
+    """The displacement (frame, 2, row, column) in mm of `images` (frame, row, column), which are in time order.
 
-    `navigator` is the box (top, left, bottom, right) in pixels. By default it is placed automatically.
+    `navigator` is the box (top, left, bottom, right) in pixels. By default it is placed automatically. Raises
+    `ValueError` if it is not inside the image.
     """
     frames, shape = normalised(images), (images.shape[1], images.shape[2])
     if navigator is not None and not (
@@ -57,9 +64,10 @@ def register_to_last(
         return control_mm.ravel()
 
     first = len(frames) - math.ceil(TRAINING_SHARE * len(frames)) if use_plsr else 0
-    control_mm = np.array([*map(register, frames[first:-1]), np.zeros(2 * LEVELS[-1][1] ** 2)])
+    last_mm = np.zeros(2 * math.prod(grids[-1].shape))  # the reference does not move
+    control_mm = np.array([*map(register, frames[first:-1]), last_mm])
     if first:
-        traces = _traces(frames, navigator or _placed(frames, first, pixel_mm))
+        traces = _traces(frames, navigator or _place_navigator(frames, first, pixel_mm))
         control_mm = np.vstack([plsr.predict(traces[first:], control_mm, traces[:first], N_COMPONENTS), control_mm])
     fields = control_mm.reshape(-1, 2, *grids[-1].shape).astype(np.float32)
     return grids[-1].at_pixels(shape)(np.array([grids[-1].unfolded(field) for field in fields]))
@@ -83,23 +91,23 @@ class _Level:
             found = self._resolution.compare(self._resolution.warp(source, control_mm.astype(np.float32)), self._guide)
             restoring = self._laplacian @ control_mm + control_mm @ self._laplacian
             value = np.log(found.residual).sum(dtype=float) + np.sum(control_mm * restoring)
-            return value / 2, (self._gather(without_levelling(found)) + restoring).ravel()
+            return value / 2, (self._gather(plain_force(found)) + restoring).ravel()
 
-        options = {"maxiter": MAX_ITERATIONS, "gtol": GRADIENT_TOLERANCE, "xrtol": 1e-3}
+        options = {"maxiter": MAX_ITERATIONS, "gtol": GRADIENT_TOLERANCE, "xrtol": STEP_TOLERANCE}
         best = optimize.minimize(cost, start_mm.ravel(), jac=True, method="BFGS", options=options)
         return np.asarray(best.x, np.float32).reshape(self._shape)
 
 
-def _placed(frames: Floats, first_trained: int, pixel_mm: PixelSize) -> list[int]:
+def _place_navigator(frames: Floats, first_trained: int, pixel_mm: PixelSize) -> list[int]:
     """The box that changes most with breathing, and least with the contrast agent."""
-    smooth = ndimage.gaussian_filter(frames, (0, *np.divide(2.0, pixel_mm)))
+    smooth = ndimage.gaussian_filter(frames, (0, *np.divide(PLACING_BLUR_MM, pixel_mm)))
     sides = np.minimum(np.rint(np.divide(NAVIGATOR_MM, pixel_mm)).astype(int), frames.shape[1:])
     breathing = smooth[first_trained:].var(axis=0)
-    enhancing = np.mean(
-        (ndimage.uniform_filter1d(smooth, 5, axis=0) - smooth[first_trained:].mean(axis=0)) ** 2, axis=0
-    )
-    signal, rest = (ndimage.uniform_filter(power, sides, mode="constant") for power in (breathing, enhancing))
-    centre = np.unravel_index(np.argmax(signal / (rest + signal.max() / 4 + 1e-12)), signal.shape)
+    slow = ndimage.uniform_filter1d(smooth, ENHANCEMENT_FRAMES, axis=0)
+    enhancing = np.mean((slow - smooth[first_trained:].mean(axis=0)) ** 2, axis=0)
+    signal, nuisance = (ndimage.uniform_filter(power, sides, mode="constant") for power in (breathing, enhancing))
+    ratio = signal / (nuisance + ENHANCEMENT_FLOOR * signal.max() + MIN_VARIANCE)
+    centre = np.unravel_index(np.argmax(ratio), ratio.shape)
     corner = np.clip(centre - sides // 2, 0, frames.shape[1:] - sides)
     return [*corner, *(corner + sides)]
 
@@ -109,4 +117,4 @@ def _traces(frames: Floats, box: Sequence[int]) -> Doubles:
     window = frames[:, box[0] : box[2], box[1] : box[3]].astype(float)
     down, across = np.maximum(np.array(window.shape[1:]) // NAVIGATOR_SAMPLES, 1)
     traces = ndimage.uniform_filter(window, (0, down, across))[:, ::down, ::across].reshape(len(frames), -1)
-    return np.asarray((traces - traces.mean(axis=1, keepdims=True)) / (traces.std(axis=1, keepdims=True) + 1e-9))
+    return np.asarray((traces - traces.mean(axis=1, keepdims=True)) / (traces.std(axis=1, keepdims=True) + MIN_SD))

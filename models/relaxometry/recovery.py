@@ -34,7 +34,7 @@ class RecoveryFit(NamedTuple):
 
 @kernel
 def fit_recovery(
-    size: Floats,
+    magnitudes: Floats,
     ti_ms: Doubles,
     given_flips: NDArray[np.int32],
     look_locker: bool,
@@ -42,7 +42,7 @@ def fit_recovery(
     stop: int,
     out: Floats,
 ) -> None:
-    """Fit pixels `start` to `stop` of the magnitudes `size` (frame, pixel), whose frames are sorted by TI.
+    """Fit pixels `start` to `stop` of the `magnitudes` (frame, pixel), whose frames are sorted by TI.
 
     `out` (6, pixel) receives the fields of `RecoveryFit`.
     """
@@ -54,7 +54,7 @@ def fit_recovery(
         count = min(BLOCK, stop - first)
         for t in range(n_frames):
             for p in range(count):
-                block[t, p] = size[t, first + p]
+                block[t, p] = magnitudes[t, first + p]
         errors, places = _search(block, curves)
         for p in range(count):
             flips, given = 0, given_flips[first + p]
@@ -80,9 +80,9 @@ def _unit_curves(ti_ms: Doubles) -> Floats:
     for g in range(len(curves)):
         curve = -np.exp((ti_ms[0] - ti_ms) / APPARENT_T1_MS[g])
         curve -= curve.mean()
-        length = np.sqrt((curve * curve).sum())
+        norm = np.sqrt((curve * curve).sum())
         for t in range(len(ti_ms)):
-            curves[g, t] = curve[t] / length
+            curves[g, t] = curve[t] / norm
     return curves
 
 

@@ -27,7 +27,16 @@ MIN_PHASE_AGREEMENT = 0.7
 
 @dataclass(frozen=True)
 class T1Map:
-    """T1 and its standard deviation, each (row, column). Both are NaN wherever `valid` is false."""
+    """The maps of an inversion-recovery fit.
+
+    Attributes
+    ----------
+    t1_ms, sd_ms
+        (row, column): T1, and its standard deviation as the residuals give it. Both are NaN where not `valid`.
+    valid
+        (row, column): where the signal stands above the noise, the curve is that of an inversion and its times can
+        fix it, T1 is at most 5000 ms, and the standard deviation is under 30% of it.
+    """
 
     t1_ms: Floats
     sd_ms: Floats
@@ -46,12 +55,23 @@ def fit_t1(images: ArrayLike, ti_ms: ArrayLike, *, time_s: ArrayLike | None = No
     images
         Aligned frames (frame, row, column): magnitude, signed or complex, in any order and at any scale.
     ti_ms
-        The inversion time of each frame.
+        (frame,): the inversion time of each frame.
     time_s
-        When each frame was taken. With it, a pixel's fit leaves out the inversions before which that tissue had
-        not recovered, as in ShMOLLI. A pixel that is then left with too few frames is not valid.
+        (frame,): when each frame was taken. With it, a pixel's fit leaves out the inversions before which that
+        tissue had not recovered, as in ShMOLLI. A pixel that is then left with too few frames is not valid.
     look_locker
         If false, report T1* itself, as a sequence with one readout after each inversion needs.
+
+    Returns
+    -------
+    T1Map
+        T1 and its standard deviation in ms, and where they are valid, each (row, column).
+
+    Raises
+    ------
+    ValueError
+        If the images have another shape or are not finite; if `ti_ms` or `time_s` is not one finite number a frame;
+        if fewer than four different inversion times have an image; or if one is negative or all are under 50 ms.
     """
     frames = checked_pixels(images, ("frame", "row", "column"))
     ti = checked_times(ti_ms, len(frames), "ti_ms")
@@ -85,19 +105,19 @@ def _fit_frames(frames: NDArray[Any], ti: Doubles, look_locker: bool) -> T1Map:
     ti, signal = ti[order], frames.reshape(len(frames), -1)[order]
     check_inversion_times(ti)
 
-    size = np.abs(signal)
-    size /= size.max()
-    fit = _fit(size, ti, _flips_from_phase(signal, size, ti), look_locker)
+    magnitudes = np.abs(signal)
+    magnitudes /= magnitudes.max()
+    fit = _fit(magnitudes, ti, _flips_from_phase(signal, magnitudes, ti), look_locker)
     # A lone sample before the null fits about as well with either sign, but only one of them is an inversion.
     doubtful = np.flatnonzero(
-        (fit.flips == 0) & (fit.inversion < INVERSION_RANGE[0]) & (size[-1] > size[-1].mean() / 2)
+        (fit.flips == 0) & (fit.inversion < INVERSION_RANGE[0]) & (magnitudes[-1] > magnitudes[-1].mean() / 2)
     )
     if len(doubtful):
-        flipped = _fit(np.ascontiguousarray(size[:, doubtful]), ti, np.ones(len(doubtful), np.int32), look_locker)
+        flipped = _fit(np.ascontiguousarray(magnitudes[:, doubtful]), ti, np.ones(len(doubtful), np.int32), look_locker)
         for values, better in zip(fit, flipped):
             values[doubtful] = better
 
-    noise = _noise_floor(fit.noise[size.max(axis=0) > size.min(axis=0)], len(ti) - N_PARAMETERS)
+    noise = _noise_floor(fit.noise[magnitudes.max(axis=0) > magnitudes.min(axis=0)], len(ti) - N_PARAMETERS)
     valid = (
         (fit.apparent_ms > APPARENT_T1_MS[1])
         & (fit.apparent_ms < APPARENT_T1_MS[-2])
@@ -106,7 +126,7 @@ def _fit_frames(frames: NDArray[Any], ti: Doubles, look_locker: bool) -> T1Map:
         & (fit.inversion < INVERSION_RANGE[1])
         & (fit.t1_ms <= MAX_T1_MS)
         & (fit.sd_ms < MAX_RELATIVE_SD * fit.t1_ms)
-        & (np.sqrt(np.mean(size**2, axis=0)) > MIN_SIGNAL_TO_NOISE * noise)
+        & (np.sqrt(np.mean(magnitudes**2, axis=0)) > MIN_SIGNAL_TO_NOISE * noise)
     ).reshape(frames.shape[1:])
     t1_ms, sd_ms = (
         np.where(valid, values.reshape(valid.shape), np.float32("nan")) for values in (fit.t1_ms, fit.sd_ms)
@@ -133,27 +153,29 @@ def _noise_floor(residuals: Floats, degrees_of_freedom: int) -> float:
     return float(np.quantile(residuals, NOISE_QUANTILE) / expected)
 
 
-def _fit(size: Floats, ti_ms: Doubles, flips: NDArray[np.int32], look_locker: bool) -> RecoveryFit:
-    out = np.empty((len(RecoveryFit._fields), size.shape[1]), np.float32)
-    in_parallel(lambda run: fit_recovery(size, ti_ms, flips, look_locker, run.start, run.stop, out), size.shape[1])
+def _fit(magnitudes: Floats, ti_ms: Doubles, flips: NDArray[np.int32], look_locker: bool) -> RecoveryFit:
+    out = np.empty((len(RecoveryFit._fields), magnitudes.shape[1]), np.float32)
+    in_parallel(
+        lambda run: fit_recovery(magnitudes, ti_ms, flips, look_locker, run.start, run.stop, out), magnitudes.shape[1]
+    )
     return RecoveryFit(*out)
 
 
-def _flips_from_phase(signal: NDArray[Any], size: Floats, ti_ms: Doubles) -> NDArray[np.int32]:
+def _flips_from_phase(signal: NDArray[Any], magnitudes: Floats, ti_ms: Doubles) -> NDArray[np.int32]:
     """How many of each pixel's first samples point away from its last one, or `SEARCH` if that says nothing.
 
     A reconstruction that calibrates each frame anew erases the sign. So the phase is believed only if it agrees
     with the search, to one sample, in most of a sample of bright pixels that cross zero.
     """
-    unknown = np.full(size.shape[1], SEARCH, np.int32)
+    unknown = np.full(magnitudes.shape[1], SEARCH, np.int32)
     if not np.iscomplexobj(signal) and signal.min() >= 0:
         return unknown
     negative = np.cos(np.angle(signal) - np.angle(signal[-1])) < 0
     flips = np.where((negative[:-1] >= negative[1:]).all(axis=0), negative.sum(axis=0), SEARCH).astype(np.int32)
 
-    brightness = size.sum(axis=0)
+    brightness = magnitudes.sum(axis=0)
     bright = np.flatnonzero(brightness >= brightness.mean())
     trial = bright[:: max(1, len(bright) // PHASE_TRIAL_PIXELS)]
-    searched = _fit(np.ascontiguousarray(size[:, trial]), ti_ms, unknown[trial], False).flips
+    searched = _fit(np.ascontiguousarray(magnitudes[:, trial]), ti_ms, unknown[trial], False).flips
     agrees = ((flips[trial] > 0) & (np.abs(flips[trial] - searched) <= 1))[searched > 0]
     return flips if agrees.sum() > MIN_PHASE_AGREEMENT * len(agrees) else unknown

@@ -11,12 +11,17 @@ from scipy.interpolate import PchipInterpolator, make_interp_spline
 from stillheart.models.core.arrays import Doubles
 from stillheart.models.core.geometry import SlicePlane, angle_deg, shortest_rotation, unit
 
-MAX_SHIFT_MM, MAX_TILT_DEG = 25.0, 15.0
+UNIT_TOLERANCE = 1e-3  # of a normal's length, which allows for rounding in a stored model
+# The rest are empirical.
+MAX_SHIFT_MM = 25.0  # for comparison, the base travels 12.8 +/- 3.8 mm in volunteers (Rogers et al.)
+MAX_TILT_DEG = 15.0
 MAX_OBLIQUITY_DEG = 25.0  # between a slice and the tags
 MAX_BEYOND_TAGS_MM = 15.0
-MAX_SD_MM = 2.0
+MAX_SD_MM = 2.0  # of a slice's height: a quarter of a usual thickness
 BEAT_RATIO_RANGE = (0.75, 1.33)  # beyond it the depth of contraction changes too, not only its timing
 CINE_SHARE_RANGE = (0.6, 1.1)  # of the beat that a cine covers
+MAX_SYSTOLE_SHARE = 0.6  # of a beat
+# A slice's SD adds these three, in squares, to the misfit of the planes.
 FLOOR_SD_MM = 0.2
 EXTRAPOLATION_SD = 0.05  # for each millimetre beyond the outermost tag
 RETIMING_SD = 0.25  # of the distance that allowing for the heart rate moves the slice
@@ -27,7 +32,15 @@ class UnsafePoseError(ValueError):
 
 
 class TrackedSlice(NamedTuple):
-    """A slice that follows its tissue, and the estimated standard deviation of its height."""
+    """A slice that follows its tissue.
+
+    Attributes
+    ----------
+    plane
+        Where to acquire it, in patient coordinates.
+    sd_mm
+        The estimated standard deviation of its place along the long axis.
+    """
 
     plane: SlicePlane
     sd_mm: float
@@ -40,13 +53,19 @@ class MotionModel:
     Attributes
     ----------
     trigger_ms
-        (phase): the time after the R wave.
+        (phase,): the time after the R wave, rising.
     position_mm, normal
         (plane, phase, 3): where each plane meets the long axis, and its unit normal.
     sd_mm
         (plane, phase): the RMS distance of the four walls from the plane.
     beat_ms
         The length of a beat during the tagging scan, if it is known.
+
+    Raises
+    ------
+    ValueError
+        If the shapes disagree, there are fewer than two planes or phases, a number is not finite, a normal is not
+        a unit vector, or the phases or the planes are out of order.
     """
 
     trigger_ms: Doubles
@@ -62,20 +81,47 @@ class MotionModel:
             raise ValueError("a motion model needs two or more planes, each with the same two or more phases")
         if not all(np.isfinite(array).all() for array in (*arrays, self.trigger_ms, self.beat_ms or 0)):
             raise ValueError("the motion model holds a number that is not finite")
-        if not np.allclose(np.linalg.norm(self.normal, axis=-1), 1, atol=1e-3):
+        if not np.allclose(np.linalg.norm(self.normal, axis=-1), 1, atol=UNIT_TOLERANCE):
             raise ValueError("the motion model has a normal that is not a unit vector")
         if not ((np.diff(self.trigger_ms) > 0).all() and (np.diff(self._heights_mm(), axis=0) > 0).all()):
             raise ValueError("the fit is poor: the motion model's phases or planes are out of order")
 
     def apex_first(self) -> "MotionModel":
-        """The planes from the apex, which moves least, to the base, with their normals toward the base."""
+        """Put the planes in their usual order. The apex is the end that moves less.
+
+        Returns
+        -------
+        MotionModel
+            The same planes from apex to base, with their normals toward the base.
+        """
         travel_mm = np.ptp(self._heights_mm(), axis=1)
-        order = slice(None, None, 1 if travel_mm[0] < travel_mm[-1] else -1)
-        normal = self.normal[order] * np.sign(self.normal[order] @ self._direction())[..., None] * order.step
-        return dataclasses.replace(self, position_mm=self.position_mm[order], normal=normal, sd_mm=self.sd_mm[order])
+        step = 1 if travel_mm[0] < travel_mm[-1] else -1
+        toward_base = step * self._direction()
+        normal = self.normal * np.sign(self.normal @ toward_base)[..., None]
+        return dataclasses.replace(
+            self, position_mm=self.position_mm[::step], normal=normal[::step], sd_mm=self.sd_mm[::step]
+        )
 
     def slices(self, number: int, view: SlicePlane) -> list[SlicePlane]:
-        """One plane at every phase, as a slice of the size of a long-axis `view` and read along it."""
+        """One plane of tissue at every phase, as slices that could be acquired.
+
+        Parameters
+        ----------
+        number
+            The plane's index along the first axis of `position_mm`.
+        view
+            A long-axis view. The slices take its size and thickness, and are read along the line where they cut it.
+
+        Returns
+        -------
+        list of SlicePlane
+            One for each of `trigger_ms`, centred on the long axis.
+
+        Raises
+        ------
+        IndexError
+            If there is no such plane.
+        """
         first = self.normal[number, 0]
         read_dir = unit(np.cross(view.normal, first))
         start = dataclasses.replace(
@@ -87,11 +133,31 @@ class MotionModel:
         ]
 
     def pose(self, planned: SlicePlane, trigger_ms: float, beat_ms: float | None = None) -> TrackedSlice:
-        """Where the tissue of a short-axis slice, `planned` at end-diastole, lies `trigger_ms` after the R wave.
+        """Where the tissue of a short-axis slice lies at a moment of the beat.
 
         The slice slides along the long axis and takes the shortest rotation to its new normal, so its in-plane
-        axes do not spin. `beat_ms` is the length of a beat now; without it, that of the tagging scan is assumed.
-        Raises `UnsafePoseError` rather than give a pose that is unsupported or out of bounds.
+        axes do not spin. Its motion is interpolated linearly between planes, and by a monotone cubic in time.
+
+        Parameters
+        ----------
+        planned
+            The slice as it was planned, at end-diastole.
+        trigger_ms
+            The time after the R wave at which it is acquired.
+        beat_ms
+            The length of a beat now. Without it, that of the tagging scan is assumed.
+
+        Returns
+        -------
+        TrackedSlice
+            The slice to acquire, and the standard deviation of its place in mm.
+
+        Raises
+        ------
+        UnsafePoseError
+            If the slice is over 25 degrees from the tags, over 15 mm beyond them, or does not contain the long axis;
+            if the cines do not cover `trigger_ms`, or the heart rate has changed too much; or if the shift would
+            exceed 25 mm, the tilt 15 degrees or the standard deviation 2 mm.
         """
         direction, heights_mm = self._direction(), self._heights_mm()
         if not (obliquity := angle_deg(planned.normal, self.normal[0, 0])) <= MAX_OBLIQUITY_DEG:
@@ -104,26 +170,29 @@ class MotionModel:
             raise UnsafePoseError("the slice does not cut the tagged part of the ventricle")
 
         times_ms = self.trigger_ms
+        # For each plane and phase, five numbers are interpolated together: the shift, the normal (3) and the SD.
         table = np.dstack([heights_mm - heights_mm[:, :1], self.normal, self.sd_mm])
         own = make_interp_spline(heights_mm[:, 0], table, k=1)(height_mm)
         if self.beat_ms is not None and self.beat_ms > times_ms[-1]:
-            times_ms, own = np.append(times_ms, self.beat_ms), np.vstack([own, own[0]])
+            times_ms, own = np.append(times_ms, self.beat_ms), np.vstack([own, own[0]])  # a beat ends as it began
         retimed_ms = self._retimed_ms(trigger_ms, beat_ms)
         if not 0 <= retimed_ms <= times_ms[-1] + np.diff(self.trigger_ms).mean():
             raise UnsafePoseError(f"the tagged cines do not cover a trigger delay of {trigger_ms:.0f} ms")
-        now, unscaled = PchipInterpolator(times_ms, own)(np.clip([retimed_ms, trigger_ms], times_ms[0], times_ms[-1]))
+        at_time = PchipInterpolator(times_ms, own)
+        now, unscaled = at_time(np.clip([retimed_ms, trigger_ms], times_ms[0], times_ms[-1]))
 
+        shift_mm, misfit_mm, retiming_mm = now[0], now[4], now[0] - unscaled[0]
         before, after = unit(own[0, 1:4]), unit(now[1:4])
-        shift_mm, tilt_deg = abs(now[0]), angle_deg(before, after)
-        if shift_mm > MAX_SHIFT_MM or tilt_deg > MAX_TILT_DEG:
+        tilt_deg = angle_deg(before, after)
+        if abs(shift_mm) > MAX_SHIFT_MM or tilt_deg > MAX_TILT_DEG:
             raise UnsafePoseError(
-                f"a shift of {shift_mm:.0f} mm with a tilt of {tilt_deg:.0f} degrees is beyond the bounds of "
+                f"a shift of {abs(shift_mm):.0f} mm with a tilt of {tilt_deg:.0f} degrees is beyond the bounds of "
                 f"{MAX_SHIFT_MM:g} mm and {MAX_TILT_DEG:g} degrees"
             )
-        sd_mm = math.hypot(FLOOR_SD_MM, now[4], EXTRAPOLATION_SD * beyond_mm, RETIMING_SD * (now[0] - unscaled[0]))
+        sd_mm = math.hypot(FLOOR_SD_MM, misfit_mm, EXTRAPOLATION_SD * beyond_mm, RETIMING_SD * retiming_mm)
         if sd_mm > MAX_SD_MM:
             raise UnsafePoseError(f"the fit is poor: the slice's place is uncertain by {sd_mm:.1f} mm")
-        return TrackedSlice(planned.moved(pivot_mm, shortest_rotation(before, after), now[0] * direction), sd_mm)
+        return TrackedSlice(planned.moved(pivot_mm, shortest_rotation(before, after), shift_mm * direction), sd_mm)
 
     def _retimed_ms(self, trigger_ms: float, beat_ms: float | None) -> float:
         """The same moment of the tagging scan's beat. Systole scales with the root of a beat; diastole has the rest."""
@@ -141,9 +210,8 @@ class MotionModel:
                 f"the heart rate has changed from {60_000 / self.beat_ms:.0f} to {60_000 / beat_ms:.0f} a minute"
             )
         heights_mm = self._heights_mm()
-        systole_ms = min(
-            self.trigger_ms[np.abs(heights_mm - heights_mm[:, :1]).sum(axis=0).argmax()], 0.6 * self.beat_ms
-        )
+        shift_by_phase_mm = np.abs(heights_mm - heights_mm[:, :1]).sum(axis=0)
+        systole_ms = min(self.trigger_ms[shift_by_phase_mm.argmax()], MAX_SYSTOLE_SHARE * self.beat_ms)
         return float(np.interp(trigger_ms, [0, systole_ms * math.sqrt(ratio), beat_ms], [0, systole_ms, self.beat_ms]))
 
     def _direction(self) -> Doubles:

@@ -21,16 +21,21 @@ from stillheart.models.tracking.ventricle import (
     ventricle_height_mm,
 )
 
+N_WALLS = 4  # septal, lateral, anterior and inferior
+MIN_PLANES = 2  # the fewest that a slice can be interpolated between
+MAX_SD_MM = 1.6  # at any phase; one wall that slips by a 7 mm tag leaves 7 / 4 = 1.75 mm
+
+# The rest are empirical.
+MAX_MEAN_SD_MM = 0.8  # over the phases
 MIN_PHASES = 8
 MIN_FADING = 0.3  # of the power of the tags, from the first phase to the last
 UNTAGGED_PLANE_SPACING_MM = 10.0
-N_WALLS = 4  # septal, lateral, anterior and inferior
-HUBER_MM = 0.5
-REWEIGHTINGS = 4
-MAX_MEAN_SD_MM, MAX_SD_MM = 0.8, 1.6  # one wall that slips by a 7 mm tag leaves 1.75 mm
-MIN_PLANES, MIN_GOOD_SHARE = 2, 0.6
-STRETCH_RANGE = (0.65, 1.2)
-MAX_GAP_MS, GAP_MS_PER_MM, USUAL_TAG_SPACING_MM = 90.0, 8.0, 7.0
+HUBER_MM, REWEIGHTINGS = 0.5, 4  # the misfit beyond which a point's weight falls, and the rounds of that fit
+MIN_GOOD_SHARE = 0.6  # of the tags found in all four walls
+STRETCH_RANGE = (0.65, 1.2)  # of the gap between two planes, relative to the first phase
+# The time between phases may be at most MAX_GAP_MS, and at most GAP_MS_PER_MM for each millimetre between tags.
+MAX_GAP_MS, GAP_MS_PER_MM = 90.0, 8.0
+USUAL_TAG_SPACING_MM = 7.0  # assumed where it cannot be measured
 
 
 class _Plane(NamedTuple):
@@ -47,10 +52,29 @@ def fit_planes(cines: Sequence[Cine]) -> MotionModel:
 
     The tags that cut across the long axis are followed in all four walls, and a robust least-squares plane is
     fitted to each at each phase. If the views share no such tags, as with a diagonal grid, planes of tissue
-    10 mm apart stand in for them. The phases are those of the view that has more.
+    10 mm apart stand in for them.
+
+    Parameters
+    ----------
+    cines
+        The two views. They cross in the long axis, and each has at least 8 phases.
+
+    Returns
+    -------
+    MotionModel
+        The planes from apex to base, in patient millimetres, at the phases of the view that has more. Its `beat_ms`
+        is None, since the cines do not tell it.
+
+    Raises
+    ------
+    ValueError
+        If there are not two views, or they are under 30 degrees apart; if a view has the wrong shape or is not
+        finite; if the trigger times are too few, repeat, or are so far apart that a tag could be taken for its
+        neighbour; if no tags move and fade; or if too few tags stay planar and move as one muscle.
     """
     if len(cines) != 2:
         raise ValueError(f"tracking needs two long-axis views, HLA and VLA; there {_count(len(cines))}")
+    # In order of their normals, so that the order in which they came cannot change the result.
     first, second = sorted(map(_checked, cines), key=lambda cine: np.abs(cine.plane.normal).tolist())
     pair = (first, second)
     trigger_ms = _common_phases(pair)
@@ -64,14 +88,13 @@ def fit_planes(cines: Sequence[Cine]) -> MotionModel:
 
     tags_mm = tag_heights_mm(views)
     heights_mm = np.arange(-HALF_LENGTH_MM, HALF_LENGTH_MM, UNTAGGED_PLANE_SPACING_MM) if tags_mm is None else tags_mm
-    _check_pace(
-        pair, USUAL_TAG_SPACING_MM if tags_mm is None or len(tags_mm) < 2 else float(np.median(np.diff(tags_mm)))
-    )
-    crossings = zip(*(view.crossings(heights_mm, tags_mm is not None, trigger_ms) for view in views))
-    planes = [_fit(two + others, axis) for two, others in crossings if len(two + others) == N_WALLS]
-    good = _one_muscle(
-        [plane for plane in planes if plane.sd_mm.mean() < MAX_MEAN_SD_MM and plane.sd_mm.max() < MAX_SD_MM], axis
-    )
+    spacing_mm = USUAL_TAG_SPACING_MM if tags_mm is None or len(tags_mm) < 2 else float(np.median(np.diff(tags_mm)))
+    _check_gaps(pair, spacing_mm)
+    in_first, in_second = (view.crossings(heights_mm, tags_mm is not None, trigger_ms) for view in views)
+    walls_by_plane = [first_walls + second_walls for first_walls, second_walls in zip(in_first, in_second)]
+    planes = [_fit(walls, axis) for walls in walls_by_plane if len(walls) == N_WALLS]
+    planar = [plane for plane in planes if plane.sd_mm.mean() < MAX_MEAN_SD_MM and plane.sd_mm.max() < MAX_SD_MM]
+    good = _one_muscle(planar, axis)
     if len(good) < max(MIN_PLANES, MIN_GOOD_SHARE * len(planes)):
         raise ValueError(
             f"the fit is poor: {len(planes)} tags were found in all four walls, "
@@ -107,7 +130,7 @@ def _checked(cine: Cine) -> Cine:
     return Cine(frames[order] / (np.abs(frames).max() or 1), trigger_ms[order], cine.plane)
 
 
-def _check_pace(cines: tuple[Cine, Cine], tag_spacing_mm: float) -> None:
+def _check_gaps(cines: tuple[Cine, Cine], tag_spacing_mm: float) -> None:
     """Tags that move far between phases are taken for their neighbours, in every wall alike."""
     limit_ms = min(MAX_GAP_MS, GAP_MS_PER_MM * tag_spacing_mm)
     if (gap_ms := max(np.diff(cine.trigger_ms, prepend=0).max() for cine in cines)) > limit_ms:
@@ -134,14 +157,16 @@ def _fit(walls: list[Doubles], axis: Axis) -> _Plane:
     """
     share = np.concatenate([np.full(wall.shape[1], 1 / wall.shape[1]) for wall in walls])
     points_mm = np.concatenate(walls, axis=1) - axis.point_mm
-    across = np.linalg.svd(axis.direction[None])[2][1:]
+    across = np.linalg.svd(axis.direction[None]).Vh[1:]  # two unit vectors, perpendicular to the axis
     height_mm = points_mm @ axis.direction
     design = np.concatenate([np.ones_like(height_mm)[..., None], points_mm @ across.T], axis=-1)
     misfit_mm = np.zeros_like(height_mm)
     for _ in range(REWEIGHTINGS):
-        weighted = (design * (share / np.maximum(np.abs(misfit_mm), HUBER_MM))[..., None]).swapaxes(1, 2)
+        weights = share / np.maximum(np.abs(misfit_mm), HUBER_MM)
+        weighted = (design * weights[..., None]).swapaxes(1, 2)
         fitted = np.linalg.solve(weighted @ design, weighted @ height_mm[..., None])[..., 0]
         misfit_mm = height_mm - np.sum(design * fitted[:, None], axis=-1)
     by_wall = np.split(misfit_mm, np.cumsum([wall.shape[1] for wall in walls[:-1]]), axis=1)
     sd_mm = np.sqrt(np.mean([wall.mean(axis=1) ** 2 for wall in by_wall], axis=0))
-    return _Plane(axis.point_mm + fitted[:, :1] * axis.direction, unit(axis.direction - fitted[:, 1:] @ across), sd_mm)
+    on_axis_mm, slopes = fitted[:, :1], fitted[:, 1:]
+    return _Plane(axis.point_mm + on_axis_mm * axis.direction, unit(axis.direction - slopes @ across), sd_mm)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from stillheart.models.core.arrays import (
+    TINY,
     Doubles,
     Floats,
     PixelSize,
@@ -27,31 +28,51 @@ from stillheart.models.deformation.solver import overlaps, solve
 from stillheart.models.deformation.spline import SplineGrid
 from stillheart.models.deformation.stiffness import Stiffness, restoring_force
 
+FADING_MS = (900.0, 280.0)  # about the T1 of muscle and of fat at 1.5 T
+
+# The rest are empirical. For the depth of the tags:
 WIDEST_TAG_MM = 8.0
-BLUR_MM = 0.7
-FADING_MS = (900.0, 280.0)  # the T1 of muscle and of fat
-WASHOUT_MS = 60.0
-MIN_FRAMES_FOR_STILLNESS = 8
+BLUR_MM, BLUR_CUTOFF_SIGMAS = 0.7, 2.5
+MIN_RMS_DEPTH = 1e-12  # keeps a frame without tags from dividing by zero
+
+# For telling moving tissue from still:
+WASHOUT_MS = 60.0  # the time constant with which blood loses its tags
+MIN_FRAMES_FOR_STILLNESS = 8  # twice the number of curves that are fitted to a still pixel
+NOISE_QUANTILE = 0.25  # of the variance in the brighter pixels, a quarter of which are taken to be still
+MIN_NOISE_SHARE = 0.005  # of the mean signal
 MOVING_ABOVE_NOISE = (1.4, 2.2)  # the ratios of variance at which a pixel starts to count, and counts in full
 MOTION_BLUR_MM = 2.0
-GAP_MM = 12.0
+GAP_MM = 12.0  # the widest hole in the mask that is closed
 REACH_MM = 16.0  # of the mask along a wall, toward the apex that hardly moves
-SPACING_MM = 8.0
+
+# For the registration:
+SPACING_MM = 8.0  # between control points
 STEP_LIMIT_MM = 1.2
 # Bending and membrane weights, for depths that have been scaled to a mean square of one.
 STIFF, SUPPLE, FINAL = (300.0, 3.0), (40.0, 0.2), (20.0, 0.03)
-SCHEDULE = (STIFF, STIFF, STIFF, SUPPLE, SUPPLE)
-FINAL_STEPS = 3
-MOMENTUM = 0.6
-TEMPLATE_MEMORY = 0.6
+SCHEDULE = (STIFF, STIFF, STIFF, SUPPLE, SUPPLE)  # the steps for each frame in turn
+FINAL_STEPS = 3  # for all frames together
+MOMENTUM = 0.6  # the share of the last frame's motion that the next is expected to repeat
+TEMPLATE_MEMORY = 0.6  # the share of the running template that each new frame keeps
+UNTAGGED_BLOOD_WEIGHT = 1.01  # of a frame in the mean; the first, whose blood is fully tagged, has one less
+INVERSE_ITERATIONS = 4  # of x = y - u(x), which inverts a deformation u
 
 
 @dataclass(frozen=True)
 class TagMotion:
     """Tissue at x in the `template` lies at x + displacement_mm[t](x) in frame t.
 
-    `template` (row, column) is the mean depth of the moving tags, and `displacement_mm` is (frame, 2, row, column).
-    `depth` holds each frame's tags as they lie in the template.
+    Attributes
+    ----------
+    template
+        (row, column): the weighted mean of `depth`, close to the pose of the first frame.
+    depth
+        (frame, row, column): how dark the moving tags of each frame are, as they lie in the template. It has no
+        unit, and each frame was scaled to a mean square of one.
+    displacement_mm
+        (frame, 2, row, column), row component first.
+    pixel_mm
+        The (row, column) pixel size.
     """
 
     template: Floats
@@ -60,30 +81,67 @@ class TagMotion:
     pixel_mm: PixelSize
 
     def positions(self, in_template: Doubles) -> Doubles:
-        """Where the tissue at the pixel indices `in_template` (..., 2) is in each frame, as (frame, ..., 2)."""
+        """Where tissue of the template lies in each frame.
+
+        Parameters
+        ----------
+        in_template
+            (..., 2): fractional (row, column) indices in the template.
+
+        Returns
+        -------
+        numpy.ndarray
+            (frame, ..., 2): the indices of that tissue in each frame.
+        """
         moved_mm = np.array([[sampled(part, in_template) for part in field] for field in self.displacement_mm])
         return np.asarray(in_template + np.moveaxis(moved_mm, 1, -1) / self.pixel_mm)
 
     def located(self, in_first: Doubles) -> Doubles:
-        """Where the tissue at the pixel indices `in_first` (..., 2) of the first frame lies in the template."""
+        """Where tissue of the first frame lies in the template.
+
+        Parameters
+        ----------
+        in_first
+            (..., 2): fractional (row, column) indices in the first frame.
+
+        Returns
+        -------
+        numpy.ndarray
+            (..., 2): the indices of that tissue in the template.
+        """
         at = in_first
-        for _ in range(4):
+        for _ in range(INVERSE_ITERATIONS):
             at = in_first - np.stack([sampled(part, at) for part in self.displacement_mm[0]], -1) / self.pixel_mm
         return at
 
     def follow(self, in_first: ArrayLike) -> Doubles:
-        """The pixel indices (frame, ..., 2) of the tissue that the first frame shows at `in_first` (..., 2)."""
+        """Follow tissue of the first frame through the cine.
+
+        Parameters
+        ----------
+        in_first
+            (..., 2): fractional (row, column) indices in the first frame. A point outside the image moves as the
+            nearest edge does.
+
+        Returns
+        -------
+        numpy.ndarray
+            (frame, ..., 2): the indices of that tissue in each frame.
+        """
         return self.positions(self.located(np.asarray(in_first, float)))
 
 
 def sampled(image: Floats, pixels: Doubles) -> Doubles:
-    """An image at fractional pixel indices (..., 2), by linear interpolation."""
+    """The values (...) of an image (row, column) at fractional pixel indices (..., 2), by linear interpolation."""
     return np.asarray(ndimage.map_coordinates(image, np.moveaxis(pixels, -1, 0), float, order=1, mode="nearest"))
 
 
 def tag_depth(frames: Floats, pixel_mm: PixelSize, long_axis: bool) -> Floats:
-    """How far each pixel of `frames` (frame, row, column) lies below its surroundings: the black top-hat."""
-    smooth = ndimage.gaussian_filter(frames, (0, *np.divide(BLUR_MM, pixel_mm)), truncate=2.5)
+    """How far each pixel of `frames` (frame, row, column) lies below its surroundings: the black top-hat.
+
+    With `long_axis`, only the surroundings above and below count, so a line that runs down a column has no depth.
+    """
+    smooth = ndimage.gaussian_filter(frames, (0, *np.divide(BLUR_MM, pixel_mm)), truncate=BLUR_CUTOFF_SIGMAS)
     sides = _window_px(WIDEST_TAG_MM, pixel_mm)
     return np.asarray(ndimage.black_tophat(smooth, (1, sides[0], 1 if long_axis else sides[1])))
 
@@ -93,11 +151,12 @@ def moving(frames: Floats, trigger_ms: Doubles, pixel_mm: PixelSize) -> Floats:
     if len(frames) < MIN_FRAMES_FOR_STILLNESS:
         return np.ones(frames.shape[1:], np.float32)
     still = np.exp(-(trigger_ms - trigger_ms[0])[:, None] / [np.inf, *FADING_MS, WASHOUT_MS])
-    others = np.linalg.svd(still)[0][:, still.shape[1] :].T.astype(np.float32)
+    # A basis of the time curves that no mixture of those of still tissue can explain.
+    others = np.linalg.svd(still).U[:, still.shape[1] :].T.astype(np.float32)
     variance = np.mean(np.tensordot(others, frames, 1) ** 2, axis=0)
     variance = ndimage.gaussian_filter(variance, np.divide(MOTION_BLUR_MM, pixel_mm))
     mean = frames.mean(axis=0)
-    noise = max(np.quantile(variance[mean >= mean.mean()], 0.25), (0.005 * mean.mean()) ** 2, 1e-30)
+    noise = max(np.quantile(variance[mean >= mean.mean()], NOISE_QUANTILE), (MIN_NOISE_SHARE * mean.mean()) ** 2, TINY)
     low, high = MOVING_ABOVE_NOISE
     share = np.clip((variance / noise - low) / (high - low), 0, 1)
     # The wall between two tags looks still. A mask with such holes would itself be a pattern that never moves.
@@ -116,13 +175,25 @@ def track_tags(images: ArrayLike, trigger_ms: ArrayLike, pixel_mm: ArrayLike, *,
     Parameters
     ----------
     images
-        (frame, row, column), in the order of `trigger_ms`. The tags are laid just before the first.
+        (frame, row, column), real or complex, at any scale. The tags are laid just before the first.
     trigger_ms
-        The time of each frame after the R wave.
+        (frame,): the time of each frame after the R wave, rising.
     pixel_mm
-        The (row, column) pixel size.
+        The (row, column) pixel size, or one number for both.
     long_axis
         The walls run down the columns, so a dark line that does too is anatomy and not a tag.
+
+    Returns
+    -------
+    TagMotion
+        The displacement of every pixel in mm. Its `follow` gives the paths of chosen points.
+
+    Raises
+    ------
+    ValueError
+        If the images have another shape, are not finite, have a side under 8 pixels or are fewer than two; if
+        `trigger_ms` is not one rising number a frame; or if the pixel size is not positive, or gives a field of
+        view outside 8 to 2000 mm.
     """
     frames = magnitude(checked_pixels(images, ("frame", "row", "column")))
     times_ms, pixel = checked_times(trigger_ms, len(frames), "trigger_ms"), checked_pixel_size(pixel_mm)
@@ -131,7 +202,7 @@ def track_tags(images: ArrayLike, trigger_ms: ArrayLike, pixel_mm: ArrayLike, *,
     check_geometry((frames.shape[1], frames.shape[2]), pixel)
     frames = frames / (np.abs(frames).max() or 1)
     depth = tag_depth(frames, pixel, long_axis) * moving(frames, times_ms, pixel)
-    depth /= np.sqrt(np.mean(depth**2, axis=(1, 2), keepdims=True)) + np.float32(1e-12)
+    depth /= np.sqrt(np.mean(depth**2, axis=(1, 2), keepdims=True)) + np.float32(MIN_RMS_DEPTH)
 
     matcher = _Matcher(depth, pixel)
     control_mm = np.zeros((len(frames), 2, *matcher.grid.shape), np.float32)
@@ -144,7 +215,8 @@ def track_tags(images: ArrayLike, trigger_ms: ArrayLike, pixel_mm: ArrayLike, *,
         template = TEMPLATE_MEMORY * template + (1 - TEMPLATE_MEMORY) * matcher.warped(now, control_mm[now])[0]
 
     every, tagged_blood = slice(None), np.exp(-(times_ms - times_ms[0]) / WASHOUT_MS)
-    shares = ((1.01 - tagged_blood) / np.sum(1.01 - tagged_blood)).astype(np.float32)
+    frame_weights = UNTAGGED_BLOOD_WEIGHT - tagged_blood
+    shares = (frame_weights / frame_weights.sum()).astype(np.float32)
     for _ in range(FINAL_STEPS):
         template = np.tensordot(shares, matcher.warped(every, control_mm), 1)
         control_mm += matcher.step(every, control_mm, template, FINAL, np.zeros_like(control_mm))
@@ -180,5 +252,5 @@ class _Matcher:
         difference, area_mm2 = warped - template, np.float32(np.prod(self._pixel_mm))
         force = area_mm2 * self._gather(np.stack([down * difference, across * difference], 1))
         data = area_mm2 * self._overlaps(np.stack([down * down, down * across, across * across], 1))
-        no_relief = np.empty((len(force), 0, force[0].size), np.float32)
-        return solve(data, stencil, no_relief, force + restoring_force(stencil, control_mm - prior_mm), STEP_LIMIT_MM)
+        no_downdate = np.empty((len(force), 0, force[0].size), np.float32)
+        return solve(data, stencil, no_downdate, force + restoring_force(stencil, control_mm - prior_mm), STEP_LIMIT_MM)

@@ -156,9 +156,8 @@ class Scanner:
     def _frame(self, shot: Shot, random: np.random.Generator) -> list[Timed]:
         sampling = self._samplings[shot.arterial]
         lines = sampling.lines(sum(shot.counters.values()) - shot.counters["slice"])
-        centre = int(
-            np.argmin([abs(line - sampling.shape[0] // 2) + (flag == CALIBRATION) * 99 for line, flag in lines])
-        )
+        imaging = [n for n, (_, flag) in enumerate(lines) if flag != CALIBRATION]
+        centre = min(imaging, key=lambda n: abs(lines[n][0] - sampling.shape[0] // 2))
         out: list[Timed] = []
         for n, ((line, flag), data) in enumerate(zip(lines, self._acquire(shot, lines, random))):
             if n == 0:

@@ -129,8 +129,8 @@ def perfusion(
         for n in range(len(shares)):
             delay_s, arterial = _on_tick((n + 0.6) * slot_s), dual and n == 0
             time_s = _on_tick(trigger_s) + delay_s
-            agent_mm = bolus * tissues.concentration_mm(time_s, flows)
-            rate_per_s = 1000 / tissues.NATIVE_T1_MS + tissues.RELAXIVITY_PER_MM_S * agent_mm
+            agent_mmol_l = bolus * tissues.concentration_mmol_l(time_s, flows)
+            rate_per_s = 1000 / tissues.NATIVE_T1_MS + tissues.RELAXIVITY_L_MMOL_S * agent_mmol_l
             signal = 1 - np.exp(-(ARTERIAL_SATURATION_MS if arterial else SATURATION_MS) / 1000 * rate_per_s)
             if beat < N_PROTON_DENSITY:
                 signal[:] = np.sin(np.radians(PROTON_DENSITY_FLIP_DEG)) / np.sin(np.radians(FLIP_DEG))

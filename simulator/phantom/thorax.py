@@ -59,7 +59,7 @@ def section(
 def sample(points_mm: Doubles, offsets_mm: Doubles, pose: Pose, lesions: bool) -> Section:
     """What lies at `points_mm` (row, column, 3), in a layer for each of `offsets_mm` (layer, 3)."""
     shape = (len(offsets_mm), *points_mm.shape[:2])
-    out = Section(*(np.empty((*shape, *more), kind) for kind, more in (("u1", ()), ("f4", ()), ("f4", (3,)))))
+    out = Section(np.empty(shape, np.uint8), np.empty(shape, np.float32), np.empty((*shape, 3), np.float32))
     in_parallel(lambda rows: _sample(points_mm, offsets_mm, pose, lesions, rows.start, rows.stop, out), len(points_mm))
     return out
 

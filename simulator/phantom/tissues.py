@@ -27,27 +27,27 @@ _TABLE = {
 DENSITY, NATIVE_T1_MS, POST_CONTRAST_T1_MS, FLOW_ML_MIN_G = np.array([_TABLE[tissue] for tissue in Tissue]).T
 BLOOD = [Tissue.RIGHT_BLOOD, Tissue.LEFT_BLOOD]
 
-RELAXIVITY_PER_MM_S = 4.5
-PEAK_INPUT_MM = 4.4  # doi 10.1002/mrm.27954
+RELAXIVITY_L_MMOL_S = 4.5  # r1, in L / (mmol s)
+PEAK_INPUT_MMOL_L = 4.4  # doi 10.1002/mrm.27954
 TISSUE_G_PER_ML = 1.05
 RIGHT_ARRIVAL_S, LEFT_ARRIVAL_S, TISSUE_DELAY_S = 7.0, 11.0, 1.5
 FERMI_SHOULDER_S, FERMI_DECAY_PER_S = 3.0, 0.25
 
 
-def _bolus_mm(since_s: Doubles, rise_s: float) -> Doubles:
+def _bolus_mmol_l(since_s: Doubles, rise_s: float) -> Doubles:
     """A gamma variate, and a plateau from recirculation."""
     x = np.maximum(since_s, 0) / rise_s
-    return np.asarray(PEAK_INPUT_MM * (x**3 * np.exp(3 - 3 * x) + 0.14 * (1 - np.exp(-((x / 3) ** 3)))))
+    return np.asarray(PEAK_INPUT_MMOL_L * (x**3 * np.exp(3 - 3 * x) + 0.14 * (1 - np.exp(-((x / 3) ** 3)))))
 
 
-def concentration_mm(time_s: float, flow_ml_min_g: Doubles) -> Doubles:
+def concentration_mmol_l(time_s: float, flow_ml_min_g: Doubles) -> Doubles:
     """The agent in each tissue: the left ventricle's curve convolved with flow times a Fermi function."""
     step_s = 0.05
     age_s = np.arange(step_s / 2, 60, step_s)
     k = FERMI_DECAY_PER_S
     retained = (1 + np.exp(-k * FERMI_SHOULDER_S)) / (1 + np.exp(k * (age_s - FERMI_SHOULDER_S)))
-    uptake = step_s * retained @ _bolus_mm(time_s - LEFT_ARRIVAL_S - TISSUE_DELAY_S - age_s, 4.0)
+    uptake = step_s * retained @ _bolus_mmol_l(time_s - LEFT_ARRIVAL_S - TISSUE_DELAY_S - age_s, 4.0)
     concentration = flow_ml_min_g * TISSUE_G_PER_ML / 60 * uptake
-    concentration[Tissue.RIGHT_BLOOD] = 1.25 * _bolus_mm(np.array(time_s - RIGHT_ARRIVAL_S), 3.2)
-    concentration[Tissue.LEFT_BLOOD] = _bolus_mm(np.array(time_s - LEFT_ARRIVAL_S), 4.0)
+    concentration[Tissue.RIGHT_BLOOD] = 1.25 * _bolus_mmol_l(np.array(time_s - RIGHT_ARRIVAL_S), 3.2)
+    concentration[Tissue.LEFT_BLOOD] = _bolus_mmol_l(np.array(time_s - LEFT_ARRIVAL_S), 4.0)
     return np.asarray(concentration)

@@ -37,7 +37,7 @@ def test_the_signal_model_equals_a_pulse_by_pulse_simulation():
             longitudinal = 1 + (longitudinal * np.cos(np.radians(flip)) - 1) * np.exp(-rate * 0.0025)
         assert sequence.signal(rate, proton_density=density) == pytest.approx(longitudinal * np.sin(np.radians(flip)))
     concentration = np.array([0, 0, 0.3, 4.0])
-    assert sequence.concentration_mm(sequence.signal(0.7 + 4.5 * concentration), 2) == pytest.approx(
+    assert sequence.concentration_mmol_l(sequence.signal(0.7 + 4.5 * concentration), 2) == pytest.approx(
         concentration, 1e-3
     )
 

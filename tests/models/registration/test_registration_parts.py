@@ -81,10 +81,10 @@ def test_the_step_solves_the_normal_equations():
     curvature = np.array([1.0, 0.3, 2.0], "f")[:, None, None] * (1 + noise(20, 26) ** 2)
     # Anchored firmly, so that the solver's fixed number of iterations converges.
     stencil = Stiffness(GRID, 200.0, 1.0).uniform + 20 * (np.arange(25) == 12)[:, None].astype("f")
-    relief = 0.1 * noise(1, 2, force.size, seed=3)
-    (step,) = solve(overlaps(basis)(curvature)[None], stencil, relief, force, 1e9)
+    downdate = 0.1 * noise(1, 2, force.size, seed=3)
+    (step,) = solve(overlaps(basis)(curvature)[None], stencil, downdate, force, 1e9)
     data = basis.adjoint()(np.einsum("ijrc,jrc->irc", curvature[[[0, 1], [1, 2]], ...], basis(step)))
-    freed = (relief[0].T @ relief[0] @ step.ravel()).reshape(step.shape)
+    freed = (downdate[0].T @ downdate[0] @ step.ravel()).reshape(step.shape)
     np.testing.assert_allclose(data + restoring_force(stencil, step) - freed, -force[0], atol=2e-3)
 
 

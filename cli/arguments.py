@@ -58,7 +58,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--junit", metavar="FILE", type=Path, help="also write the findings as JUnit XML")
 
-    _add_train(command("train", "train the network that the setting backbone=cnn uses"))
+    _add_train(command("train", "train the network of backbone=cnn, or the one that segments the heart"))
 
     install = command("install-chains", "write the chains for Gadgetron and compile the kernels")
     install.add_argument("folder", metavar="DIR", type=Path, help="Gadgetron's share/gadgetron/config")
@@ -103,30 +103,26 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_train(parser: argparse.ArgumentParser) -> None:
+    """Options that only the registration has stay unset unless given, so that the other network can refuse them."""
     add = parser.add_argument
-    add("sources", metavar="INPUT", type=Path, nargs="*", help="your own series (default: simulated ones)")
-    _add_output(parser, "FILE.npz")
-    add("--resume", action="store_true", help="go on from the last save in FILE.npz, with the same options")
+    add("--network", choices=("registration", "heart"), default="registration", help="(default: %(default)s)")
+    _add_output(parser, "FILE")
+    add("--resume", action="store_true", help="go on from the last save, with the same options")
     add(
         "--series",
         dest="n_series",
         metavar="N",
         type=int,
-        default=5000,
-        help="how many to learn from (default: %(default)s)",
+        help="how many to learn from (default: as many as the shipped network did)",
     )
     add("--seed", type=int, default=0)
-    add("--similarity", choices=("nmi", "ncc"), default="nmi")
-    add("--contrast", choices=("any", "native", "post"), default="any", help="of the simulated series")
-    add(
-        "--supervision",
-        metavar="WEIGHT",
-        type=float,
-        default=3.0,
-        help="of the simulated motion (default: %(default)g)",
-    )
+    add = parser.add_argument_group("for the registration only", argument_default=argparse.SUPPRESS).add_argument
+    add("sources", metavar="INPUT", type=Path, nargs="*", default=[], help="your own series (default: simulated ones)")
+    add("--similarity", choices=("nmi", "ncc"), help="(default: nmi)")
+    add("--contrast", choices=("any", "native", "post"), help="of the simulated series (default: any)")
+    add("--supervision", metavar="WEIGHT", type=float, help="of the simulated motion (default: 3)")
     add("--no-hints", dest="hints", action="store_false", help="show the network only images, as in the paper")
-    add("--device", default="cpu", help="cpu, cuda or cuda:N")
+    add("--device", help="cpu (the default), cuda or cuda:N")
 
 
 def _add_server(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,10 @@ A constant that is called empirical has no published source and no derivation. I
 its only support is the results of the tests and benchmarks, most of whose scans are simulated.
 """
 
-from stillheart.models.anatomy.heart import NoBolusError
+from stillheart.models.anatomy.bolus import NoBolusError
+from stillheart.models.anatomy.heart import NoWallError
+from stillheart.models.anatomy.segmentation import Segmentation, segment_heart
+from stillheart.models.anatomy.wall import LEFT_CAVITY, NOTHING, RIGHT_CAVITY, WALL
 from stillheart.models.core.geometry import SlicePlane
 from stillheart.models.correction import (
     Correction,
@@ -27,16 +30,22 @@ from stillheart.models.tracking.tags import TagMotion, track_tags
 from stillheart.models.tracking.ventricle import Cine
 
 __all__ = [
+    "LEFT_CAVITY",
+    "NOTHING",
+    "RIGHT_CAVITY",
+    "WALL",
     "Cine",
     "Correction",
     "FirstPass",
     "MolliCorrection",
     "MotionModel",
     "NoBolusError",
+    "NoWallError",
     "OnlineFrame",
     "OnlineRegistration",
     "PerfusionMaps",
     "SaturationRecovery",
+    "Segmentation",
     "SlicePlane",
     "T1Map",
     "TagMotion",
@@ -49,5 +58,6 @@ __all__ = [
     "fit_t1",
     "load_network",
     "map_perfusion",
+    "segment_heart",
     "track_tags",
 ]

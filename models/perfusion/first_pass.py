@@ -1,12 +1,15 @@
 """One slice's first pass, made ready for analysis: in time order, with its proton-density frames set apart."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import ndimage
 
-from stillheart.models.anatomy.heart import NoBolusError, find_heart, spread
+from stillheart.models.anatomy.bolus import NoBolusError
+from stillheart.models.anatomy.heart import NoWallError, find_heart, spread
+from stillheart.models.anatomy.segmentation import Segmentation
 from stillheart.models.core.arrays import (
     Doubles,
     Floats,
@@ -22,7 +25,9 @@ from stillheart.models.perfusion.concentration import SaturationRecovery
 MAX_PROTON_DENSITY_FRAMES = 6
 PROTON_DENSITY_STEP = 1.3  # the factor by which most of the body changes where those frames end
 CLIPPED_SPREAD = 0.3
-DARKENING = 0.85
+DARKENING, MIN_DARK_FRAMES = 0.85, 4  # empirical: how far and for how long the body darkens in a scaled series
+UNENHANCED_QUANTILE = 0.3  # empirical: at least this share of the body takes up next to no agent
+SAME_PEAK = 0.05  # empirical: resampling changes a frame's brightest pixel by less than this share
 UNKNOWN_SEQUENCE = "the sequence parameters are not known"
 
 
@@ -61,6 +66,9 @@ class FirstPass:
         Needed for flow in mL/min/g.
     n_proton_density
         How many of the first frames show proton density. By default they are recognised.
+    segmentation
+        A user's own, on the pixels of `images`. By default the frames are segmented, and the result is held against
+        the timing of the bolus.
 
     Attributes
     ----------
@@ -77,14 +85,17 @@ class FirstPass:
         which is None without any.
     heart
         The masks of the blood pools and the wall, as an `anatomy.heart.Heart`.
+    segmentation
+        What those masks come from. If it has no wall, the blood pools are found by their timing, and there is an
+        arterial input but no map.
 
     Raises
     ------
     NoBolusError
-        If the frames are too few, no blood pool brightens, none come before the bolus, or no wall is found.
+        If the frames are too few, no blood pool brightens, or none come before the bolus.
     ValueError
-        If the images have another shape or are not finite, `time_s` is not one finite number a frame, or the pixel
-        size is not positive.
+        If the images have another shape or are not finite, `time_s` is not one finite number a frame, the pixel
+        size is not positive, or the segmentation has other pixels.
     """
 
     def __init__(
@@ -94,8 +105,12 @@ class FirstPass:
         pixel_mm: ArrayLike,
         sequence: SaturationRecovery | None = None,
         n_proton_density: int | None = None,
+        *,
+        segmentation: Segmentation | None = None,
     ) -> None:
         frames = magnitude(checked_pixels(images, ("frame", "row", "column")))
+        if segmentation and segmentation.labels.shape != frames.shape[1:]:
+            raise ValueError(f"the mask is shaped {segmentation.labels.shape}, and the frames {frames.shape[1:]}")
         scale = max(frames.max(), -frames.min()) or np.float32(1)
         times_s = np.zeros(len(frames)) if time_s is None else checked_times(time_s, len(frames), "time_s")
         distinct_s = np.unique(times_s)
@@ -118,7 +133,7 @@ class FirstPass:
         self.time_s: Doubles = times_s[self.order]
         self.pixel_mm, self.sequence = checked_pixel_size(pixel_mm), sequence
         self.proton_density: Floats | None = frames[unsaturated].mean(axis=0) / scale if len(unsaturated) else None
-        self.heart = find_heart(self.frames, self.time_s, self.pixel_mm)
+        self.heart, self.segmentation = find_heart(self.frames, self.time_s, self.pixel_mm, segmentation)
         self.baseline: Floats = self.frames[: self.heart.n_baseline].mean(axis=0)
 
     def curve(self, mask: Mask) -> Doubles:
@@ -179,30 +194,54 @@ class FirstPass:
         -------
         numpy.ndarray
             (row, column), positive, at the scale of `frames`. It has a meaning only near the wall.
+
+        Raises
+        ------
+        NoWallError
+            If there is no wall.
         """
+        if self.segmentation.why_no_wall:
+            raise NoWallError(self.segmentation.why_no_wall)
         if self.proton_density is None:
             return np.maximum(spread(self.baseline, self.heart.midwall, self.pixel_mm), np.float32(1e-6))
         return np.maximum(spread(self.proton_density, self.heart.midwall, self.pixel_mm, 6.0), np.float32(1e-6))
 
 
 def _display_gains(frames: Floats) -> Floats:
-    """The factor that an export put on each frame, or ones. No bolus makes most of the body darker for long."""
+    """The factor that an export put on each frame, or ones. No bolus makes most of the body darker for long.
+
+    A breath darkens many pixels too, but only by moving bright tissue to others. So the frames count as scaled only
+    if their grey levels, sorted and wherever they lie, have fallen as well.
+    """
     step = max(1, min(frames.shape[1:]) // 64)
     coarse = ndimage.uniform_filter(frames[:, ::step, ::step], (0, 3, 3))
     start = np.median(coarse[:3], axis=0)
     body = start >= max(start.mean(), 1e-6)
-    gains = np.quantile(coarse[:, body] / start[body], 0.3, axis=1) if body.any() else np.ones(len(frames))
-    scaled = gains.min() > 0 and np.sum(gains < DARKENING * gains[:3].max()) >= 4
-    return np.asarray(gains if scaled else np.ones(len(frames)), np.float32)
+    if body.any():
+        gains = np.quantile(coarse[:, body] / start[body], UNENHANCED_QUANTILE, axis=1)
+        if gains.min() > 0 and _darkens(gains):
+            brightest = np.sort(coarse.reshape(len(coarse), -1))[:, -body.sum() :]
+            if _darkens(np.median(brightest / np.sort(start[body]), axis=1)):
+                return np.asarray(gains, np.float32)
+    return np.ones(len(frames), np.float32)
+
+
+def _darkens(levels: Floats) -> bool:
+    return bool(np.sum(levels < DARKENING * levels[:3].max()) >= MIN_DARK_FRAMES)
 
 
 def _count_proton_density(frames: Floats) -> int:
-    """They come first, and end with a step in most of the body. A bolus changes only a small part of it."""
+    """They come first, and end with a step in most of the body. A bolus changes only a small part of it.
+
+    Frames that are each scaled to their brightest pixel also step as the bolus arrives, but by one factor everywhere.
+    """
     first = ndimage.uniform_filter(frames[:, ::2, ::2], (0, 3, 3))
     if len(first) < 2 or not first.any(axis=(1, 2)).all():
         return 0
     level = first.mean(axis=0)
-    steps: NDArray[np.float32] = np.median(
-        np.abs(np.diff(np.log(first[:, level >= level.mean()].clip(1e-6)), axis=0)), axis=1
-    )
-    return int(steps.argmax()) + 1 if steps.max() > np.log(PROTON_DENSITY_STEP) else 0
+    changes = np.diff(np.log(first[:, level >= level.mean()].clip(1e-6)), axis=0)
+    steps = np.median(np.abs(changes), axis=1)
+    last = int(steps.argmax())
+    same_peak = math.isclose(frames[last].max(), frames[last + 1].max(), rel_tol=SAME_PEAK)
+    rescaled = same_peak and np.ptp(np.quantile(changes[last], [0.1, 0.9])) < steps[last] / 2
+    return last + 1 if steps[last] > np.log(PROTON_DENSITY_STEP) and not rescaled else 0

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from stillheart.models.anatomy.heart import NoBolusError
+from stillheart.models.anatomy.bolus import NoBolusError
+from stillheart.models.anatomy.heart import NoWallError, spread
 from stillheart.models.core.arrays import Doubles, Floats, Mask
 from stillheart.models.core.compute import serial_blas
 from stillheart.models.perfusion import fermi
@@ -16,6 +17,7 @@ TISSUE_G_PER_ML = 1.05
 MAX_FLOW_ML_MIN_G = 5.5  # of the normal wall; stress gives 2.8 +/- 0.5 (doi 10.1002/mrm.27954)
 MARGIN_MM = 8.0  # the maps reach this far beyond the wall, so that an error in finding it hides nothing
 MAP_BLUR_MM = 1.0
+FAT_RATIO = 1.3  # empirical: to the signal of the mid-wall nearby, before contrast
 MOST_BLOOD = 0.3
 UPSLOPE_S = 3.0
 MIN_PASS_S = 8.0
@@ -70,12 +72,16 @@ def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) 
     ------
     NoBolusError
         If the series ends within 8 s of the input's half rise, or the muscle does not enhance.
+    NoWallError
+        If the slice has no wall that closes round the left cavity. This is a kind of `NoBolusError`.
     """
     heart, time_s, n_baseline = first_pass.heart, first_pass.time_s, first_pass.heart.n_baseline
     arterial = arterial or first_pass.arterial_input()
     risen_s = arterial.time_s[np.argmax(arterial.curve > arterial.curve.max() / 2)]
     if time_s[-1] < risen_s + MIN_PASS_S:
         raise NoBolusError("the series ends before the bolus has passed through the muscle")
+    if first_pass.segmentation.why_no_wall:
+        raise NoWallError(first_pass.segmentation.why_no_wall)
     passing = time_s <= fermi.first_pass_end_s(arterial.curve, arterial.time_s, risen_s)
 
     pools = heart.left | heart.right
@@ -141,7 +147,9 @@ def _upslope(curves: Doubles, time_s: Doubles) -> Doubles:
 
 def _factors(levelled: Floats, first_pass: FirstPass, flow: Floats) -> tuple[Floats, Doubles]:
     heart = first_pass.heart
-    region = ndimage.binary_fill_holes(heart.wall | heart.left) | heart.right
+    # The wall's outermost pixels may hold fat, which is bright and hardly enhances, and so would pass for a defect.
+    fatty = first_pass.baseline > FAT_RATIO * spread(first_pass.baseline, heart.midwall, first_pass.pixel_mm)
+    region = (heart.wall & ~fatty) | heart.midwall | heart.left | heart.right
     normal, defect = heart.midwall.copy(), heart.midwall.copy()
     normal[heart.midwall], defect[heart.midwall] = wall_classes(flow[heart.midwall].astype(float))
     tissues = (ndimage.binary_erosion(heart.right), heart.input, normal, defect)
@@ -149,7 +157,7 @@ def _factors(levelled: Floats, first_pass: FirstPass, flow: Floats) -> tuple[Flo
     start = np.transpose([levelled[:, tissues[n]].mean(axis=1, dtype=float) for n in found])
     # Blood mixes unevenly, which would pass for muscle.
     muscle = ~ndimage.binary_erosion(heart.left | heart.right)[region]
-    allowed = np.array([np.ones_like(muscle), np.ones_like(muscle), muscle, muscle])[found]
+    allowed = np.array([np.ones_like(muscle), np.ones_like(muscle), muscle, muscle & ~heart.right[region]])[found]
     factors, weights = factorise(_blurred(levelled, region, first_pass), start, allowed)
 
     images, curves = (

@@ -1,0 +1,219 @@
+"""The shapes of a drawn heart, in any plane, and how they are painted."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from stillheart.models.core.arrays import Floats
+from stillheart.simulator.drawn.canvas import Canvas, merged, turned
+from stillheart.simulator.drawn.tissues import Tissue
+
+FAR_MM = 1000.0  # the depth of a shape that is not there is minus this
+
+
+@dataclass(frozen=True)
+class Heart:
+    """Shapes, as in `canvas`.
+
+    The left ventricle's `cavity` includes its papillary muscles and trabeculae, and its wall is what the cavity leaves
+    of the `epicardium`. `right` is the right cavity. `others` holds atria and great vessels, which have no label.
+    `blur_mm` says how far the wall slants through the slice, and `radius_mm` is about that of the cavity.
+    """
+
+    cavity: Floats
+    epicardium: Floats
+    right: Floats
+    others: Floats
+    radius_mm: float
+    blur_mm: float
+
+
+def short_axis(canvas: Canvas) -> Heart:
+    """A slice whose wall closes, from near the apex to the base: healthy, dilated, thinned or hypertrophic."""
+    dice = canvas.dice
+    apical, thick = dice.chance(0.28), dice.chance(0.22)
+    radius_mm = dice.between(7, 20) if apical else float(np.clip(dice.about(25, 5), 14, 40))
+    thickness_mm = dice.between(10, 21) if thick else dice.scale(4.8, 11.5)
+    if thick:
+        radius_mm = max(4.5, radius_mm * dice.between(0.5, 0.95))
+    blur_mm = dice.between(0.5, 4.5) if apical else dice.between(0, 2)
+    cavity, epicardium = _ring(canvas, radius_mm, thickness_mm)
+    right = _right_ventricle(canvas, epicardium, radius_mm + thickness_mm, apical)
+    return Heart(cavity, epicardium, right, _absent(canvas), radius_mm, blur_mm)
+
+
+def very_apex(canvas: Canvas) -> Heart:
+    """A cap of muscle with no cavity."""
+    radius_mm = canvas.dice.between(7, 22)
+    epicardium = _ring(canvas, radius_mm / 2, radius_mm / 2)[1]
+    right = _right_ventricle(canvas, epicardium, radius_mm, apical=True)
+    return Heart(_absent(canvas), epicardium, right, _absent(canvas), radius_mm, canvas.dice.between(2, 7))
+
+
+def outflow_tract(canvas: Canvas) -> Heart:
+    """A slice so far towards the base that the cavity opens into the aorta, and the wall is a crescent."""
+    dice = canvas.dice
+    radius_mm, thickness_mm = dice.between(17, 31), dice.scale(5, 13)
+    cavity, epicardium = _ring(canvas, radius_mm, thickness_mm)
+    angle, reach_mm = dice.about(-2.4, 0.35), radius_mm * dice.between(0.7, 1.2)
+    y_mm, x_mm = reach_mm * math.sin(angle), reach_mm * math.cos(angle)
+    tract = canvas.ellipse(y_mm, x_mm, dice.between(11, 22), thickness_mm + dice.between(12, 24), angle)
+    cavity = merged(cavity, tract, dice.between(2, 8))
+    right = _right_ventricle(canvas, np.maximum(epicardium, cavity), radius_mm + thickness_mm + 5, apical=False)
+    return Heart(cavity, epicardium, right, _absent(canvas), radius_mm, dice.between(0.5, 3))
+
+
+def long_axis(canvas: Canvas) -> Heart:
+    """A view of two, three or four chambers: a horseshoe of wall that is open to the left atrium."""
+    dice = canvas.dice
+    radius_mm, length_mm, thickness_mm = dice.between(15, 32), dice.between(52, 85), dice.scale(5, 15)
+    valve_mm, atrium_mm = dice.between(20, 35), dice.between(16, 30)
+    side = -1 if dice.chance(0.5) else 1
+    beyond_valve_mm = side * canvas.y_mm - valve_mm
+    middle_mm = side * (valve_mm - dice.between(10, 25))
+    inner = canvas.ellipse(middle_mm, 0, length_mm, radius_mm)
+    outer = inner + thickness_mm * np.exp(0.15 * canvas.clouds(35)) * np.clip(1.15 + beyond_valve_mm / 150, 0.4, 1)
+    epicardium = np.minimum(outer, -beyond_valve_mm)
+    others = canvas.ellipse(side * (valve_mm + atrium_mm * dice.between(0.5, 1)), 0, atrium_mm, dice.between(18, 30))
+    right = _absent(canvas)
+    if dice.chance(0.65):
+        x_mm, width_mm = -radius_mm - thickness_mm, dice.between(15, 40)
+        right = canvas.ellipse(middle_mm, x_mm, length_mm * dice.between(0.6, 0.95), width_mm)
+        right = np.minimum(np.minimum(right, -outer), np.minimum(-beyond_valve_mm, -canvas.x_mm))
+        atrium = canvas.ellipse(side * (valve_mm + atrium_mm), x_mm - width_mm / 2, atrium_mm, dice.between(12, 24))
+        others = np.maximum(others, atrium)
+    return Heart(np.minimum(inner, 2 - beyond_valve_mm), epicardium, right, others, radius_mm, dice.between(0, 2))
+
+
+def outline(canvas: Canvas, heart: Heart) -> Floats:
+    """The shape of all the chambers with their walls."""
+    right_wall_mm = canvas.dice.scale(1.2, 4.5) * np.exp(0.25 * canvas.clouds(20))
+    thin_walled = np.maximum(heart.cavity, heart.others) + 1.5
+    return np.maximum(merged(heart.epicardium, heart.right + right_wall_mm, 2.0), thin_walled)
+
+
+def paint_coverings(canvas: Canvas, heart: Heart, outer: Floats) -> None:
+    """The pericardium, with fat outside it, and fluid and fat inside it. Fat gathers in the grooves."""
+    dice, blur_mm = canvas.dice, heart.blur_mm
+    grooves = merged(heart.epicardium, heart.right + 2, dice.between(3, 22))
+    fat_mm = dice.about(0.5, 2.5) + dice.between(0.5, 3.5) * canvas.clouds(dice.between(20, 50))
+    fat = np.maximum(grooves, outer) + fat_mm
+    sac = np.maximum(fat, outer)
+    if dice.chance(0.6):
+        pads_mm = dice.about(1, 4) + dice.between(1, 7) * canvas.clouds(45)
+        canvas.paint(Tissue.FAT, sac + pads_mm, blur_mm)
+    if dice.chance(0.3):
+        sac = sac + np.maximum(dice.scale(0.5, 10) * (dice.between(0, 1) + 0.7 * canvas.clouds(50)), 0)
+    if dice.chance(0.6):
+        canvas.paint(Tissue.DARK if dice.chance(0.6) else Tissue.ORGAN, sac + dice.between(0.5, 2), blur_mm)
+    canvas.paint(Tissue.FLUID, sac - 0.5, blur_mm, canvas.cover(sac - np.maximum(fat, outer) - 1))
+    canvas.paint(Tissue.FAT, fat, blur_mm, canvas.cover(fat - outer - 1))
+    coronaries = np.minimum(2 * (canvas.clouds(5) - 1.6), np.minimum(fat - 1, -outer))
+    canvas.paint(Tissue.LEFT_BLOOD, coronaries)
+
+
+def paint_heart(canvas: Canvas, heart: Heart, outer: Floats) -> None:
+    """The muscle, its lesions, the blood, and the muscle that stands in the blood."""
+    dice = canvas.dice
+    blur_mm = heart.blur_mm * np.exp(0.4 * canvas.clouds(35))
+    canvas.paint(Tissue.MYOCARDIUM, outer, blur_mm)
+    if dice.chance(0.35):
+        _paint_lesion(canvas, heart)
+    canvas.paint(Tissue.RIGHT_BLOOD, heart.right, blur_mm)
+    canvas.paint(Tissue.LEFT_BLOOD, np.maximum(heart.cavity, heart.others), blur_mm)
+
+    strands = 2 * (canvas.clouds(dice.between(3, 7)) - dice.between(0, 1.5))
+    on_the_free_wall = np.minimum(dice.between(2, 14) - heart.right, -heart.epicardium - dice.between(0, 6))
+    in_the_right = np.minimum(np.minimum(strands, on_the_free_wall), heart.right + 1)
+    canvas.paint(Tissue.MYOCARDIUM, in_the_right, 1.0, dice.between(0.3, 1))
+    if dice.chance(0.8):
+        # The septum is smooth, and the lateral wall is not.
+        lateral = np.clip(0.6 + canvas.x_mm / heart.radius_mm * dice.between(0.2, 0.8), 0, 1.3)
+        reach_mm = heart.radius_mm * dice.between(0.1, 0.42) * lateral * np.exp(0.3 * canvas.clouds(15))
+        strands = 2 * (canvas.clouds(dice.between(2.5, 6)) - dice.between(-0.5, 0.9))
+        trabeculae = np.minimum(np.minimum(strands, reach_mm - heart.cavity), heart.cavity + 1)
+        canvas.paint(Tissue.MYOCARDIUM, trabeculae, 1.0, dice.between(0.25, 0.85))
+    if dice.chance(0.75):
+        canvas.paint(Tissue.MYOCARDIUM, _papillary_muscles(canvas, heart), dice.between(0, 2), dice.between(0.7, 1))
+
+
+def _absent(canvas: Canvas) -> Floats:
+    return np.full(canvas.x_mm.shape, -FAR_MM, np.float32)
+
+
+def _ring(canvas: Canvas, radius_mm: float, thickness_mm: float) -> tuple[Floats, Floats]:
+    """The cavity and the epicardium. The septum may be thick or flattened, and an old infarct thins a stretch."""
+    dice = canvas.dice
+    oval = math.exp(dice.about(0, 0.07))
+    cavity = canvas.ellipse(0, 0, radius_mm * oval, radius_mm / oval, dice.between(0, math.pi))
+    if dice.chance(0.15):
+        cavity = -merged(-cavity, -canvas.x_mm - radius_mm * dice.between(0.6, 1), radius_mm / 4)
+    log_thickness = dice.between(0.03, 0.17) * canvas.clouds(28) + dice.about(0.1, 0.13) * _facing(canvas, math.pi)
+    if dice.chance(0.2):
+        stretch = np.exp(dice.between(1, 4) * (_facing(canvas, dice.between(0, 2 * math.pi)) - 1))
+        log_thickness += dice.between(-0.9, 0.7) * stretch
+    wall_mm = np.clip(thickness_mm * np.exp(log_thickness), 3, 30)
+    # The outside of a heart is smoother than its inside, so most of the unevenness goes inwards.
+    inwards_mm = np.minimum(dice.between(0.3, 0.8) * (wall_mm - thickness_mm), radius_mm / 3)
+    cavity -= inwards_mm
+    return cavity, np.asarray(cavity + wall_mm)
+
+
+def _facing(canvas: Canvas, angle: float) -> Floats:
+    """The cosine of each pixel's angle from a direction, as seen from the cavity's centre."""
+    across, along = turned(canvas.y_mm, canvas.x_mm, angle)
+    return np.asarray(along / np.sqrt(along**2 + across**2 + 4))
+
+
+def _right_ventricle(canvas: Canvas, left: Floats, radius_mm: float, apical: bool) -> Floats:
+    """A crescent against the `left` ventricle, whose outer radius is given, with a corner at the diaphragm."""
+    dice = canvas.dice
+    if dice.chance(0.35 if apical else 0.02):
+        return _absent(canvas)
+    depth_mm = dice.between(3, 20) if apical else dice.between(10, 42)
+    height_mm = radius_mm * (dice.between(0.5, 1.05) if apical else dice.between(0.8, 1.35))
+    x_mm = -radius_mm * dice.between(0.45, 0.9)
+    y_mm = radius_mm * dice.about(0.05, 0.15)
+    right = canvas.ellipse(y_mm, x_mm, height_mm, radius_mm + depth_mm + x_mm, dice.about(0, 0.3))
+    if dice.chance(0.6):
+        corner = canvas.ellipse(
+            height_mm * dice.between(0.3, 0.7), -radius_mm - depth_mm / 3, height_mm / 3, depth_mm * 0.9, -0.3
+        )
+        right = merged(right, corner, dice.between(3, 14)) - 1
+    if not apical and dice.chance(0.25):
+        tract = canvas.ellipse(-radius_mm * dice.between(0.9, 1.4), -radius_mm * dice.between(0.2, 0.8), 18, 14)
+        right = merged(right, tract + dice.between(-5, 3), 10)
+    right = right + dice.between(0, 1.5) * canvas.clouds(15)
+    right = np.minimum(right, 0.3 * radius_mm - canvas.x_mm)
+    return -merged(-right, left, dice.between(0.1, 2))
+
+
+def _paint_lesion(canvas: Canvas, heart: Heart) -> None:
+    """An infarct that grows outwards from the cavity, perhaps with a dark core; or patches anywhere in the wall."""
+    dice = canvas.dice
+    wall_mm = np.maximum(heart.epicardium - heart.cavity, 1)
+    arc = 15 * (_facing(canvas, dice.between(0, 2 * math.pi)) - dice.between(-0.4, 0.92))
+    if dice.chance(0.7):
+        reach = dice.between(0.3, 1.3) + 0.15 * canvas.clouds(12)
+        lesion = np.minimum(arc, heart.cavity + reach * wall_mm)
+    else:
+        lesion = np.minimum(arc + 8, 3 * (canvas.clouds(dice.between(6, 18)) - dice.between(0, 1)))
+    lesion = np.minimum(lesion, heart.epicardium)
+    canvas.paint(Tissue.SCAR, lesion, dice.between(0, 3), dice.between(0.6, 1))
+    if dice.chance(0.15):
+        core = np.minimum(lesion - dice.between(1.5, 3), -heart.cavity - 1)
+        canvas.paint(Tissue.MUSCLE if dice.chance(0.7) else Tissue.FAT, core, 1.0)
+
+
+def _papillary_muscles(canvas: Canvas, heart: Heart) -> Floats:
+    """Two groups, in front of and behind the lateral wall, which they may touch."""
+    dice, muscles = canvas.dice, _absent(canvas)
+    for group in (dice.about(-0.8, 0.3), dice.about(1.0, 0.3)):
+        for _ in range(dice.count(1, 3)):
+            angle, size_mm = dice.about(group, 0.25), dice.between(1.2, 2.5 + 0.16 * heart.radius_mm)
+            reach_mm = max(heart.radius_mm * dice.between(0.6, 1.05) - size_mm, 0.6 * heart.radius_mm)
+            y_mm, x_mm = reach_mm * math.sin(angle), reach_mm * math.cos(angle)
+            one = canvas.ellipse(y_mm, x_mm, size_mm, size_mm * dice.scale(0.6, 1.6), dice.between(0, math.pi))
+            muscles = np.maximum(muscles, one)
+    return np.minimum(muscles + 0.5 * canvas.clouds(4), heart.cavity + 1)

@@ -7,7 +7,8 @@ from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.results import SERIES_KEY
 from stillheart.gadgets.settings import Settings
 from stillheart.models import FirstPass, correct_perfusion, map_perfusion
-from stillheart.models.anatomy.sectors import TRANSVERSE_AXES, dispersion, sectors
+from stillheart.models.anatomy.bearings import find_bearings
+from stillheart.models.anatomy.sectors import dispersion, sectors
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.phantom.motion import Pose
@@ -96,7 +97,9 @@ def as_case(scanner):
 def mean_dispersion(frames, case, regions_from=None):
     """Over the four sectors, which are found in the frames themselves unless others are given."""
     found = FirstPass(frames if regions_from is None else regions_from, case.get("time_s"), case["pixel_mm"])
-    masks = sectors(found.heart, found.pixel_mm, TRANSVERSE_AXES).values()
+    masks = sectors(
+        found.heart.midwall, found.pixel_mm, find_bearings(found.segmentation.labels, found.pixel_mm, None)
+    ).values()
     return np.mean([dispersion(frames[found.order][:, m].mean(axis=1) / found.gains, found.time_s) for m in masks])
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from stillheart.gadgets.chain import Chain, Frames
+from stillheart.gadgets.files.masks import MaskStage
+from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
 from stillheart.gadgets.maps.t1 import T1, T1SD, T1Settings, T1Stage
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.timing import INVERSION
@@ -15,13 +17,20 @@ from stillheart.models.relaxometry.t1 import MIN_INVERSION_TIMES
 
 
 @dataclass(frozen=True, kw_only=True)
-class MolliSettings(T1Settings, RefineSettings):
+class MolliSettings(SegmentSettings, T1Settings, RefineSettings):
     """The settings of the chain's stages."""
 
 
 def stages(header: Header, settings: MolliSettings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
-    return [OriginalsStage(), OnlineStage(header, settings), RefineStage(header, settings), T1Stage(header, settings)]
+    return [
+        OriginalsStage(),
+        OnlineStage(header, settings),
+        RefineStage(header, settings),
+        MaskStage(settings.mask),
+        T1Stage(header, settings),
+        SegmentStage(header, settings),
+    ]
 
 
 CHAIN = Chain(
@@ -29,5 +38,5 @@ CHAIN = Chain(
     stages,
     Frames("set", repeats="repetition", preparation=INVERSION, fewest=MIN_INVERSION_TIMES),
     recognises=lambda traits: traits.inverted,
-    series=(T1, T1SD),
+    series=(T1, T1SD, *SEGMENT_SERIES),
 )

@@ -6,7 +6,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Chain, Frames
+from stillheart.gadgets.files.masks import MaskStage
 from stillheart.gadgets.maps.perfusion import FACTOR, FLOW, PEAK, TTP, UPSLOPE, FlowSettings, PerfusionStage
+from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.online import Frame, OnlineStage
 from stillheart.gadgets.recon.originals import OriginalsStage
@@ -19,7 +21,7 @@ from stillheart.models.core.arrays import Doubles
 
 
 @dataclass(frozen=True, kw_only=True)
-class PerfusionSettings(FlowSettings, SteeringSettings, RefineSettings):
+class PerfusionSettings(SegmentSettings, FlowSettings, SteeringSettings, RefineSettings):
     """The settings of the chain's stages, and the `method` and `navigator` of `correct_perfusion`."""
 
     method: str = "groupwise"
@@ -52,7 +54,9 @@ def stages(header: Header, settings: PerfusionSettings, store: Store | None) -> 
         OriginalsStage(),
         OnlineStage(header, settings),
         (PaperRefineStage if settings.method == "paper" else RefineStage)(header, settings),
+        MaskStage(settings.mask),
         PerfusionStage(header, settings),
+        SegmentStage(header, settings),
     ]
 
 
@@ -61,5 +65,5 @@ CHAIN = Chain(
     stages,
     Frames("repetition", repeats="set", fewest=2, first_pass=True),
     recognises=lambda traits: not (traits.inverted or traits.cine),
-    series=(FLOW, UPSLOPE, PEAK, TTP, FACTOR),
+    series=(FLOW, UPSLOPE, PEAK, TTP, FACTOR, *SEGMENT_SERIES),
 )

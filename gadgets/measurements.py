@@ -50,12 +50,16 @@ class Table:
         Their headings.
     rows
         One cell for each column.
+    title
+        With a title, the report shows it too, the summary lists its rows under its name, and `batch` joins it over
+        the cohort.
     """
 
     key: SliceKey | None
     name: str
     columns: tuple[str, ...]
     rows: tuple[tuple[Cell, ...], ...]
+    title: str = ""
 
 
 @dataclass(frozen=True)

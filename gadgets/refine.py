@@ -20,7 +20,7 @@ from stillheart.gadgets.results import DISPLACEMENT, MOCO, Result, Series, Slice
 from stillheart.gadgets.series import FrameSeries
 from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.verdict import Finding, Outcome, Verdict, counted
-from stillheart.models import Correction, correct_series, load_network
+from stillheart.models import Correction, Segmentation, SlicePlane, correct_series, load_network
 from stillheart.models.core.arrays import Doubles, Mask, PixelSize, magnitude
 from stillheart.models.correction import check_options
 
@@ -88,6 +88,8 @@ class RefinedSlice:
         How many times the series has been refined before.
     alone
         The scan has no series of the other role. Arterial frames that are alone are all that there is to map.
+    segmentation
+        The user's own, if there is one.
     """
 
     key: SliceKey
@@ -99,6 +101,12 @@ class RefinedSlice:
     verdict: Verdict
     revision: int
     alone: bool
+    segmentation: Segmentation | None = None
+
+    @property
+    def plane(self) -> SlicePlane:
+        """Where it lies. A slice that does not say is exactly transverse."""
+        return self.sources[0].plane_or_transverse(self.pixel_mm)
 
     def result(self, series: Series, values: NDArray[Any], meta: Meta | None = None) -> Result:
         """A map (row, column) of this slice, with further `meta`. NaN goes out as zero."""
@@ -160,8 +168,9 @@ class RefineStage:
         )
 
     def _refine_all(self, batch: list[FrameSeries]) -> Iterator[object]:
-        for series in sorted(batch, key=lambda series: not series.key.arterial):
+        for n, series in enumerate(sorted(batch, key=lambda series: not series.key.arterial), start=1):
             yield from self._refine(series)
+            yield SliceEnd(series.key, last=n == len(batch))
 
     def _refine(self, series: FrameSeries) -> Iterator[object]:
         key, frames, revision = series.key, series.frames, series.n_revisions
@@ -200,7 +209,6 @@ class RefineStage:
                 yield Result(DISPLACEMENT, field_mm[:, None], source, verdict, revision=revision)
         alone = all(other.role is key.role for other in self._series)
         yield RefinedSlice(key, sources, images, finite & ~blank, time_s, frames[0].pixel_mm, verdict, revision, alone)
-        yield SliceEnd(key)
 
 
 def _numbers(marked: Mask | None) -> tuple[int, ...]:

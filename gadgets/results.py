@@ -88,9 +88,13 @@ class Result:
 
 @dataclass(frozen=True)
 class SliceEnd:
-    """Every stage has now given out what it makes of this series, so its verdict is known."""
+    """Every stage has now given out what it makes of this series, so its verdict is known.
+
+    It is the `last` of those that were ready at the same moment.
+    """
 
     key: SliceKey
+    last: bool = True
 
 
 def window(low: float, high: float) -> Meta:

@@ -6,8 +6,10 @@ A constant that is called empirical has no published source and no derivation. I
 its only support is the results of the tests and benchmarks, most of whose scans are simulated.
 """
 
+from stillheart.models.anatomy.aha import Segment, measure_segments
 from stillheart.models.anatomy.bolus import NoBolusError
 from stillheart.models.anatomy.heart import NoWallError
+from stillheart.models.anatomy.levels import slice_levels
 from stillheart.models.anatomy.segmentation import Segmentation, segment_heart
 from stillheart.models.anatomy.wall import LEFT_CAVITY, NOTHING, RIGHT_CAVITY, WALL
 from stillheart.models.core.geometry import SlicePlane
@@ -45,6 +47,7 @@ __all__ = [
     "OnlineRegistration",
     "PerfusionMaps",
     "SaturationRecovery",
+    "Segment",
     "Segmentation",
     "SlicePlane",
     "T1Map",
@@ -58,6 +61,8 @@ __all__ = [
     "fit_t1",
     "load_network",
     "map_perfusion",
+    "measure_segments",
     "segment_heart",
+    "slice_levels",
     "track_tags",
 ]

@@ -100,6 +100,13 @@ def exchange_bytes(sock, data):
         return replies.read()
 
 
+def by_name(images):
+    series = defaultdict(list)
+    for image in images:
+        series[image.meta["SeriesDescriptionAdditional"]].append(image)
+    return dict(series)
+
+
 def pixels(images):
     return np.array([image.data[0, 0] for image in images])
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from cone import TaggedHeart
 from scipy import ndimage
-from support import stillheart, stored
+from support import by_name, stillheart, stored
 
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.files.arrays import Picture, scan_of
@@ -62,7 +62,8 @@ def uneven():
 
 def t1_and_sd(scan, wall, change=lambda readout: readout):
     items = [change(item) if isinstance(item, Readout) else item for item in scan.items]
-    *_, t1, sd = process(filter(None, items), scan.header, Settings("molli"))
+    series = by_name(process(filter(None, items), scan.header, Settings("molli")))
+    (t1,), (sd,) = series["T1"], series["T1SD"]
     return np.median(t1.physical()[wall]), np.median(sd.physical()[wall])
 
 

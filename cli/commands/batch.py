@@ -3,15 +3,15 @@
 import dataclasses
 import hashlib
 import json
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from stillheart.cli import workers
 from stillheart.cli.progress import progress_bar
 from stillheart.cli.results.folder import ResultFolder, all_at_once, refuse_existing, write_csv
-from stillheart.cli.results.summary import Summary, notes, verdict_entries
+from stillheart.cli.results.summary import Summary, notes, tables_of, verdict_entries
 from stillheart.gadgets.hosts.chain_xml import settings_of
 from stillheart.gadgets.mrd.errors import describe
 from stillheart.gadgets.settings import Settings
@@ -47,8 +47,7 @@ def main(
     settings, output = settings_of(chain, dict(changes)), output.resolve()
     settings = dataclasses.replace(settings, **{name: path.resolve() for name, path in settings.paths().items()})  # type: ignore[arg-type]
     table = output / TABLE
-    if table.exists() and not table.read_bytes().startswith(",".join(COLUMNS[:3]).encode()):
-        refuse_existing([table], force)
+    _refuse_foreign(table, COLUMNS[:3], force)
     jobs = {
         name: Job(
             settings,
@@ -69,6 +68,13 @@ def main(
 
     with all_at_once(output) as partial:
         write_csv(partial / TABLE, COLUMNS, (_row(name, job, summaries[name]) for name, job in jobs.items()))
+        joined = defaultdict(list)
+        for name in jobs:
+            for kind, row in tables_of(summaries[name]):
+                joined[f"{kind}.csv"].append({"scan": name, **row})
+        for file, rows in joined.items():
+            _refuse_foreign(output / file, ("scan", "slice"), force)
+            write_csv(partial / file, list(rows[0]), ([row.get(column) for column in rows[0]] for row in rows))
     verdicts = Counter(summary["verdict"] for summary in summaries.values())
     print(f"{', '.join(f'{count} {verdict}' for verdict, count in verdicts.items())} ({n_kept} done before): {table}")
     if failed := verdicts[FAILED]:
@@ -86,6 +92,12 @@ def work(job: Job) -> Summary:
         return run(job.settings, job.source, job.choice, folder, {"origin": origin})
     except Exception as error:
         return _failure(error)
+
+
+def _refuse_foreign(table: Path, first_columns: Sequence[str], force: bool) -> None:
+    """A table of ours is written anew by each run. Any other file of that name is the user's."""
+    if table.exists() and not table.read_bytes().startswith(",".join(first_columns).encode()):
+        refuse_existing([table], force)
 
 
 def _scans(sources: list[Path], output: Path) -> list[Path]:

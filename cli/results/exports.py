@@ -11,7 +11,6 @@ import numpy as np
 from stillheart.cli.results.folder import write_csv
 from stillheart.cli.results.slices import ScanResults
 from stillheart.gadgets.measurements import Table
-from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.results import DISPLACEMENT
@@ -73,9 +72,4 @@ def _file_name(name: str) -> str:
 
 
 def _plane(image: Image, header: Header) -> SlicePlane:
-    """An image that does not say where it lies is transverse, at the isocentre."""
-    try:
-        return image.plane()
-    except ScanError:
-        size_mm = np.multiply(image.pixel_mm(header), image.data.shape[2:])
-        return SlicePlane(np.zeros(3), np.eye(3)[0], np.eye(3)[1], (size_mm[0], size_mm[1]), 0.0)
+    return image.plane_or_transverse(image.pixel_mm(header))

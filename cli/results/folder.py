@@ -84,6 +84,8 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object
     """A table in which text stays text, even in a spreadsheet."""
 
     def cell(value: object) -> object:
+        if isinstance(value, bool):
+            return str(value).lower()
         if not isinstance(value, str):
             return value
         return "'" * printable(value).lstrip().startswith(FORMULA_STARTS) + printable(value)

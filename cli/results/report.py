@@ -11,7 +11,7 @@ from scipy import ndimage
 from stillheart.cli.results import pictures
 from stillheart.cli.results.slices import ScanResults, SliceResults
 from stillheart.gadgets.chain import Chain
-from stillheart.gadgets.measurements import Chart, Figure
+from stillheart.gadgets.measurements import Chart, Figure, Table
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import trigger_delay_ms
 from stillheart.gadgets.results import FRAME_SERIES, PART_KEY, UNITS_KEY, Series
@@ -67,6 +67,7 @@ def _section(results: SliceResults, scan: ScanResults, chain: Chain[Any], model:
         "cines": [_cine(titles.get(name, name), frames, white, place) for name, frames in cines.items()],
         "planes": [_cuts(model, image) for image in like] if model else [],
         "maps": [_map(image, box, aspect, series) for series in maps for image in results.series[series.name]],
+        "tables": [table for table in scan.measured(Table, results.key) if table.title],
         "charts": list(map(_chart, scan.measured(Chart, results.key))),
     }
 

@@ -1,12 +1,12 @@
 """summary.json, and the lines that a command prints from it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from stillheart.cli.results.slices import ScanResults
-from stillheart.gadgets.measurements import Figure
+from stillheart.gadgets.measurements import Figure, Table
 from stillheart.gadgets.mrd.errors import one_line
 from stillheart.gadgets.verdict import Outcome, Verdict
 
@@ -23,6 +23,7 @@ def summarise(results: ScanResults, settings: Mapping[str, object]) -> Summary:
             **verdict_entries(results.tally.of(each.key)),
             "images": {name: len(members) for name, members in each.series.items()},
             **_nested(results.measured(Figure, each.key)),
+            **_listed(results.measured(Table, each.key)),
         }
         for each in results.slices
     ]
@@ -63,6 +64,19 @@ def announce(summary: Summary, report: Path) -> None:
     print(f"{summary['verdict']}: {report}")
     for line in filter(None, [summary["reason"], *notes(summary)]):
         print(f"  {one_line(line)}")
+
+
+def _listed(tables: Iterable[Table]) -> Summary:
+    return {table.name: [dict(zip(table.columns, row)) for row in table.rows] for table in tables if table.title}
+
+
+def tables_of(summary: Summary) -> Iterator[tuple[str, Summary]]:
+    """The name of each table in a summary with each of its rows, which start with their slice and repeat."""
+    for entry in summary["slices"]:
+        for name, rows in entry.items():
+            if name != "findings" and isinstance(rows, list):
+                place = {"slice": entry["slice"], "repeat": entry.get("repeat", 0)}
+                yield from ((name, place | row) for row in rows if isinstance(row, dict))
 
 
 def _nested(figures: Iterable[Figure]) -> Summary:

@@ -6,6 +6,7 @@ from typing import Any
 
 import nibabel
 import numpy as np
+from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Frames
 from stillheart.gadgets.files.arrays import pictures, scan_of
@@ -13,7 +14,7 @@ from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.mrd.timing import INVERSION, times_s
 from stillheart.models import SlicePlane
-from stillheart.models.core.arrays import magnitude
+from stillheart.models.core.arrays import Doubles, magnitude
 from stillheart.models.core.geometry import unit
 
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -21,10 +22,17 @@ MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 LONGEST_INVERSION_S = 50.0  # BIDS has seconds; a longer time can only be in milliseconds
 
 
+def read_volume(path: Path) -> tuple[NDArray[Any], Doubles]:
+    """A file's array, and the matrix (3, 4) from its first three indices to LPS millimetres."""
+    file: Any = nibabel.load(path)
+    return np.asarray(file.dataobj), (RAS_TO_LPS @ file.affine)[:3] * MM_PER_UNIT.get(
+        file.header.get_xyzt_units()[0], 1
+    )
+
+
 def read_nifti(path: Path, layout: Frames) -> Scan:
     """The scan in a NIfTI file. The sidecar gives `InversionTime` or `VolumeTiming`, with one number a frame."""
-    file: Any = nibabel.load(path)
-    data = np.asarray(file.dataobj)
+    data, affine = read_volume(path)
     sidecar = path.with_name(f"{path.name.removesuffix('.gz')[:-4]}.json")
     preparation = layout.preparation or INVERSION
     key = preparation.keys[0]
@@ -42,7 +50,6 @@ def read_nifti(path: Path, layout: Frames) -> Scan:
         if values is not None and len(values) != data.shape[3]:
             raise ScanError(f"{sidecar.name} has {len(values)} values of {name} for {data.shape[3]} frames")
 
-    affine = (RAS_TO_LPS @ file.affine)[:3] * MM_PER_UNIT.get(file.header.get_xyzt_units()[0], 1)
     (columns, rows), spacing_mm = data.shape[:2], np.linalg.norm(affine[:, :3], axis=0)
     ti_ms = ti if ti is None or ti.max() > LONGEST_INVERSION_S else 1000 * ti
     slices = []

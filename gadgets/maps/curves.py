@@ -5,27 +5,24 @@ from collections.abc import Iterator
 import numpy as np
 
 from stillheart.gadgets.measurements import Chart, Figure, Line, Measurement, Table, rounded
-from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.refine import RefinedSlice
 from stillheart.models import FirstPass, PerfusionMaps
-from stillheart.models.anatomy.sectors import TRANSVERSE_AXES, dispersion, sectors
+from stillheart.models.anatomy.bearings import find_bearings
+from stillheart.models.anatomy.sectors import dispersion, sectors
 from stillheart.models.core.arrays import Doubles, magnitude
 from stillheart.models.perfusion.factors import FACTOR_NAMES
 
 
 def sector_curves(item: RefinedSlice, maps: PerfusionMaps, first_pass: FirstPass) -> Iterator[Measurement]:
     """The summary's `curves`, the rows of curves.csv, and the report's charts of them."""
-    try:
-        axes, oriented = item.sources[0].plane().axes, True
-    except ScanError:
-        axes, oriented = TRANSVERSE_AXES, False
+    bearings = find_bearings(first_pass.segmentation.labels, item.pixel_mm, item.plane)
     key, wall, time_s = item.key, first_pass.heart.midwall, tuple(first_pass.time_s.round(4).tolist())
     x_label = "Time (s)" if first_pass.timed else "Frame"
     yield Figure(key, ("curves", "time_s"), time_s)
     yield Figure(key, ("curves", "timed"), first_pass.timed)
-    yield Figure(key, ("curves", "oriented"), oriented)
+    yield Figure(key, ("curves", "oriented"), bearings is not None and bearings.oriented)
 
-    regions = sectors(first_pass.heart, item.pixel_mm, axes)
+    regions = sectors(wall, item.pixel_mm, bearings)
     for name, mask in regions.items():
         yield Figure(key, ("curves", "sectors", name, "flow"), rounded(np.median(maps.flow[mask])))
     signals = {

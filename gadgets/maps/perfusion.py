@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stillheart.gadgets.maps.curves import sector_curves
+from stillheart.gadgets.maps.segments import MappedSlice, Quantity
 from stillheart.gadgets.maps.stage import MapStage
 from stillheart.gadgets.measurements import Figure, rounded
 from stillheart.gadgets.mrd.errors import ScanError
@@ -14,7 +15,7 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.refine import RefinedSlice
 from stillheart.gadgets.results import COMMENT_KEY, PART_KEY, UNITS_KEY, Result, Series, window
 from stillheart.gadgets.settings import Settings
-from stillheart.models import FirstPass, NoBolusError, PerfusionMaps, SaturationRecovery, map_perfusion
+from stillheart.models import FirstPass, NoBolusError, NoWallError, PerfusionMaps, SaturationRecovery, map_perfusion
 from stillheart.models.perfusion.factors import FACTOR_NAMES
 from stillheart.models.perfusion.first_pass import ArterialInput
 
@@ -69,7 +70,7 @@ class PerfusionStage(MapStage):
         try:
             yield from self._take_input(item) if item.key.arterial and not item.alone else self._map(item)
         except NoBolusError as error:
-            yield from _noted(item, "no_first_pass", f"no flow map: {error}")
+            yield from _noted(item, "no_flow_map", f"no flow map: {error}")
 
     def _take_input(self, item: RefinedSlice) -> Iterator[object]:
         self._inputs.pop(item.key.repeat, None)
@@ -81,16 +82,24 @@ class PerfusionStage(MapStage):
 
     def _map(self, item: RefinedSlice) -> Iterator[object]:
         first_pass = self._first_pass(item, self._sequence)
-        maps = map_perfusion(first_pass, self._input_for(item) if first_pass.timed else None)
+        try:
+            maps = map_perfusion(first_pass, self._input_for(item) if first_pass.timed else None)
+        except NoWallError as error:
+            yield from _noted(item, "no_flow_map", f"no flow map: {error}")
+            yield MappedSlice(item, first_pass.segmentation)
+            return
         note = f"flow is relative: {maps.why_relative}" if maps.why_relative else f"flow is in {ABSOLUTE_UNITS}"
         yield from _noted(item, "flow_relative" if maps.why_relative else "flow_absolute", note)
         yield from sector_curves(item, maps, first_pass)
         yield from _results(item, maps, first_pass, note)
+        flow = Quantity(FLOW.name, _units(maps), maps.flow, (0, FULL_SCALE[_units(maps)]))
+        yield MappedSlice(item, first_pass.segmentation, (flow,))
 
     def _first_pass(self, item: RefinedSlice, sequence: SaturationRecovery | None) -> FirstPass:
         n_marked = sum(image.has_role("PD") for image in item.sources)
         images = item.images if item.usable.all() else np.where(item.usable[:, None, None], item.images, 0)
-        return FirstPass(images, item.time_s, item.pixel_mm, sequence, n_marked or self._n_proton_density or None)
+        n_proton_density = n_marked or self._n_proton_density or None
+        return FirstPass(images, item.time_s, item.pixel_mm, sequence, n_proton_density, segmentation=item.segmentation)
 
     def _input_for(self, item: RefinedSlice) -> ArterialInput | None:
         """That of the same repeat. A sequence may also count its arterial frames apart, but then at the same time."""
@@ -124,12 +133,16 @@ def _checked(saturation_ms: float, **readout: float) -> SaturationRecovery:
         raise ScanError(f"The sequence parameters are wrong: {error}") from None
 
 
+def _units(maps: PerfusionMaps) -> str:
+    return RELATIVE_UNITS if maps.why_relative else ABSOLUTE_UNITS
+
+
 def _results(item: RefinedSlice, maps: PerfusionMaps, first_pass: FirstPass, note: str) -> Iterator[Result]:
     for name, image in zip(FACTOR_NAMES, maps.factor_images):
         part = name if image.any() else f"{name} (none found)"
         names = {FACTOR_KEY: name, PART_KEY: part, COMMENT_KEY: f"FACTOR {part}"}
         yield item.result(FACTOR, image, window(0, FULL_WEIGHT) | names)
-    units = RELATIVE_UNITS if maps.why_relative else ABSOLUTE_UNITS
+    units = _units(maps)
     yield item.result(FLOW, maps.flow, window(0, FULL_SCALE[units]) | {UNITS_KEY: units, COMMENT_KEY: note})
     for series, values in ((UPSLOPE, maps.upslope_per_s), (PEAK, maps.peak), (TTP, maps.time_to_peak_s)):
         usual = float(np.quantile(values[first_pass.heart.midwall], 0.9))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stillheart.gadgets.maps.segments import MappedSlice, Quantity
 from stillheart.gadgets.maps.stage import MapStage
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.timing import inversion_times_ms
@@ -12,7 +13,7 @@ from stillheart.gadgets.refine import RefinedSlice
 from stillheart.gadgets.results import Series, window
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.verdict import Outcome
-from stillheart.models import fit_t1
+from stillheart.models import fit_t1, segment_heart
 
 T1 = Series("T1", 4, "T1", "ms", "crameri:lipari")
 T1SD = Series("T1SD", 5, "T1 standard deviation", "ms", "bids:viridis")
@@ -46,5 +47,8 @@ class T1Stage(MapStage):
         used = item.usable & ~untimed
         fit = fit_t1(item.images[used], ti_ms[used], time_s=item.time_s[used], look_locker=self._settings.look_locker)
         shortened = fit.valid.any() and np.quantile(fit.t1_ms[fit.valid], 0.9) < POST_CONTRAST_BELOW_MS
-        yield item.result(T1, fit.t1_ms, window(*(POST_CONTRAST_WINDOW if shortened else NATIVE_WINDOW)))
+        shown = POST_CONTRAST_WINDOW if shortened else NATIVE_WINDOW
+        yield item.result(T1, fit.t1_ms, window(*shown))
         yield item.result(T1SD, fit.sd_ms, window(*SD_WINDOW))
+        heart = item.segmentation or segment_heart(item.images[used], item.pixel_mm, t1_ms=fit.t1_ms)
+        yield MappedSlice(item, heart, (Quantity(T1.name, T1.units, fit.t1_ms, shown),))

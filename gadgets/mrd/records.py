@@ -97,6 +97,14 @@ class Image:
             raise ScanError(f"an image of slice {head.slice} lacks its position, directions or field of view")
         return SlicePlane(position_mm, unit(directions[0]), unit(directions[1]), (height_mm, width_mm), thickness_mm)
 
+    def plane_or_transverse(self, pixel_mm: PixelSize) -> SlicePlane:
+        """Its `plane` or, if it does not say where it lies, a transverse one at the isocentre with such pixels."""
+        try:
+            return self.plane()
+        except ScanError:
+            height_mm, width_mm = np.multiply(pixel_mm, self.data.shape[2:])
+            return SlicePlane(np.zeros(3), np.eye(3)[0], np.eye(3)[1], (height_mm, width_mm), 0.0)
+
     def pixel_mm(self, header: Header) -> PixelSize:
         """The (row, column) pixel size, from the image's field of view or else the header's, or `ScanError`."""
         width, height = (

@@ -114,7 +114,7 @@ def _cells(item: Measurement) -> Iterable[Cell]:
             values = item.value if isinstance(item.value, tuple) else (item.value,)
             rest = (item.title, item.units, item.attribute, listed, len(item.name), *item.name, *values)
         case Table():
-            rest = itertools.chain((item.name, len(item.columns)), item.columns, *item.rows)
+            rest = itertools.chain((item.name, item.title, len(item.columns)), item.columns, *item.rows)
         case Chart():
             lines: list[tuple[Cell, ...]] = [(line.name, *line.values) for line in item.lines]
             rest = itertools.chain((item.name, item.x_label, item.y_label, len(item.x)), item.x, *lines)
@@ -129,9 +129,9 @@ def _measurement(texts: list[str]) -> Measurement:
         value = tuple(rest[count:]) if listed else rest[count]
         return Figure(key, tuple(rest[:count]), value, title, units, attribute)
     if kind == "Table":
-        name, count, *rest = rest
+        name, title, count, *rest = rest
         columns, *rows = _batches(rest, count)
-        return Table(key, name, columns, tuple(rows))
+        return Table(key, name, columns, tuple(rows), title)
     name, x_label, y_label, count, *rest = rest
     lines = tuple(Line(cells[0], cells[1:]) for cells in _batches(rest[count:], count + 1))
     return Chart(key, name, x_label, y_label, tuple(rest[:count]), lines)

@@ -84,6 +84,8 @@ class _Judge:
     def geometry(self) -> Judgement:
         worst = 0.0
         for image in self._all():
+            if image.meta.get(SERIES_KEY) == "BULLSEYE":
+                continue  # a chart, and no picture of the slice
             plane = self._scanner.protocol.planes[image.slice]
             pairs = (
                 (image.position, plane.position_mm),

@@ -29,6 +29,7 @@ def test_run_maps_an_archive(archive, tmp_path):
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
         "images.h5",
         "report.html",
+        "segments.csv",
         "summary.json",
     ]
 

@@ -183,8 +183,8 @@ def test_exported_dicom_is_filed_in_the_same_study_with_its_units(result):
     assert (t1.RescaleType, t1.RescaleSlope, t1.SeriesNumber, t1.WindowWidth) == ("ms", 1, 5004, 1300)
     np.testing.assert_allclose(t1.pixel_array, pixels(stored(result, 4))[0], atol=0.5)
     everything = [pydicom.dcmread(path) for path in result.glob("dicom/*/*")]
-    assert len({each.SOPInstanceUID for each in everything}) == len(everything) == 26
-    assert len({each.SeriesInstanceUID for each in everything}) == 5
+    assert len({each.SOPInstanceUID for each in everything}) == len(everything) == 27
+    assert len({each.SeriesInstanceUID for each in everything}) == 6
 
 
 def test_dciodvfy_finds_no_error(result, tool):
@@ -233,7 +233,13 @@ def test_force_replaces_only_what_an_earlier_result_wrote(result, tmp_path, caps
     (out / "notes.txt").write_text("mine")
     assert stillheart("run", "molli", out / "dicom" / "ORIG", "-o", out, "--force") == 1
     assert stillheart("run", "molli", result / "images.h5", "-o", out, "--force") == 0
-    assert sorted(path.name for path in out.iterdir()) == ["images.h5", "notes.txt", "report.html", "summary.json"]
+    assert sorted(path.name for path in out.iterdir()) == [
+        "images.h5",
+        "notes.txt",
+        "report.html",
+        "segments.csv",
+        "summary.json",
+    ]
     save(out / "dicom", siemens())
     assert stillheart("run", "molli", result / "images.h5", "-o", out, "--force", "--export", "dicom") == 1
     assert "not part of an earlier result" in capsys.readouterr().err

@@ -55,11 +55,11 @@ def names(messages):
 
 def test_a_recorded_molli_array_comes_back_as_maps(gadget, transcript):
     replies = gadget(with_properties(transcript("molli.to_gadget.bin"), pipeline="molli"))
-    assert names(replies) == ["ORIG", "MOCO_ONLINE"] * 8 + ["MOCO"] * 8 + ["T1", "T1SD"]
-    t1_ms = replies[-2].data[0, 0]
+    assert names(replies) == ["ORIG", "MOCO_ONLINE"] * 8 + ["MOCO"] * 8 + ["T1", "T1SD", "SEGMENTATION"]
+    t1_ms = replies[-3].data[0, 0]
     assert np.median(t1_ms[22:27, 30:35]) == pytest.approx(1600, rel=0.03)
     assert np.median(t1_ms[22:27, 44:48]) == pytest.approx(600, rel=0.03)
-    assert {reply.data.dtype.name for reply in replies} == {"float32", "complex64"}
+    assert {reply.data.dtype.name for reply in replies} == {"float32", "complex64", "uint16"}
     assert all(reply.head.image_type for reply in replies)
 
 

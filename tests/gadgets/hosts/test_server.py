@@ -36,8 +36,9 @@ def test_a_molli_scan_comes_back_with_originals_and_maps(port):
         "MOCO": 8,
         "T1": 1,
         "T1SD": 1,
+        "SEGMENTATION": 1,
     }
-    assert len({image.image_series_index for images in series.values() for image in images}) == 5
+    assert len({image.image_series_index for images in series.values() for image in images}) == 6
     np.testing.assert_array_equal(pixels(series["ORIG"]), pixels(sent))
     (t1,) = series["T1"]
     assert np.abs(t1.data[0, 0][WALL] - 1000).mean() < 40

@@ -2,7 +2,7 @@ import csv
 
 import numpy as np
 import pytest
-from support import stillheart, stored, summary
+from support import by_name, stillheart, stored, summary
 
 from stillheart.gadgets.files.mrd import write_scan
 from stillheart.gadgets.maps import perfusion
@@ -13,7 +13,6 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.output.reply import Reply
 from stillheart.gadgets.pipeline import process
-from stillheart.gadgets.results import SERIES_KEY
 from stillheart.gadgets.settings import Settings
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
@@ -37,10 +36,7 @@ def dual():
 
 
 def results(scan, **settings):
-    series = {}
-    for image in process(scan.items, scan.header, Settings("perfusion", **settings)):
-        series.setdefault(image.meta[SERIES_KEY], []).append(image)
-    return series
+    return by_name(process(scan.items, scan.header, Settings("perfusion", **settings)))
 
 
 def sector_flows(series):

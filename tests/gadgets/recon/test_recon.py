@@ -5,6 +5,7 @@ import h5py
 import ismrmrd
 import numpy as np
 import pytest
+from support import by_name
 
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.mrd.errors import ScanError
@@ -180,7 +181,7 @@ def test_a_header_that_ismrmrd_rejects_still_reconstructs(shared):
 
 def test_raw_molli_from_another_simulator_gives_its_t1(shared):
     scan = read_scan(shared / "data/known_motion/molli_raw.h5")
-    *_, t1, _ = process(scan.items, scan.header, Settings("molli"))
+    (t1,) = by_name(process(scan.items, scan.header, Settings("molli")))["T1"]
     with np.load(shared / "data/known_motion/molli_raw_truth.npz") as truth:
         assert np.median((t1.data[0, 0] / np.maximum(truth["true_t1_ms"], 1))[truth["myocardium"]]) == pytest.approx(
             1, abs=0.02

@@ -1,0 +1,225 @@
+"""The segment stage: the heart's labels, each map's numbers by AHA segment, and a bull's-eye of them."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from stillheart.gadgets.maps.bullseye import draw_bullseye
+from stillheart.gadgets.measurements import Cell, Figure, Table, rounded
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.identity import SliceKey
+from stillheart.gadgets.refine import RefinedSlice
+from stillheart.gadgets.results import COMMENT_KEY, PART_KEY, UNITS_KEY, Result, Series, SliceEnd, window
+from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.verdict import Finding, Outcome, Verdict
+from stillheart.models import Segment, Segmentation, SlicePlane, measure_segments, slice_levels
+from stillheart.models.anatomy.bearings import find_bearings, is_placed
+from stillheart.models.anatomy.levels import Level, outer_radius_mm
+from stillheart.models.anatomy.wall import RIGHT_CAVITY
+from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize
+
+SEGMENTATION = Series("SEGMENTATION", 13, "Segmentation", palette="bids:viridis")
+BULLSEYE = Series("BULLSEYE", 14, "Bull's-eye", role="AHA", live=True)
+SEGMENT_SERIES = (SEGMENTATION, BULLSEYE)
+TABLE = "segments"
+COLUMNS = (
+    *("segment", "name", "level", "quantity", "units", "median", "sd", "n_pixels", "reliable"),
+    *("inner_median", "outer_median", "doubt"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentSettings(Settings):
+    """The settings of `SegmentStage`.
+
+    Attributes
+    ----------
+    levels
+        `base`, `mid` or `apex` for each slice, in the order of their numbers. One stands for all.
+    mask
+        A NIfTI file, or a folder of them, whose labels replace ours on the slices that it covers.
+    """
+
+    levels: tuple[Level, ...] | None = None
+    mask: Path | None = None
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A map whose numbers are wanted by segment.
+
+    Attributes
+    ----------
+    name, units
+        Those of its series.
+    values
+        (row, column), with NaN where there is no value.
+    shown
+        The lowest and highest value of its window.
+    suspect
+        (row, column): the pixels whose value cannot be trusted.
+    doubt
+        Why none of its values can, if that is so.
+    """
+
+    name: str
+    units: str
+    values: Floats
+    shown: tuple[float, float]
+    suspect: Mask | None = None
+    doubt: str = ""
+
+
+@dataclass(frozen=True)
+class MappedSlice:
+    """A stage yields this after its findings, to have a slice's maps read by segment."""
+
+    refined: RefinedSlice
+    segmentation: Segmentation
+    quantities: tuple[Quantity, ...] = ()
+
+
+@dataclass
+class _Slice:
+    """What is kept of a slice: its maps, and not its frames. `result` is its SEGMENTATION."""
+
+    result: Result
+    plane: SlicePlane
+    pixel_mm: PixelSize
+    segmentation: Segmentation
+    quantities: tuple[Quantity, ...]
+    verdict: Verdict
+    placing: object = None  # the level and the septum's direction that `segments` were read with
+    segments: list[list[Segment]] = dataclasses.field(default_factory=list)  # for each quantity
+
+    def radius_mm(self) -> float | None:
+        return None if self.segmentation.why_no_wall else outer_radius_mm(self.segmentation.labels, self.pixel_mm)
+
+    def toward_septum(self) -> Doubles | None:
+        """In patient coordinates, if this slice shows it."""
+        if self.segmentation.why_no_wall or not is_placed(self.plane):
+            return None
+        bearings = find_bearings(self.segmentation.labels, self.pixel_mm, self.plane)
+        return bearings.septal @ self.plane.axes if bearings and bearings.seen else None
+
+
+class SegmentStage:
+    """`MappedSlice` in; a SEGMENTATION result and the table `segments` out.
+
+    A later slice may change the level of an earlier one, whose table is then sent again. The bull's-eyes follow the
+    last slice that the header declares, or else the end of the scan.
+    """
+
+    def __init__(self, header: Header, settings: SegmentSettings) -> None:
+        self._levels, self._n_declared = settings.levels, header.count("slice")
+        self._slices: dict[SliceKey, _Slice] = {}
+        self._findings: dict[SliceKey | None, Verdict] = defaultdict(Verdict)
+        self._ended: set[int] = set()
+        self._undrawn: set[int] = set()  # repeats
+
+    def push(self, item: object) -> Iterator[object]:
+        """Take one item."""
+        if isinstance(item, MappedSlice):
+            yield from self._take(item)
+            return
+        yield item
+        if isinstance(item, Finding):
+            self._findings[item.key] |= item
+        elif isinstance(item, SliceEnd):
+            self._findings.pop(item.key, None)
+            self._ended.add(item.key.slice)
+            if item.last and len(self._ended) >= self._n_declared:
+                yield from self._bullseyes()
+
+    def close(self) -> Iterator[object]:
+        """Draw what has not been."""
+        yield from self._bullseyes()
+
+    def _take(self, item: MappedSlice) -> Iterator[object]:
+        refined, segmentation, key = item.refined, item.segmentation, item.refined.key
+        result = refined.result(SEGMENTATION, segmentation.labels.astype(np.uint16), window(0, RIGHT_CAVITY))
+        verdict = refined.verdict | self._findings[key]
+        self._slices[key] = _Slice(result, refined.plane, refined.pixel_mm, segmentation, item.quantities, verdict)
+        self._undrawn.add(key.repeat)
+        yield result
+        if segmentation.why_no_wall:
+            yield refined.finding("no_wall", f"no segments: {segmentation.why_no_wall}")
+        elif not is_placed(refined.plane):
+            message = "no AHA segments: the input has no patient geometry to tell anterior from inferior"
+            yield refined.finding("not_oriented", message)
+        yield from self._measure(self._of_repeat(key.repeat))
+
+    def _of_repeat(self, repeat: int) -> dict[SliceKey, _Slice]:
+        return {key: self._slices[key] for key in sorted(self._slices) if key.repeat == repeat}
+
+    def _measure(self, stack: dict[SliceKey, _Slice]) -> Iterator[object]:
+        found = slice_levels([each.plane for each in stack.values()], [each.radius_mm() for each in stack.values()])
+        septum = next((seen for each in stack.values() if (seen := each.toward_septum()) is not None), None)
+        for n, ((key, each), (level, stacked)) in enumerate(zip(stack.items(), found)):
+            source = "its place in the stack" if stacked else "its size alone"
+            if self._levels and (len(self._levels) == 1 or n < len(self._levels)):
+                level, source = self._levels[n % len(self._levels)], "the setting"
+            placing = (level, source, septum is None)
+            if each.segmentation.why_no_wall or not each.quantities or each.placing == placing:
+                continue
+            each.placing, labels = placing, each.segmentation.labels
+            each.segments = [
+                measure_segments(
+                    one.values, labels, each.pixel_mm, each.plane, level, suspect=one.suspect, toward_septum=septum
+                )
+                for one in each.quantities
+            ]
+            placed = is_placed(each.plane) or source == "the setting"
+            yield Figure(key, ("level",), level if placed else None, f"Level, from {source}" * placed)
+            yield Table(key, TABLE, COLUMNS, tuple(_rows(each, level if placed else None)), "Segments")
+
+    def _bullseyes(self) -> Iterator[Result]:
+        for repeat in sorted(self._undrawn):
+            rings: dict[tuple[str, str], list[tuple[_Slice, Quantity, list[Segment]]]] = defaultdict(list)
+            for each in self._of_repeat(repeat).values():
+                for quantity, segments in zip(each.quantities, each.segments):
+                    if isinstance(segments[0].segment, int):
+                        rings[quantity.name, quantity.units].append((each, quantity, segments))
+            yield from map(_bullseye, rings.values())
+        self._undrawn.clear()
+
+
+def _doubt(each: _Slice, quantity: Quantity, segment: Segment) -> str:
+    outcome = each.verdict.outcome
+    of_slice = "" if outcome in (Outcome.OK, Outcome.INCOMPLETE) else f"the slice is {outcome.value}"
+    return of_slice or quantity.doubt or segment.doubt
+
+
+def _rows(each: _Slice, level: Level | None) -> Iterator[tuple[Cell, ...]]:
+    for quantity, segments in zip(each.quantities, each.segments):
+        for one in segments:
+            median, sd, inner, outer = (
+                None if value is None else rounded(value, 4)
+                for value in (one.median, one.sd, one.inner_median, one.outer_median)
+            )
+            doubt = _doubt(each, quantity, one)
+            place = (one.segment, one.name, level, quantity.name, quantity.units)
+            yield *place, median, sd, one.n_pixels, not doubt, inner, outer, doubt
+
+
+def _bullseye(rings: list[tuple[_Slice, Quantity, list[Segment]]]) -> Result:
+    """Where several slices share a segment, it shows the mean of the reliable ones or, if there is none, of all."""
+    values: dict[int, dict[bool, list[float]]] = defaultdict(lambda: defaultdict(list))
+    verdict = Verdict()
+    for each, quantity, segments in rings:
+        verdict |= each.verdict
+        for one in segments:
+            if isinstance(one.segment, int) and one.median is not None:
+                values[one.segment][not _doubt(each, quantity, one)].append(one.median)
+    first, quantity, _ = rings[0]
+    shown = {
+        number: (float(np.mean(found[True] or found[False])), bool(found[True])) for number, found in values.items()
+    }
+    title = f"{quantity.name} ({quantity.units})"
+    meta = window(*quantity.shown) | {UNITS_KEY: quantity.units, PART_KEY: quantity.name, COMMENT_KEY: title}
+    source = dataclasses.replace(first.result.source, key=None)
+    return Result(BULLSEYE, draw_bullseye(shown, quantity.shown, title), source, verdict, meta)

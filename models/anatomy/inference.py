@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import resources
@@ -14,6 +15,9 @@ from stillheart.models.anatomy.views import View, channels
 from stillheart.models.anatomy.wall import LEFT_CAVITY, WALL
 from stillheart.models.core.arrays import TINY, Floats, Mask, PixelSize
 from stillheart.models.core.compute import map_in_parallel
+
+# ONNX Runtime reports its use to Microsoft unless this is set before it is imported. Nothing may leave a scanner.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # All are empirical.
 FAINT = 0.3  # the probability from which a pixel of the overview belongs to a candidate
@@ -117,7 +121,7 @@ def _session(network: bytes | None) -> Any:
     """A session that computes in its caller's thread. It has none of its own to spin, or to change a sum's order."""
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
+    onnxruntime.disable_telemetry_events()  # for a program that has imported it before us
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.enable_cpu_mem_arena = False  # an arena would keep the memory of the largest image for good

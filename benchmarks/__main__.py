@@ -14,6 +14,7 @@ NAMES = (
     "files",
     "tracking",
     "perfusion",
+    "segmentation",
     "network",
     "ablation",
     "accuracy",

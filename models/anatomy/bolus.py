@@ -7,31 +7,53 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize
+from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
 
-BLOCK_MM, BLUR_MM, SEED_BLUR_MM = 1.9, 1.2, 4.0
-MAX_POOLS, MIN_POOL_SHARE, MIN_POOL_MM2 = 6, 0.25, 80.0
-SAME_ARRIVAL_S, TRANSIT_RANGE_S = 1.2, (1.2, 20.0)
+# All are empirical.
+RISE_S = 3.0  # a rise is measured over this time
+BLOCK_MM, BLUR_MM, SEED_MM = 1.9, 1.2, 4.0
+DARKENED = 0.8  # of the signal before contrast; noise and a drifting gain seldom take a pixel lower
+BREATH_TO_USUAL, BREATH_TO_CHANGE = 2.0, 0.06  # the darkening of a breath, over that of other frames and all change
+MAX_POOLS, MIN_POOL_SHARE, MIN_POOL_MM2 = 8, 0.15, 80.0
+SAME_ARRIVAL_S, TRANSIT_RANGE_S = 1.5, (1.5, 20.0)
+MIN_LEFT_RADIUS_MM = 7.0  # a pool that holds no such disc may be the wall, which also fills after a ventricle
 NEARNESS_MM = 15.0
 MIN_RISE_TO_NOISE, MIN_RISE_TO_BASELINE = 8.0, 0.4
-MIN_BASELINE_FRAMES = 2
+MIN_BASELINE_FRAMES, FIRST_SIGN = 2, 0.06  # the baseline ends at this share of the earliest pool's rise
+MIN_FRAMES_BEYOND_RISE = 8
 
 
 class NoBolusError(ValueError):
     """The series does not show the first pass of a contrast agent. The message says what is missing."""
 
 
-class Pool(NamedTuple):
-    """A region that fills at one time. Its `weight` is the sum of its pixels' rises."""
+class Filling(NamedTuple):
+    """For each pixel (row, column): its steepest `rise`, when it first rose steeply, and how like blood it is.
+
+    `likeness` grows with the rise and with the whole enhancement, so that a slow bolus counts too. Blood is dark before
+    the bolus, so it is lower where the signal was already high, as in fat that moves.
+    """
+
+    rise: Floats
+    arrival_s: Floats
+    likeness: Floats
+
+
+class _Pool(NamedTuple):
+    """A region that fills at one time. `radius_mm` is that of the largest disc in it, and `weight` its total rise."""
 
     mask: Mask
     arrival_s: float
+    radius_mm: float
     weight: float
 
 
-def rises(frames: Floats, time_s: Doubles, lag: int, pixel_mm: PixelSize) -> tuple[Floats, Floats]:
-    """Each pixel's steepest rise over `lag` frames, and when it first rose steeply. Fine pixels go in blocks."""
-    down, across = (max(1, int(BLOCK_MM / side)) for side in pixel_mm)
+def filling_of(frames: Floats, time_s: Doubles, pixel_mm: PixelSize) -> Filling:
+    """How aligned `frames` (frame, row, column) with rising times brighten. Raises `NoBolusError` if they are few."""
+    lag = max(1, round(RISE_S / np.median(np.diff(time_s))))
+    if len(frames) < lag + MIN_FRAMES_BEYOND_RISE:
+        raise NoBolusError(f"{len(frames)} frames are too few for a first pass")
+    down, across = (max(1, int(BLOCK_MM / side)) for side in pixel_mm)  # fine pixels go in blocks
     n_rows, n_columns = frames.shape[1] // down, frames.shape[2] // across
     smooth = np.zeros((len(frames), n_rows, n_columns), np.float32)
     for i, j in np.ndindex(down, across):
@@ -39,54 +61,79 @@ def rises(frames: Floats, time_s: Doubles, lag: int, pixel_mm: PixelSize) -> tup
     ndimage.gaussian_filter(smooth, (0, *np.divide(BLUR_MM, pixel_mm) / (down, across)), truncate=2.5, output=smooth)
     # The middle one of three in a row, so that one odd frame is no bolus.
     np.clip(smooth[2:], np.minimum(smooth[:-2], smooth[1:-1]), np.maximum(smooth[:-2], smooth[1:-1]), out=smooth[1:-1])
+    before = smooth[:MIN_BASELINE_FRAMES].mean(axis=0)
+    for frame in _breaths(smooth[:, ::2, ::2], before[::2, ::2]):
+        smooth[frame:] -= smooth[frame] - smooth[frame - 1]
+
     steep = smooth[lag:] - smooth[:-lag]
     rise = steep.max(axis=0)
+    gain = (smooth.max(axis=0) - before).clip(0)
+    likeness = np.sqrt(rise.clip(0) * gain) * gain / (gain + np.abs(before) + np.float32(TINY))
     steep -= rise / 2
     steep *= (steep > 0) & (np.arange(len(steep))[:, None, None] <= np.argmax(steep > 0, axis=0) + 2 * lag)  # one pass
     middles_s = ((time_s[lag:] + time_s[:-lag]) / 2).astype(np.float32)
-    arrival_s = np.tensordot(middles_s, steep, 1) / (steep.sum(axis=0) + np.float32(1e-30))
+    arrival_s = np.tensordot(middles_s, steep, 1) / (steep.sum(axis=0) + np.float32(TINY))
     rows, columns = (
         np.minimum(np.arange(n) // step, m - 1) for n, step, m in zip(frames.shape[1:], (down, across), rise.shape)
     )
-    return rise[np.ix_(rows, columns)], arrival_s[np.ix_(rows, columns)]
+    return Filling(*(image[np.ix_(rows, columns)] for image in (rise, arrival_s, likeness)))
 
 
-def pools_of(rise: Floats, arrival_s: Floats, pixel_mm: PixelSize) -> list[Pool]:
-    """Connected regions that brighten steeply and at one time, the steepest first."""
-    merit, free = ndimage.gaussian_filter(rise, np.divide(SEED_BLUR_MM, pixel_mm)), np.ones(rise.shape, bool)
-    pools = []
-    for _ in range(MAX_POOLS):
-        seed = np.unravel_index(np.argmax(merit * free), merit.shape)
-        if not free[seed] or merit[seed] <= MIN_POOL_SHARE * merit.max():
-            break
-        near = tuple(slice(max(at - 2, 0), at + 3) for at in seed)
-        level, when_s = np.quantile(rise[near], 0.75), float(np.median(arrival_s[near]))
-        alike = ndimage.binary_opening(free & (rise > level / 2) & (np.abs(arrival_s - when_s) < SAME_ARRIVAL_S))
-        labels = ndimage.label(alike)[0]
-        mask = alike & (labels == labels[near].max())
-        free &= ~ndimage.binary_dilation(mask)
-        free[near] = False
-        if mask.sum() * math.prod(pixel_mm) >= MIN_POOL_MM2:
-            pools.append(Pool(mask, when_s, float(rise[mask].sum())))
+def _breaths(frames: Floats, before: Floats) -> list[int]:
+    """The frames at which the anatomy moves. A breath takes pixels well below their signal `before`; no bolus does."""
+    darkening = np.sum(np.diff(np.minimum(frames, DARKENED * before), axis=0) ** 2, axis=(1, 2))
+    change = np.sum(np.diff(frames, axis=0) ** 2, axis=(1, 2))
+    moved = (darkening > BREATH_TO_USUAL * np.quantile(darkening, 0.75)) & (darkening > BREATH_TO_CHANGE * change)
+    return [int(step) + 1 for step in np.flatnonzero(moved)]
+
+
+def ventricles(filling: Filling, pixel_mm: PixelSize) -> tuple[Mask, Mask]:
+    """The right and the left: two large neighbours, of which the left fills later. The aorta lies further off.
+
+    Without such a pair, the largest pool is taken for the left. Raises `NoBolusError` if there is none.
+    """
+
+    def merit(right: _Pool, left: _Pool) -> float:
+        gap_mm = ndimage.distance_transform_edt(~right.mask, pixel_mm)[left.mask].min()
+        return math.sqrt(right.weight) * left.weight * left.radius_mm * math.exp(-gap_mm / NEARNESS_MM)
+
+    pools, (low, high) = _pools(filling, pixel_mm), TRANSIT_RANGE_S
     if not pools:
         raise NoBolusError("no blood pool brightens, so the series shows no bolus")
-    return pools
-
-
-def ventricles(pools: list[Pool], pixel_mm: PixelSize) -> tuple[Mask, Mask]:
-    """The right and the left: two large neighbours, of which the left fills later. The aorta lies further off."""
-
-    def merit(right: Pool, left: Pool) -> float:
-        gap_mm = ndimage.distance_transform_edt(~right.mask, pixel_mm)[left.mask].min()
-        return math.sqrt(right.weight) * left.weight * math.exp(-gap_mm / NEARNESS_MM)
-
-    low, high = TRANSIT_RANGE_S
-    pairs = [(a, b) for a, b in itertools.permutations(pools, 2) if low < b.arrival_s - a.arrival_s < high]
+    pairs = [
+        (right, left)
+        for right, left in itertools.permutations(pools, 2)
+        if low < left.arrival_s - right.arrival_s < high and left.radius_mm >= MIN_LEFT_RADIUS_MM
+    ]
     if not pairs:
         only = max(pools, key=lambda pool: pool.weight).mask
         return np.zeros_like(only), only
     right, left = max(pairs, key=lambda pair: merit(*pair))
     return right.mask, left.mask
+
+
+def _pools(filling: Filling, pixel_mm: PixelSize) -> list[_Pool]:
+    """Connected regions that brighten steeply and at one time, the most like blood first."""
+    rise, arrival_s = filling.rise, filling.arrival_s
+    merit = ndimage.gaussian_filter(filling.likeness, np.divide(SEED_MM, pixel_mm))
+    reach_px = [max(1, round(SEED_MM / side_mm)) for side_mm in pixel_mm]
+    pools, free = [], np.ones(rise.shape, bool)
+    for _ in range(MAX_POOLS):
+        seed = np.unravel_index(np.argmax(merit * free), merit.shape)
+        if not free[seed] or merit[seed] <= MIN_POOL_SHARE * merit.max():
+            break
+        near = tuple(slice(max(at - reach, 0), at + reach + 1) for at, reach in zip(seed, reach_px))
+        level, when_s = np.quantile(rise[near], 0.75), float(np.median(arrival_s[near]))
+        alike = ndimage.binary_opening(free & (rise > level / 2) & (np.abs(arrival_s - when_s) < SAME_ARRIVAL_S))
+        labels = ndimage.label(alike)[0]
+        mask = alike & (labels == labels[near].max())
+        free &= ~ndimage.binary_dilation(mask, iterations=min(reach_px))
+        free[near] = False
+        if mask.sum() * math.prod(pixel_mm) >= MIN_POOL_MM2:
+            (box,) = ndimage.find_objects(mask.astype(np.uint8))
+            radius_mm = ndimage.distance_transform_edt(np.pad(mask[box], 1), pixel_mm).max()
+            pools.append(_Pool(mask, when_s, float(radius_mm), float(rise[mask].sum())))
+    return pools
 
 
 def baseline_frames(left: Floats, earliest: Floats) -> int:
@@ -98,7 +145,7 @@ def baseline_frames(left: Floats, earliest: Floats) -> int:
         raise NoBolusError("no blood pool brightens clearly, so the series shows no bolus")
     low, top = earliest[: earliest.argmax() + 1].min(), earliest.max()
     half = int(np.argmax(earliest > (low + top) / 2))
-    count = int(np.flatnonzero(earliest[: half + 1] <= low + 0.06 * (top - low)).max(initial=-1)) + 1
+    count = int(np.flatnonzero(earliest[: half + 1] <= low + FIRST_SIGN * (top - low)).max(initial=-1)) + 1
     if count < MIN_BASELINE_FRAMES:
         raise NoBolusError("the bolus had arrived when the series began, so there is no baseline")
     return count

@@ -1,7 +1,7 @@
 """The heart in a corrected first pass: the segmentation, held against the timing of the bolus."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
@@ -10,15 +10,15 @@ from stillheart.models.anatomy import bolus
 from stillheart.models.anatomy.bolus import NoBolusError
 from stillheart.models.anatomy.inference import Search
 from stillheart.models.anatomy.segmentation import Segmentation, possible_hearts
-from stillheart.models.anatomy.wall import LEFT_CAVITY, RIGHT_CAVITY, WALL, midwall
+from stillheart.models.anatomy.wall import LEFT_CAVITY, NOTHING, RIGHT_CAVITY, WALL, midwall
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize
 from stillheart.models.core.compute import serial_blas
 
 # All are empirical.
-RISE_S = 3.0
 INPUT_MARGIN_MM, INPUT_SHARE = 4.5, 0.9  # to pick only the brightest pixels would be to pick the ringing
 BLOOD_QUANTILE = 0.75  # of a cavity's pixels, the rest of which may be papillary muscle
 MIN_CAVITY_TO_WALL = 1.3  # the ratio of their steepest rises; a kidney's cortex rises faster than what it encloses
+MIN_RIGHT_TO_LEFT = 0.25  # the same for the two cavities; the right one of an apical slice is mostly trabeculae
 NOT_A_VENTRICLE = "what looks like the left ventricle does not fill with the bolus as one does"
 
 
@@ -50,43 +50,43 @@ def find_heart(
 
     A `given` segmentation is taken as it is. Where there is no wall, the blood pools are found by their timing alone.
     """
-    lag = max(1, round(RISE_S / np.median(np.diff(time_s))))
-    if len(frames) < lag + 8:
-        raise NoBolusError(f"{len(frames)} frames are too few for a first pass")
-    rise, arrival_s = bolus.rises(frames, time_s, lag, pixel_mm)
-    found = given or _segmented(frames, rise, arrival_s, pixel_mm)
+    filling = bolus.filling_of(frames, time_s, pixel_mm)
+    rise = filling.rise
+    found = given or _segmented(frames, filling, pixel_mm)
     left, right, wall = (found.labels == label for label in (LEFT_CAVITY, RIGHT_CAVITY, WALL))
     if found.why_no_wall and not (given and left.any()):
-        right, left = bolus.ventricles(bolus.pools_of(rise, arrival_s, pixel_mm), pixel_mm)
+        right, left = bolus.ventricles(filling, pixel_mm)
     pure = _purest(left, rise, pixel_mm)
-    earliest = _blood(right, rise) if right.any() else pure
+    earliest = _blood(right, rise) if _typical(rise, right, rise) > MIN_RIGHT_TO_LEFT * np.median(rise[pure]) else pure
     n_baseline = bolus.baseline_frames(frames[:, pure].mean(axis=1), frames[:, earliest].mean(axis=1))
     return Heart(left, right, pure, wall, midwall(found.labels, pixel_mm), n_baseline), found
 
 
-def _segmented(frames: Floats, rise: Floats, arrival_s: Floats, pixel_mm: PixelSize) -> Segmentation:
+def _segmented(frames: Floats, filling: bolus.Filling, pixel_mm: PixelSize) -> Segmentation:
     """The likeliest heart whose cavity fills as a left ventricle does: faster than its wall, and after the right."""
     hearts = possible_hearts(Search(frames, None, pixel_mm, None))
     best = next(hearts)
     if best.why_no_wall:
         return best
+    rise, arrival_s = filling.rise, filling.arrival_s
     for found in itertools.chain([best], hearts):
-        if not found.why_no_wall and _fills_as_a_heart(found, rise, arrival_s):
+        left, wall, right = (found.labels == label for label in (LEFT_CAVITY, WALL, RIGHT_CAVITY))
+        if found.why_no_wall or not _typical(rise, left, rise) > MIN_CAVITY_TO_WALL * np.median(rise[wall]):
+            continue
+        if not _typical(rise, right, rise) > MIN_RIGHT_TO_LEFT * _typical(rise, left, rise):
+            return replace(found, labels=np.where(right, np.uint8(NOTHING), found.labels))  # that was no blood
+        if _typical(arrival_s, right, rise) < _typical(arrival_s, left, rise) + bolus.SAME_ARRIVAL_S:
             return found
     return Segmentation(np.zeros_like(best.labels), NOT_A_VENTRICLE, 0.0)
 
 
-def _fills_as_a_heart(found: Segmentation, rise: Floats, arrival_s: Floats) -> bool:
-    left, right = (_blood(found.labels == label, rise) for label in (LEFT_CAVITY, RIGHT_CAVITY))
-    if right.any() and np.median(arrival_s[right]) > np.median(arrival_s[left]) + bolus.SAME_ARRIVAL_S:
-        return False
-    return bool(np.median(rise[left]) > MIN_CAVITY_TO_WALL * np.median(rise[found.labels == WALL]))
+def _typical(values: Floats, cavity: Mask, rise: Floats) -> float:
+    """The median over a cavity's blood, or zero if there is no cavity."""
+    return float(np.median(values[_blood(cavity, rise)])) if cavity.any() else 0.0
 
 
 def _blood(cavity: Mask, rise: Floats) -> Mask:
-    """A cavity without the muscle that stands in it."""
-    if not cavity.any():
-        return cavity
+    """A cavity without the muscle that stands in it. It is never empty, even where nothing rises."""
     level = np.quantile(rise[cavity], BLOOD_QUANTILE)
     return np.asarray(cavity & (rise >= min(level, level / 2)))
 

@@ -4,25 +4,26 @@ import functools
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from importlib import resources
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from stillheart.models.anatomy.views import View, channels
+from stillheart.models.anatomy.views import Images, View, channels
 from stillheart.models.anatomy.wall import LEFT_CAVITY, WALL
-from stillheart.models.core.arrays import TINY, Floats, Mask, PixelSize
+from stillheart.models.core.arrays import TINY, Floats, Mask, PixelSize, Shape
 from stillheart.models.core.compute import map_in_parallel
 
 # ONNX Runtime reports its use to Microsoft unless this is set before it is imported. Nothing may leave a scanner.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # All are empirical.
-FAINT = 0.3  # the probability from which a pixel of the overview belongs to a candidate
+PEAK_SIGMA_PX, PEAK_SHARE, RIM_PX = 1.0, 0.7, 2  # how a candidate is cut out of the overview
+MAX_CANDIDATES, FAINTEST_PEAK, RIVAL_SHARE = 3, 0.15, 0.4  # a rival needs this share of the highest peak
+CORE_QUANTILE = 0.75  # of the probabilities in a cavity, which are lower at its border
+FRAMES_TO_FIND = 16
 MIN_VENTRICLE_MM2 = 200.0  # cavity and wall together; a disc of 16 mm across
-MAX_CANDIDATES, RIVAL_SHARE = 3, 0.03  # a further candidate needs this share of the first one's weight
 FLIPS = ((), (1,), (2,), (1, 2))  # the axes of (channel, row, column) that are reversed
 
 
@@ -44,6 +45,12 @@ class Sighting(NamedTuple):
         wall, chances = ventricle & ~cavity, self.probabilities[WALL]
         return float(2 * chances[wall].sum() / (wall.sum() + chances.sum() + 1))
 
+    @property
+    def cavity_certainty(self) -> float:
+        """The probability at the core of the cavity. It is near one in a heart, and lower in a stomach."""
+        chances = self.probabilities[LEFT_CAVITY][left_ventricle(self.probabilities)[1]]
+        return float(np.quantile(chances, CORE_QUANTILE)) if chances.size else 0.0
+
     def close_up_of(self, region: Mask) -> View:
         """The view in which a region of this one has the standard size."""
         rows, columns = np.nonzero(region)
@@ -51,40 +58,50 @@ class Sighting(NamedTuple):
         return View.close_up(centre_mm, math.sqrt(len(rows) / math.pi) * self.view.pixel_mm)
 
 
-@dataclass(frozen=True)
 class Search:
-    """Looks for the heart in real `frames`, with their `t1_layers` if any. `network` is an ONNX model, or ours."""
+    """Looks for the heart in real `frames`, with their `t1_layers` if any. `network` is an ONNX model, or ours.
 
-    frames: Floats
-    t1: Floats | None
-    pixel_mm: PixelSize
-    network: bytes | None
+    Blank frames are left out. Only the last look takes all the others; a spread of them is enough to find the heart.
+    """
+
+    def __init__(self, frames: Floats, t1: Floats | None, pixel_mm: PixelSize, network: bytes | None) -> None:
+        self.shape: Shape = (frames.shape[1], frames.shape[2])
+        self.pixel_mm, self._t1, self._session = pixel_mm, t1, _session(network)
+        # In order of brightness, so that the order in which they came changes nothing.
+        totals = frames.sum(axis=(1, 2))
+        self._all = [frames[t] for t in np.argsort(totals) if totals[t] or frames[t].any()] or [frames[0]]
+        spread = np.linspace(0, len(self._all) - 1, min(len(self._all), FRAMES_TO_FIND))
+        self._some = [self._all[t] for t in spread.round().astype(int)]
 
     def overview(self) -> Sighting:
         """The whole image, coarsely."""
-        return self._look(View.overview((self.frames.shape[1], self.frames.shape[2]), self.pixel_mm), FLIPS[:1])
+        return self._look(View.overview(self.shape, self.pixel_mm), self._some, FLIPS[:1])
 
     def close_ups(self, overview: Sighting) -> Iterator[Sighting]:
         """Each candidate that still looks like a left ventricle from close by, the most certain first.
 
         One look corrects its centre and size. The result is the mean of four more, mirrored.
         """
-        first_looks = [self._look(view, FLIPS[:1]) for view in _candidates(overview)]
-        for first in sorted(first_looks, key=lambda look: -look.certainty):
+        first_looks = [self._look(view, self._some, FLIPS[:1]) for view in _candidates(overview)]
+        if len(first_looks) > 1:
+            # Any solid lump passes for the very apex with great certainty, so a candidate with a cavity counts double.
+            first_looks.sort(key=lambda look: -look.certainty * (1 + look.cavity_certainty))
+        for first in first_looks:
             ventricle = largest(first.ventricle > 0.5)
             if ventricle.sum() * first.view.pixel_mm**2 >= MIN_VENTRICLE_MM2:
-                yield self._look(first.close_up_of(ventricle), FLIPS)
+                yield self._look(first.close_up_of(ventricle), self._all, FLIPS)
 
-    def _look(self, view: View, flips: tuple[tuple[int, ...], ...]) -> Sighting:
+    def _look(self, view: View, frames: Images, flips: tuple[tuple[int, ...], ...]) -> Sighting:
         """The view is first brought to a standard pose, so that a turned or mirrored image gives the same heart."""
-        seen, session = channels(view, self.frames, self.t1, self.pixel_mm), _session(self.network)
+        seen = channels(view, frames, self._t1, self.pixel_mm)
         towards = np.subtract(ndimage.center_of_mass(np.abs(seen[0]) + TINY), np.subtract(view.shape, 1) / 2)
         reversed_axes = tuple(1 + axis for axis in (0, 1) if towards[axis] < 0)
         order = (0, 1, 2) if abs(towards[0]) >= abs(towards[1]) else (0, 2, 1)
         posed = np.flip(seen, reversed_axes).transpose(order)
 
         def mirrored(axes: tuple[int, ...]) -> Floats:
-            (probabilities,) = session.run(None, {"channels": np.ascontiguousarray(np.flip(posed, axes)[None])})
+            given = np.ascontiguousarray(np.flip(posed, axes)[None])
+            (probabilities,) = self._session.run(None, {"channels": given})
             return np.asarray(np.flip(probabilities[0], axes))
 
         mean = np.mean(map_in_parallel(mirrored, flips), axis=0)
@@ -92,14 +109,20 @@ class Search:
 
 
 def _candidates(overview: Sighting) -> list[View]:
-    """Close-ups of what may be the left ventricle, the likeliest first."""
-    ventricle = overview.ventricle
-    regions, _ = ndimage.label(ventricle > FAINT)
-    # The fourth power lets a small, certain apex outweigh a large, doubtful stomach.
-    weights = np.bincount(regions.ravel(), ventricle.ravel() ** 4)
-    weights[np.bincount(regions.ravel()) * overview.view.pixel_mm**2 < MIN_VENTRICLE_MM2] = weights[0] = 0
-    ranked = np.argsort(-weights, kind="stable")[:MAX_CANDIDATES]
-    return [overview.close_up_of(regions == n) for n in ranked if weights[n] > RIVAL_SHARE * weights.max()]
+    """Close-ups of what may be the left ventricle: the regions around the highest peaks of its probability.
+
+    Each region is cut out at a share of its own peak, so that a doubtful stomach does not merge with a certain heart.
+    """
+    left = ndimage.gaussian_filter(overview.ventricle, PEAK_SIGMA_PX)
+    views: list[View] = []
+    faintest = max(FAINTEST_PEAK, RIVAL_SHARE * left.max())
+    while len(views) < MAX_CANDIDATES and left.max() > faintest:
+        parts, _ = ndimage.label(left > PEAK_SHARE * left.max())
+        region = parts == parts.flat[left.argmax()]
+        rim = ndimage.binary_dilation(region, iterations=RIM_PX)
+        views.append(overview.close_up_of(region | (rim & (overview.ventricle > left.max() / 2))))
+        left[rim] = 0
+    return views
 
 
 def left_ventricle(probabilities: Floats) -> tuple[Mask, Mask]:
@@ -113,7 +136,9 @@ def largest(mask: Mask) -> Mask:
     parts, count = ndimage.label(mask)
     if not count:
         return mask
-    return np.asarray(ndimage.binary_fill_holes(parts == 1 + np.bincount(parts.ravel())[1:].argmax()))
+    kept = parts == 1 + np.bincount(parts.ravel())[1:].argmax()
+    around, _ = ndimage.label(np.pad(~kept, 1, constant_values=True))  # several times as fast as binary_fill_holes
+    return np.asarray(around[1:-1, 1:-1] != around[0, 0])
 
 
 @functools.lru_cache(maxsize=2)

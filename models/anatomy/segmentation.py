@@ -11,10 +11,10 @@ from stillheart.models.anatomy.inference import MIN_VENTRICLE_MM2, Search, Sight
 from stillheart.models.anatomy.views import t1_layers
 from stillheart.models.anatomy.wall import LEFT_CAVITY, NOTHING, RIGHT_CAVITY, WALL, Labels
 from stillheart.models.core.arrays import (
-    FIELD_OF_VIEW_RANGE_MM,
     Mask,
     PixelSize,
     Shape,
+    check_geometry,
     checked_pixel_size,
     checked_pixels,
     magnitude,
@@ -25,7 +25,11 @@ from stillheart.models.core.compute import serial_blas
 MAX_GAP_MM = 4.0  # of the cavity's border without a wall; a thin wall may miss a pixel or two
 MIN_CAVITY_MM2 = 40.0  # 7 mm across
 MAX_ELONGATION = 1.7  # the left ventricle's length over its width; it is about 2 along the long axis
-MIN_CERTAINTY = 0.7
+MIN_CERTAINTY = 0.75  # of a wall that is trusted
+HEART_CERTAINTY, HEART_CAVITY_CERTAINTY = 0.5, 0.92  # below either, a candidate is some other organ
+BEYOND_DOUBT = 0.85  # the certainty of a wall that needs no clear cavity, as in a hypertrophic heart
+MIN_THICKNESS_MM = 2.25  # the outflow tract is closed too, but by a thinner wall
+N_RAYS, N_THIN_RAYS = 48, 2  # the thickness is measured along rays, of which a few may fall short
 NEIGHBOUR_MM = 4.0  # the right cavity comes at least this close to the wall
 
 NO_HEART = "no left ventricle was found"
@@ -128,8 +132,8 @@ def segment_heart(
     Raises
     ------
     ValueError
-        If the images have another shape or are not finite, the map has another shape, or the pixel size is not
-        positive or gives a field of view over 2000 mm.
+        If the images have another shape, are not finite or have a side under 8 pixels; if the map has another shape;
+        or if the pixel size is not positive, or gives a field of view outside 8 to 2000 mm.
     """
     frames = magnitude(checked_pixels(images, ("frame", "row", "column")))
     if t1_ms is not None and np.shape(t1_ms) != frames.shape[1:]:
@@ -140,12 +144,12 @@ def segment_heart(
 
 def possible_hearts(search: Search) -> Iterator[Segmentation]:
     """Segmentations for a caller who has other evidence by which to choose: the best first, and last an empty one."""
-    shape = (search.frames.shape[1], search.frames.shape[2])
-    if (extent_mm := np.multiply(shape, search.pixel_mm).max()) > FIELD_OF_VIEW_RANGE_MM[1]:
-        raise ValueError(f"the field of view is {extent_mm:g} mm; is the pixel size in millimetres?")
+    shape = search.shape
+    check_geometry(shape, search.pixel_mm)
     overview = search.overview()
     for close_up in search.close_ups(overview):
-        yield _judged(close_up, overview, shape, search.pixel_mm)
+        if (found := _judged(close_up, overview, shape, search.pixel_mm)).why_no_wall != NO_HEART:
+            yield found
     yield _nothing(shape, NO_HEART)
 
 
@@ -157,11 +161,13 @@ def _judged(close_up: Sighting, overview: Sighting, shape: Shape, pixel_mm: Pixe
     """The anatomy is judged on the close-up, so that the size of the image's pixels has no say."""
     side_mm, probabilities = close_up.view.pixel_mm, close_up.probabilities
     ventricle, cavity = left_ventricle(probabilities)
-    if ventricle.sum() * side_mm**2 < MIN_VENTRICLE_MM2:
-        return _nothing(shape, NO_HEART)
     wall, certainty = ventricle & ~cavity, close_up.certainty
+    if ventricle.sum() * side_mm**2 < MIN_VENTRICLE_MM2 or certainty < HEART_CERTAINTY:
+        return _nothing(shape, NO_HEART)
     if cavity.sum() * side_mm**2 < MIN_CAVITY_MM2:
         return _nothing(shape, NO_CAVITY, certainty)
+    if close_up.cavity_certainty < HEART_CAVITY_CERTAINTY and certainty < BEYOND_DOUBT:
+        return _nothing(shape, NO_HEART)
 
     found = Segmentation(_labels(close_up, overview, shape, pixel_mm), "", certainty)
     edges = np.concatenate([found.labels[[0, -1]].ravel(), found.labels[:, [0, -1]].ravel()])
@@ -169,7 +175,7 @@ def _judged(close_up: Sighting, overview: Sighting, shape: Shape, pixel_mm: Pixe
         return found.without_wall(CUT_OFF)
     if not (found.labels == LEFT_CAVITY).any():
         return _nothing(shape, NO_CAVITY, certainty)
-    if _gap_mm(cavity, wall, (side_mm, side_mm)) > MAX_GAP_MM:
+    if _gap_mm(cavity, wall, (side_mm, side_mm)) > MAX_GAP_MM or _thinnest_mm(close_up, cavity) < MIN_THICKNESS_MM:
         return found.without_wall(OPEN_WALL)
     narrow, wide = np.linalg.eigvalsh(np.cov(np.nonzero(ventricle)))
     if wide > MAX_ELONGATION**2 * narrow:
@@ -181,6 +187,15 @@ def _gap_mm(cavity: Mask, wall: Mask, pixel_mm: PixelSize) -> float:
     """The length of the cavity's border that has no wall beside it."""
     cavity, wall = np.pad(cavity, 1), np.pad(wall, 1)
     return float(np.sum(ndimage.binary_dilation(cavity) & ~cavity & ~wall) * np.mean(pixel_mm))
+
+
+def _thinnest_mm(close_up: Sighting, cavity: Mask) -> float:
+    """The wall's thickness times its highest probability, along the weakest rays from the cavity's centre."""
+    angles, radii_px = np.linspace(0, 2 * np.pi, N_RAYS, endpoint=False), np.arange(len(cavity) // 2)
+    directions = np.array([np.sin(angles), np.cos(angles)])
+    at_px = np.argwhere(cavity).mean(axis=0)[:, None, None] + directions[:, :, None] * radii_px
+    rays = ndimage.map_coordinates(close_up.probabilities[WALL], at_px, order=1)
+    return float(np.sort(rays.sum(axis=1) * rays.max(axis=1))[N_THIN_RAYS] * close_up.view.pixel_mm)
 
 
 def _labels(close_up: Sighting, overview: Sighting, shape: Shape, pixel_mm: PixelSize) -> Labels:

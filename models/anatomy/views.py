@@ -1,9 +1,10 @@
-"""What the segmenting network is shown: a series of any contrast, as eight channels on square pixels.
+"""What the segmenting network is shown: a series of any contrast, as nine channels on square pixels.
 
 The channels do not depend on the order, number or scale of the frames. Training and segmenting both make them here.
 The shipped weights were trained with every constant in this module, so a change to one needs a new training.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize, Shape
 from stillheart.models.core.filters import Banded, centres_mm, gaussian, separable
 
-N_CHANNELS, N_COMPONENTS = 8, 4
+N_CHANNELS, N_COMPONENTS = 9, 4
 SIDE_STEP_PX = 16  # the network halves a view four times
 # The rest are empirical.
 OVERVIEW_MM = 3.0  # the pixel size at which the heart is sought
@@ -20,8 +21,11 @@ FINEST_MM = 0.8  # no scan resolves more, so a close-up of a small apex goes no 
 SHADING_SIGMA_PX = 10.0
 DARKEST_LEVEL = 0.15  # of the view's mean, so that the noise of air is not raised to the brightness of tissue
 FOCUS_SIGMA_PX, CENTRE_SIGMA_PX, LEAST_FOCUS = 16.0, 5.0, 0.05
-CONTRAST_GAIN = 5.0
+LEAST_DETAIL, LEAST_CHANGE = 0.02, 0.06  # of the local brightness; fainter contrast is not raised to the standard
+MIDDLE_PIXEL_MM = 2.0
 MIDDLE_T1_MS, T1_RANGE_MS = 700.0, (50.0, 5000.0)
+
+Images = Floats | list[Floats]  # (image, row, column)
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,8 @@ class View:
         """Where the view's rows (axis 0) or columns (axis 1) lie, from the image's first pixel."""
         return self.centre_mm[axis] + (np.arange(self.shape[axis]) - (self.shape[axis] - 1) / 2) * self.pixel_mm
 
-    def of(self, images: Floats, pixel_mm: PixelSize) -> Floats:
-        """Contiguous `images` (image, row, column) on this view's pixels, and zero beyond their edges."""
+    def of(self, images: Images, pixel_mm: PixelSize) -> Floats:
+        """The `images` on this view's pixels, and zero beyond their edges."""
         return _resampled(images, pixel_mm, [self.positions_mm(axis) for axis in (0, 1)], (self.pixel_mm,) * 2)
 
     def onto(self, images: Floats, positions_mm: list[Doubles], pixel_mm: PixelSize) -> Floats:
@@ -58,11 +62,16 @@ class View:
         return _resampled(images, (self.pixel_mm,) * 2, from_first_mm, pixel_mm)
 
 
-def _resampled(images: Floats, pixel_mm: PixelSize, to_mm: list[Doubles], to_pixel_mm: PixelSize) -> Floats:
+def _resampled(images: Images, pixel_mm: PixelSize, to_mm: list[Doubles], to_pixel_mm: PixelSize) -> Floats:
     (rows, rows_inside), (columns, columns_inside) = (
-        _interpolation(to_mm[axis], to_pixel_mm[axis], images.shape[1 + axis], pixel_mm[axis]) for axis in (0, 1)
+        _interpolation(to_mm[axis], to_pixel_mm[axis], images[0].shape[axis], pixel_mm[axis]) for axis in (0, 1)
     )
-    resampled: Floats = np.array([separable(rows, image, columns) for image in images])
+    # Only the part that is needed is filtered, which in a close-up of a large matrix is a small one.
+    part = tuple(slice(band.first[0], band.first[-1] + band.weights.shape[1]) for band in (rows, columns))
+    rows, columns = (Banded(band.first - band.first[0], band.weights) for band in (rows, columns))
+    resampled = np.empty((len(images), len(to_mm[0]), len(to_mm[1])), np.float32)
+    for image, out in zip(images, resampled):
+        out[:] = separable(rows, np.ascontiguousarray(image[part]), columns)
     resampled *= np.outer(rows_inside, columns_inside)
     return resampled
 
@@ -85,34 +94,46 @@ def t1_layers(t1_ms: Floats) -> Floats:
     return np.array([log_t1, known], np.float32)
 
 
-def channels(view: View, frames: Floats, t1: Floats | None, pixel_mm: PixelSize) -> Floats:
-    """The network's input (8, row, column) for a view of real `frames` and, if there is a map, its `t1_layers`.
+def channels(view: View, frames: Images, t1: Floats | None, pixel_mm: PixelSize) -> Floats:
+    """The network's input (9, row, column) for a view of real `frames` and, if there is a map, its `t1_layers`.
 
-    The frames are first divided by the brightness nearby, which takes out the coils' shading. The channels are then
-    each pixel's highest and lowest value, the first four principal components over the frames, and the T1 layers.
-    The first component is the anatomy that all frames share, and the others tell tissues apart by their curves.
+    The frames are first divided by the brightness nearby, which takes out the coils' shading. The channels are:
+
+    0, 1     each pixel's highest and lowest value
+    2        the frames' first principal component, which is the anatomy that they share, at a standard local contrast
+    3, 4, 5  the next components, which tell tissues apart by their curves; zero if there are too few frames
+    6, 7     the T1 layers; zero without a map
+    8        the logarithm of the view's pixel size, the same everywhere
     """
     seen = view.of(frames, pixel_mm)
     seen /= max(float(np.abs(seen).max()), TINY)
-    seen /= _level(np.abs(seen).mean(axis=0))
+    brightness = np.abs(seen).mean(axis=0)
+    # The square of a mean of roots, so that bright fat does not set the level.
+    seen /= _nearby(np.sqrt(brightness)) ** 2 + np.float32(DARKEST_LEVEL * brightness.mean() + TINY)
+    components = _components(seen)
+    detail = components[0] - _nearby(components[0])
+
     out = np.zeros((N_CHANNELS, *view.shape), np.float32)
     out[0], out[1] = seen.max(axis=0), seen.min(axis=0)
-    components = _components(seen)
-    out[2], out[3 : 2 + len(components)] = components[0], CONTRAST_GAIN * components[1:]
+    out[2] = detail / (_nearby(np.abs(detail)) + LEAST_DETAIL)
+    if len(components) > 1:
+        out[3 : 2 + len(components)] = components[1:] / (np.abs(components[1]).mean() + LEAST_CHANGE)
     np.arcsinh(out, out=out)
     if t1 is not None:
-        out[-2:] = view.of(t1, pixel_mm)
+        out[6:8] = view.of(t1, pixel_mm)
+    out[8] = np.log(view.pixel_mm / MIDDLE_PIXEL_MM)
     return out
 
 
-def _level(brightness: Floats) -> Floats:
-    """The brightness near each pixel. It is the square of a mean of roots, so that bright fat does not set it."""
-    rows, columns = (
-        gaussian(np.arange(float(n)), np.arange(float(n)), SHADING_SIGMA_PX).astype(np.float32)
-        for n in brightness.shape
-    )
-    nearby = (rows @ np.sqrt(brightness) @ columns.T) ** 2
-    return np.asarray(nearby + np.float32(DARKEST_LEVEL * brightness.mean() + TINY))
+def _nearby(image: Floats) -> Floats:
+    """The mean around each pixel."""
+    return np.asarray(_smoothing(image.shape[0]) @ image @ _smoothing(image.shape[1]).T)
+
+
+@functools.lru_cache(maxsize=8)
+def _smoothing(count: int) -> Floats:
+    at_px = centres_mm(count, count)
+    return np.round(gaussian(at_px, at_px, SHADING_SIGMA_PX), 6).astype(np.float32)
 
 
 def _components(frames: Floats) -> Floats:

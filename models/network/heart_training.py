@@ -14,8 +14,8 @@ from stillheart.models.core.arrays import Floats
 from stillheart.models.network.heart_unet import HeartNetwork
 
 # All are empirical.
-BATCH, PASSES = 16, 2  # each view is learned from this many times, turned or mirrored anew
-LEARNING_RATE, WARM_UP_SHARE = 4e-3, 0.02  # the rate rises over that share of the series, then falls in a line
+BATCH, PASSES = 24, 2  # each view is learned from this many times, turned or mirrored anew
+LEARNING_RATE, WARM_UP_SHARE = 3e-3, 0.01  # the rate rises over that share of the series, then falls in a line
 WEIGHT_DECAY = 0.05
 DICE_WEIGHTS = (0.25, 0.6, 0.15)  # of the left cavity, the wall and the right cavity
 DICE_SLACK_PX = 20.0  # added to both sides of the ratio, so that a label which is rightly absent scores one
@@ -44,8 +44,8 @@ class HeartTrainer:
     def learn(self, channels: Floats, truth: Floats, n_series: int) -> float:
         """Learn from the views of the next `n_series` slices. The result is the mean loss on first seeing them.
 
-        `channels` is (view, 8, row, column), and `truth` (view, 3, row, column) holds the share of each pixel that is
-        left cavity, wall and right cavity.
+        `channels` is (view, channel, row, column), and `truth` (view, 3, row, column) holds the share of each pixel
+        that is left cavity, wall and right cavity.
         """
         random = np.random.default_rng([self.seed, self.n_learned])
         n_batches = max(1, len(channels) // BATCH)

@@ -43,7 +43,7 @@ class _Up(nn.Module):
 
 
 class HeartNetwork(nn.Module):
-    """From channels (view, 8, row, column) to the logits of the labels (view, 4, row, column).
+    """From channels (view, channel, row, column) to the logits of the labels (view, 4, row, column).
 
     The sides are multiples of 16. No layer works at the full resolution, where it would cost the most: the last one
     gives the logits of four pixels at once.

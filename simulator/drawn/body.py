@@ -19,11 +19,19 @@ def paint_chest(canvas: Canvas, heart: Floats) -> list[Floats]:
     dice = canvas.dice
     canvas.paint(Tissue.LUNG, np.full_like(heart, 10), share=np.exp(0.3 * canvas.clouds(10)).clip(0, 2) / 2)
     vessels = 2 * (canvas.clouds(dice.between(3, 7)) - dice.between(1.2, 2.6))
-    canvas.paint(Tissue.RIGHT_BLOOD, vessels, 1.0, dice.between(0.2, 0.8))
-    decoys = _paint_abdomen(canvas, _beyond(canvas, heart, dice.about(1.45, 0.3), dice.about(-1, 5), -1))
+    canvas.paint(Tissue.RIGHT_BLOOD, vessels, 1.0, dice.between(0.05, 0.8))
+    gap_mm = dice.about(0, 5) if dice.chance(0.85) else dice.between(5, 50)
+    abdomen = _beyond(canvas, heart, dice.about(1.45, 0.3), gap_mm, -1)
+    dome_mm = dice.between(25, 55)
+    dome = canvas.ellipse(dice.between(25, 70), dome_mm + dice.between(10, 40), dome_mm, dome_mm)
+    if dice.chance(0.4):  # the left dome of the diaphragm rises beside the heart
+        abdomen = np.maximum(abdomen, dome)
+    decoys = [dome, *_paint_abdomen(canvas, abdomen, dome)]
     for _ in range(dice.count(0, 2)):
         decoys.append(_paint_vessel(canvas, dice.about(0, 35), dice.between(45, 100)))
-    _paint_chest_wall(canvas, _beyond(canvas, heart, dice.about(-2.75, 0.3), dice.scale(2, 20) - 4, 1))
+    _paint_chest_wall(
+        canvas, _beyond(canvas, heart, dice.about(-2.75, 0.3), dice.scale(2, 20 if dice.chance(0.85) else 70) - 4, 1)
+    )
     if dice.chance(0.6):
         _paint_chest_wall(canvas, _beyond(canvas, heart, dice.about(-0.5, 0.5), dice.scale(5, 90), 1))
     return decoys
@@ -70,7 +78,7 @@ def _beyond(canvas: Canvas, heart: Floats, angle: float, gap_mm: float, bend: in
     return np.asarray(outwards_mm - touch_mm - gap_mm + canvas.dice.between(0, 2.5) * canvas.clouds(40))
 
 
-def _paint_abdomen(canvas: Canvas, abdomen: Floats) -> list[Floats]:
+def _paint_abdomen(canvas: Canvas, abdomen: Floats, dome: Floats) -> list[Floats]:
     dice = canvas.dice
     canvas.paint(Tissue.MUSCLE, abdomen, dice.between(0, 4))
     abdomen = abdomen - dice.between(0, 3)
@@ -79,12 +87,14 @@ def _paint_abdomen(canvas: Canvas, abdomen: Floats) -> list[Floats]:
         size_mm = dice.scale(7, 35)
         bowel = size_mm / 3 * (canvas.clouds(size_mm) - dice.between(0, 1.3))
         canvas.paint(tissue, np.minimum(bowel, abdomen - 3), dice.between(0, 3))
-    liver = canvas.ellipse(dice.between(50, 90), dice.about(-45, 25), dice.between(45, 80), dice.between(40, 100))
+    liver = canvas.ellipse(dice.between(50, 90), dice.about(-45, 25), dice.between(45, 90), dice.between(40, 140))
     liver = np.minimum(liver + 3 * canvas.clouds(35), abdomen)
     canvas.paint(Tissue.LIVER, liver, dice.between(0, 3))
     canvas.paint(Tissue.VEIN, np.minimum(3 * (canvas.clouds(dice.between(5, 14)) - dice.between(1.2, 2.4)), liver - 5))
     spleen = canvas.ellipse(dice.between(55, 110), dice.between(60, 120), 45, dice.between(15, 40), dice.about(0, 1))
     canvas.paint(Tissue.SPLEEN, np.minimum(spleen, abdomen - 1), dice.between(0, 3))
+    if dice.chance(0.4):
+        canvas.paint(_any(canvas), np.minimum(dome - dice.between(1, 8), abdomen), dice.between(0, 10))
     places_mm = [(dice.between(50, 90), dice.about(25, 22))]
     places_mm += [(dice.between(80, 150), dice.about(20, 60)) for _ in range(dice.count(0, 2))]
     return [_paint_organ(canvas, y_mm, x_mm, abdomen) for y_mm, x_mm in places_mm]
@@ -93,7 +103,7 @@ def _paint_abdomen(canvas: Canvas, abdomen: Floats) -> list[Floats]:
 def _paint_organ(canvas: Canvas, y_mm: float, x_mm: float, room: Floats) -> Floats:
     """A kidney with its cortex and sinus, or a stomach or a loop of bowel with its wall, folds and contents."""
     dice = canvas.dice
-    size_mm = dice.between(12, 36)
+    size_mm = dice.between(9, 36)
     organ = canvas.ellipse(y_mm, x_mm, size_mm, size_mm * dice.scale(1, 2), dice.between(0, math.pi))
     organ = np.minimum(organ + dice.between(0, 3) * canvas.clouds(25), room)
     if dice.chance(0.5):
@@ -105,9 +115,11 @@ def _paint_organ(canvas: Canvas, y_mm: float, x_mm: float, room: Floats) -> Floa
         sinus = organ - cortex_mm - dice.between(6, 14) + 2 * canvas.clouds(8)
         canvas.paint(Tissue.FAT if dice.chance(0.7) else Tissue.FLUID, sinus, 1.0)
         return organ
-    canvas.paint(Tissue.ORGAN if dice.chance(0.7) else Tissue.MYOCARDIUM, organ, dice.between(0, 3))
+    if dice.chance(0.85):
+        canvas.paint(Tissue.ORGAN if dice.chance(0.65) else Tissue.MYOCARDIUM, organ, dice.between(0, 3))
     lumen = organ - dice.between(2, 9) + dice.between(0.3, 2.5) * canvas.clouds(dice.between(4, 12))
-    canvas.paint(Tissue.FLUID if dice.chance(0.6) else _any(canvas), lumen, dice.between(0, 3))
+    food = Tissue.FLUID if dice.chance(0.6) else Tissue.ORGAN
+    canvas.paint(food if dice.chance(0.8) else _any(canvas), lumen, dice.between(0, 3))
     if dice.chance(0.6):
         size_mm = dice.scale(5, 40)
         contents = np.minimum(lumen, size_mm / 3 * (canvas.clouds(size_mm) - dice.between(0, 1)))

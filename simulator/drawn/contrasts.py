@@ -42,9 +42,13 @@ class Patient:
 
     def after_contrast(self, dice: Dice) -> "Patient":
         """The same some minutes after a dose, which also makes the muscle brighter in a balanced readout."""
-        rate_per_ms = 1 / self.t1_ms + self.uptake * dice.scale(1.2, 4.5) / 1000
+        rate_per_ms = 1 / self.t1_ms + self.uptake * dice.scale(1, 4.5) / 1000
         gain = (rate_per_ms * self.t1_ms) ** dice.between(0, 0.3)
         return replace(self, t1_ms=1 / rate_per_ms, brightness=self.brightness * gain)
+
+    def density(self, power: float) -> Doubles:
+        """The brightness under a readout that weighs relaxation less, so that soft tissues are more alike."""
+        return np.where(self.made_of(Tissue.LUNG, Tissue.DARK, Tissue.AIR), self.brightness, self.brightness**power)
 
     def typical(self, values: Doubles, tissue: Tissue) -> float:
         """A tissue's value, or the median of all if the slice does not show it."""
@@ -76,7 +80,7 @@ def molli(dice: Dice, patient: Patient) -> Contrast:
     )
     held = 1 / (1 + dice.between(0, 0.4) * patient.t1_ms / 1000 * np.minimum(50 / patient.t2_ms, 1))
     recovered = held - (held + dice.between(0.8, 1)) * np.exp(-ti_ms[:, None] / (patient.t1_ms * held))
-    return Contrast(patient.brightness ** dice.between(0.4, 1) * recovered, ti_ms, signed=dice.chance(0.1))
+    return Contrast(patient.density(dice.between(0.4, 1)) * recovered, ti_ms, signed=dice.chance(0.1))
 
 
 def stone(dice: Dice, patient: Patient) -> Contrast:
@@ -123,13 +127,13 @@ def multimapping(dice: Dice, patient: Patient) -> Contrast:
 
 def late_enhancement(dice: Dice, patient: Patient) -> Contrast:
     """One or several shots near the null of healthy muscle, as magnitudes or phase-sensitive."""
-    patient, signed = patient.after_contrast(dice), dice.chance(0.4)
+    patient, signed = patient.after_contrast(dice), dice.chance(0.5)
     null_ms = np.log(2) * patient.typical(patient.t1_ms, Tissue.MYOCARDIUM)
-    ti_ms = null_ms * (dice.between(0.75, 1.25) if signed else dice.between(0.93, 1.35))
-    shot = patient.brightness ** dice.between(0.2, 0.8) * (1 - 2 * np.exp(-ti_ms / patient.t1_ms))
-    signals = np.tile(shot, (1 if dice.chance(0.6) else dice.count(2, 10), 1))
+    ti_ms = null_ms * (dice.between(0.75, 1.5) if signed else dice.between(0.93, 1.45))
+    shot = patient.density(dice.between(0.2, 0.8)) * (1 - 2 * np.exp(-ti_ms / patient.t1_ms))
+    signals = np.tile(shot, (1 if dice.chance(0.5) else dice.count(2, 12), 1))
     if len(signals) > 2 and dice.chance(0.3):
-        signals[1::2] = dice.between(0.1, 0.5) * patient.brightness**0.3  # the reference of each phase-sensitive shot
+        signals[1::2] = dice.between(0.1, 0.5) * patient.density(0.3)  # the reference of each phase-sensitive shot
     return Contrast(signals, signed=signed)
 
 
@@ -154,7 +158,7 @@ def first_pass(dice: Dice, patient: Patient) -> Contrast:
     taken = np.linspace(0, len(time_s) - 1, dice.count(10, 18)).astype(int)
     earlier_dose = dice.between(0, 1.5) if dice.chance(0.3) else 0
     rate_per_s = 1000 / patient.t1_ms + earlier_dose * patient.uptake + dice.scale(5, 30) * concentration[taken]
-    density = patient.brightness ** dice.between(0.1, 0.8)
+    density = patient.density(dice.between(0.1, 0.8))
     signals = density * (1 - dice.between(0.9, 1) * np.exp(-dice.between(0.06, 0.16) * rate_per_s))
     if dice.chance(0.15):
         signals[0] = dice.between(0.15, 0.6) * density  # a proton-density frame
@@ -165,8 +169,9 @@ def first_pass(dice: Dice, patient: Patient) -> Contrast:
 
 def bright_blood(dice: Dice, patient: Patient) -> Contrast:
     """A single balanced frame, such as one phase of a cine."""
-    decayed = np.exp(-dice.between(5, 50) / patient.t2_ms)
-    return Contrast((patient.brightness * decayed)[None])
+    decayed = np.exp(-dice.between(0, 65) / patient.t2_ms)
+    lung = np.where(patient.made_of(Tissue.LUNG), dice.between(1, 2), 1)
+    return Contrast((patient.brightness * decayed * lung)[None])
 
 
 def arbitrary(dice: Dice, patient: Patient) -> Contrast:
@@ -175,17 +180,17 @@ def arbitrary(dice: Dice, patient: Patient) -> Contrast:
     curves = {tissue: dice.generator.uniform(0.05, 1, n_frames) for tissue in Tissue}
     curves[Tissue.RIGHT_BLOOD] = curves[Tissue.LEFT_BLOOD]
     curves[Tissue.SCAR] = (curves[Tissue.SCAR] + curves[Tissue.MYOCARDIUM]) / 2
-    return Contrast(np.sqrt(patient.brightness) * np.transpose([curves[tissue] for tissue in patient.tissues]))
+    return Contrast(patient.density(0.5) * np.transpose([curves[tissue] for tissue in patient.tissues]))
 
 
 SHARES: dict[Callable[[Dice, Patient], Contrast], float] = {
-    molli: 0.25,
-    stone: 0.14,
+    molli: 0.23,
+    stone: 0.13,
     sasha: 0.04,
     t2_prepared: 0.08,
     multimapping: 0.05,
-    late_enhancement: 0.12,
-    first_pass: 0.2,
+    late_enhancement: 0.16,
+    first_pass: 0.19,
     bright_blood: 0.09,
     arbitrary: 0.03,
 }

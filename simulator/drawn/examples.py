@@ -17,13 +17,15 @@ Option = TypeVar("Option")
 Plane = Callable[[Canvas], heart.Heart]
 Sequence = Callable[[Dice, contrasts.Patient], contrasts.Contrast]
 
+THINNEST_MM = 3.0  # no wall is labelled as thinner than this for the sake of its rim
 # None is a slice without a heart.
 PLANES: dict[Plane | None, float] = {
     heart.short_axis: 0.77,
     heart.outflow_tract: 0.05,
     heart.long_axis: 0.06,
     heart.very_apex: 0.03,
-    None: 0.09,
+    heart.atria: 0.02,
+    None: 0.07,
 }
 
 
@@ -48,14 +50,14 @@ def drawn_slice(dice: Dice, plane: Plane | None, sequence: Sequence) -> Slice:
     truth, decoys = _paint(canvas, plane)
     patient = contrasts.Patient.drawn(dice, canvas.tissues)
     contrast = sequence(dice, patient)
-    frames = imaging.frames_of(canvas, canvas.shares(), patient, contrast)
+    frames = imaging.frames_of(canvas, patient, contrast)
     mapped = contrast.recovery_ms is not None and dice.chance(0.7)
     return Slice(frames, imaging.t1_map(canvas, frames, contrast) if mapped else None, canvas.pixel_mm, truth, decoys)
 
 
 @serial_blas()
 def examples_of(seed: int, numbers: range) -> tuple[Floats, Floats]:
-    """The channels (view, 8, row, column) and the truth (view, 3, row, column) of the slices with these numbers."""
+    """The `examples` of the slices with these numbers, as two arrays (view, channel, row, column)."""
     seen, truth = zip(*(pair for number in numbers for pair in examples(np.random.default_rng([seed, number]))))
     return np.array(seen), np.array(truth)
 
@@ -69,16 +71,16 @@ def examples(generator: np.random.Generator) -> list[tuple[Floats, Floats]]:
         frames, truth, t1 = _cropped(dice, frames, truth, t1)
 
     middle_mm = SIDE_PX * drawn.pixel_mm / 2
-    centre_mm = (dice.about(middle_mm, 20), dice.about(middle_mm, 20))
+    centre_mm = (dice.about(middle_mm, 25), dice.about(middle_mm, 25))
     views = [View(centre_mm, OVERVIEW_MM * dice.scale(0.85, 1.15), (CLOSE_UP_PX, CLOSE_UP_PX))]
-    subjects = [truth[0] + truth[1] > 0.5] * 2
+    subjects = [truth[0] + truth[1] > 0.5] * dice.count(1, 2)
     if dice.chance(0.3) or not truth.any():
         subjects.append(drawn.decoys[dice.count(0, len(drawn.decoys) - 1)] > 0)
     for subject in subjects:
         if subject.any():
             radius_mm = math.sqrt(subject.sum() / math.pi) * drawn.pixel_mm
             row_mm, column_mm = np.argwhere(subject).mean(axis=0) * drawn.pixel_mm + 0.1 * radius_mm * dice.noise(2)
-            views.append(View.close_up((row_mm, column_mm), radius_mm * math.exp(dice.about(0, 0.13))))
+            views.append(View.close_up((row_mm, column_mm), radius_mm * math.exp(dice.about(0, 0.15))))
     pixel_mm = (drawn.pixel_mm, drawn.pixel_mm)
     return [(channels(view, frames, t1, pixel_mm), view.of(truth, pixel_mm)) for view in views]
 
@@ -102,8 +104,12 @@ def _paint(canvas: Canvas, plane: Plane | None) -> tuple[Floats, list[Floats]]:
     decoys = body.paint_chest(canvas, outer) if dice.chance(0.75) else body.paint_clutter(canvas)
     heart.paint_coverings(canvas, shapes, outer)
     heart.paint_heart(canvas, shapes, outer)
+    if plane is heart.atria:
+        decoys = [np.minimum(outer, canvas.ellipse(5, 10, 30, 30))]
+    # Readers outline the compact muscle, and leave out the rim in which a slanting wall mixes with what is outside it.
+    rim_mm = np.clip(shapes.epicardium - shapes.cavity - THINNEST_MM, 0, 0.15 + 0.12 * shapes.blur_mm)
     cavity = canvas.cover(shapes.cavity)
-    wall = np.maximum(canvas.cover(shapes.epicardium) - cavity, 0)
+    wall = np.maximum(canvas.cover(shapes.epicardium - rim_mm) - cavity, 0)
     return np.array([cavity, wall, np.minimum(canvas.cover(shapes.right), 1 - cavity - wall)]), decoys
 
 

@@ -32,9 +32,9 @@ class Heart:
 def short_axis(canvas: Canvas) -> Heart:
     """A slice whose wall closes, from near the apex to the base: healthy, dilated, thinned or hypertrophic."""
     dice = canvas.dice
-    apical, thick = dice.chance(0.28), dice.chance(0.22)
-    radius_mm = dice.between(7, 20) if apical else float(np.clip(dice.about(25, 5), 14, 40))
-    thickness_mm = dice.between(10, 21) if thick else dice.scale(4.8, 11.5)
+    apical, thick = dice.chance(0.3), dice.chance(0.2)
+    radius_mm = dice.between(5, 22) if apical else float(np.clip(dice.about(26, 5.5), 14, 42))
+    thickness_mm = dice.between(10, 21) if thick else dice.scale(4.3, 11.5)
     if thick:
         radius_mm = max(4.5, radius_mm * dice.between(0.5, 0.95))
     blur_mm = dice.between(0.5, 4.5) if apical else dice.between(0, 2)
@@ -86,6 +86,16 @@ def long_axis(canvas: Canvas) -> Heart:
     return Heart(np.minimum(inner, 2 - beyond_valve_mm), epicardium, right, others, radius_mm, dice.between(0, 2))
 
 
+def atria(canvas: Canvas) -> Heart:
+    """A slice beyond the valves, where all the pools have thin walls."""
+    dice, pools = canvas.dice, _absent(canvas)
+    for y_mm, x_mm, size_mm in ((5, 10, 24), (-30, -15, 15), (15, -42, 23), (-52, -35, 16)):
+        height_mm, width_mm = size_mm * dice.between(0.6, 1.3), size_mm * dice.between(0.6, 1.3)
+        pool = canvas.ellipse(dice.about(y_mm, 7), dice.about(x_mm, 7), height_mm, width_mm, dice.about(0, 1))
+        pools = np.maximum(pool, np.minimum(pools, -pool - dice.between(1, 5)))
+    return Heart(_absent(canvas), _absent(canvas), _absent(canvas), pools + canvas.clouds(15), 20.0, dice.between(0, 3))
+
+
 def outline(canvas: Canvas, heart: Heart) -> Floats:
     """The shape of all the chambers with their walls."""
     right_wall_mm = canvas.dice.scale(1.2, 4.5) * np.exp(0.25 * canvas.clouds(20))
@@ -97,11 +107,12 @@ def paint_coverings(canvas: Canvas, heart: Heart, outer: Floats) -> None:
     """The pericardium, with fat outside it, and fluid and fat inside it. Fat gathers in the grooves."""
     dice, blur_mm = canvas.dice, heart.blur_mm
     grooves = merged(heart.epicardium, heart.right + 2, dice.between(3, 22))
-    fat_mm = dice.about(0.5, 2.5) + dice.between(0.5, 3.5) * canvas.clouds(dice.between(20, 50))
+    lateral_mm = dice.between(0, 5) * (_facing(canvas, 0) + 0.5)  # the lateral wall often lies bare against the lung
+    fat_mm = dice.about(1, 2.5) + dice.between(0.5, 3.5) * canvas.clouds(dice.between(20, 50)) - lateral_mm
     fat = np.maximum(grooves, outer) + fat_mm
     sac = np.maximum(fat, outer)
     if dice.chance(0.6):
-        pads_mm = dice.about(1, 4) + dice.between(1, 7) * canvas.clouds(45)
+        pads_mm = dice.about(2, 5) + dice.between(1, 7) * canvas.clouds(45) - 2 * lateral_mm
         canvas.paint(Tissue.FAT, sac + pads_mm, blur_mm)
     if dice.chance(0.3):
         sac = sac + np.maximum(dice.scale(0.5, 10) * (dice.between(0, 1) + 0.7 * canvas.clouds(50)), 0)
@@ -118,22 +129,20 @@ def paint_heart(canvas: Canvas, heart: Heart, outer: Floats) -> None:
     dice = canvas.dice
     blur_mm = heart.blur_mm * np.exp(0.4 * canvas.clouds(35))
     canvas.paint(Tissue.MYOCARDIUM, outer, blur_mm)
-    if dice.chance(0.35):
+    if dice.chance(0.4):
         _paint_lesion(canvas, heart)
     canvas.paint(Tissue.RIGHT_BLOOD, heart.right, blur_mm)
     canvas.paint(Tissue.LEFT_BLOOD, np.maximum(heart.cavity, heart.others), blur_mm)
+    if dice.chance(0.3):  # blood that swirls loses signal
+        swirls = np.clip(dice.between(0.05, 0.3) * canvas.clouds(dice.between(8, 30)), 0, 0.6)
+        canvas.paint(Tissue.DARK, np.maximum(heart.cavity, heart.right) - 1, 2.0, swirls)
 
-    strands = 2 * (canvas.clouds(dice.between(3, 7)) - dice.between(0, 1.5))
+    strands = 2 * (canvas.clouds(dice.between(3, 7)) - dice.between(-0.3, 1.5))
     on_the_free_wall = np.minimum(dice.between(2, 14) - heart.right, -heart.epicardium - dice.between(0, 6))
     in_the_right = np.minimum(np.minimum(strands, on_the_free_wall), heart.right + 1)
     canvas.paint(Tissue.MYOCARDIUM, in_the_right, 1.0, dice.between(0.3, 1))
     if dice.chance(0.8):
-        # The septum is smooth, and the lateral wall is not.
-        lateral = np.clip(0.6 + canvas.x_mm / heart.radius_mm * dice.between(0.2, 0.8), 0, 1.3)
-        reach_mm = heart.radius_mm * dice.between(0.1, 0.42) * lateral * np.exp(0.3 * canvas.clouds(15))
-        strands = 2 * (canvas.clouds(dice.between(2.5, 6)) - dice.between(-0.5, 0.9))
-        trabeculae = np.minimum(np.minimum(strands, reach_mm - heart.cavity), heart.cavity + 1)
-        canvas.paint(Tissue.MYOCARDIUM, trabeculae, 1.0, dice.between(0.25, 0.85))
+        _paint_trabeculae(canvas, heart)
     if dice.chance(0.75):
         canvas.paint(Tissue.MYOCARDIUM, _papillary_muscles(canvas, heart), dice.between(0, 2), dice.between(0.7, 1))
 
@@ -149,7 +158,7 @@ def _ring(canvas: Canvas, radius_mm: float, thickness_mm: float) -> tuple[Floats
     cavity = canvas.ellipse(0, 0, radius_mm * oval, radius_mm / oval, dice.between(0, math.pi))
     if dice.chance(0.15):
         cavity = -merged(-cavity, -canvas.x_mm - radius_mm * dice.between(0.6, 1), radius_mm / 4)
-    log_thickness = dice.between(0.03, 0.17) * canvas.clouds(28) + dice.about(0.1, 0.13) * _facing(canvas, math.pi)
+    log_thickness = dice.between(0.03, 0.15) * canvas.clouds(28) + dice.about(0.1, 0.13) * _facing(canvas, math.pi)
     if dice.chance(0.2):
         stretch = np.exp(dice.between(1, 4) * (_facing(canvas, dice.between(0, 2 * math.pi)) - 1))
         log_thickness += dice.between(-0.9, 0.7) * stretch
@@ -171,8 +180,10 @@ def _right_ventricle(canvas: Canvas, left: Floats, radius_mm: float, apical: boo
     dice = canvas.dice
     if dice.chance(0.35 if apical else 0.02):
         return _absent(canvas)
-    depth_mm = dice.between(3, 20) if apical else dice.between(10, 42)
+    depth_mm = dice.between(3, 20) if apical else dice.between(8, 42)
     height_mm = radius_mm * (dice.between(0.5, 1.05) if apical else dice.between(0.8, 1.35))
+    if dice.chance(0.12):  # it is dilated, and may form the apex
+        depth_mm, height_mm = depth_mm + dice.between(8, 20), height_mm + dice.between(3, 15)
     x_mm = -radius_mm * dice.between(0.45, 0.9)
     y_mm = radius_mm * dice.about(0.05, 0.15)
     right = canvas.ellipse(y_mm, x_mm, height_mm, radius_mm + depth_mm + x_mm, dice.about(0, 0.3))
@@ -206,12 +217,26 @@ def _paint_lesion(canvas: Canvas, heart: Heart) -> None:
         canvas.paint(Tissue.MUSCLE if dice.chance(0.7) else Tissue.FAT, core, 1.0)
 
 
+def _paint_trabeculae(canvas: Canvas, heart: Heart) -> None:
+    """Strands on the lateral wall, and fewer on the septum. Those too fine to be seen singly form a grey layer."""
+    dice = canvas.dice
+    lateral = np.clip(0.6 + canvas.x_mm / heart.radius_mm * dice.between(0.2, 0.8), 0, 1.3)
+    reach_mm = heart.radius_mm * dice.between(0.1, 0.42) * lateral * np.exp(0.3 * canvas.clouds(15))
+    if dice.chance(0.75):
+        layer = np.minimum(dice.between(0.3, 1.2) + dice.between(0.2, 0.7) * reach_mm - heart.cavity, heart.cavity + 1)
+        mottled = np.clip(dice.between(0.2, 0.7) + 0.15 * canvas.clouds(5), 0, 1)
+        canvas.paint(Tissue.MYOCARDIUM, layer, dice.between(0, 2), mottled)
+    strands = 2 * (canvas.clouds(dice.between(2.5, 6)) - dice.between(-0.5, 0.9))
+    trabeculae = np.minimum(np.minimum(strands, reach_mm - heart.cavity), heart.cavity + 1)
+    canvas.paint(Tissue.MYOCARDIUM, trabeculae, 1.0, dice.between(0.25, 0.85))
+
+
 def _papillary_muscles(canvas: Canvas, heart: Heart) -> Floats:
     """Two groups, in front of and behind the lateral wall, which they may touch."""
     dice, muscles = canvas.dice, _absent(canvas)
     for group in (dice.about(-0.8, 0.3), dice.about(1.0, 0.3)):
         for _ in range(dice.count(1, 3)):
-            angle, size_mm = dice.about(group, 0.25), dice.between(1.2, 2.5 + 0.16 * heart.radius_mm)
+            angle, size_mm = dice.about(group, 0.25), dice.between(1.2, 3.5 + 0.14 * heart.radius_mm)
             reach_mm = max(heart.radius_mm * dice.between(0.6, 1.05) - size_mm, 0.6 * heart.radius_mm)
             y_mm, x_mm = reach_mm * math.sin(angle), reach_mm * math.cos(angle)
             one = canvas.ellipse(y_mm, x_mm, size_mm, size_mm * dice.scale(0.6, 1.6), dice.between(0, math.pi))

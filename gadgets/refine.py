@@ -16,18 +16,20 @@ from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image, Meta
 from stillheart.gadgets.mrd.timing import times_s
 from stillheart.gadgets.online import Frame, OnlineSettings
-from stillheart.gadgets.results import DISPLACEMENT, MOCO, Result, Series, SliceEnd
+from stillheart.gadgets.results import COMMENT_KEY, DISPLACEMENT, LEFT_OUT_KEY, MOCO, Result, Series, SliceEnd
 from stillheart.gadgets.series import FrameSeries
 from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.verdict import Finding, Outcome, Verdict, counted
 from stillheart.models import Correction, Segmentation, SlicePlane, correct_series, load_network
-from stillheart.models.core.arrays import Doubles, Mask, PixelSize, magnitude
-from stillheart.models.correction import check_options
+from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize, magnitude
+from stillheart.models.correction import BLANK, check_options
 
 if TYPE_CHECKING:
     from stillheart.models.network.unet import Network
 
 log = logging.getLogger(__name__)
+
+NOT_FINITE = "it has NaN or infinite pixels"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,8 +78,10 @@ class RefinedSlice:
         The originals, in the order in which they came.
     images
         The corrected frames (frame, row, column), real or complex, one for each of `sources`.
+    displacement_mm
+        (frame, 2, row, column): how far away each of their pixels was read.
     usable
-        (frame): false for a frame that no map may use.
+        (frame): false for a frame that no map may use, because it is blank or does not belong with the others.
     time_s
         (frame): when each was taken, counted from the first frame of the scan. All are zero without time stamps.
     pixel_mm
@@ -95,6 +99,7 @@ class RefinedSlice:
     key: SliceKey
     sources: list[Image]
     images: NDArray[Any]
+    displacement_mm: Floats
     usable: Mask
     time_s: Doubles
     pixel_mm: PixelSize
@@ -182,6 +187,7 @@ class RefineStage:
 
         verdict = Verdict(tuple(series.findings())) | self._cut
         finite, blank = np.asarray(np.isfinite(images).all(axis=(1, 2))), np.asarray(~images.any(axis=(1, 2)))
+        reasons = np.select([blank, ~finite], [BLANK, NOT_FINITE], "").astype(object)
         for code, marked, what in (("blank", blank, "blank frame"), ("not_finite", ~finite, "NaN or infinite frame")):
             if marked.any():
                 message = f"{counted(int(marked.sum()), what)} left out"
@@ -194,6 +200,9 @@ class RefineStage:
             log.warning("%s: refinement failed", key, exc_info=not isinstance(error, ValueError))
             verdict |= Finding("not_corrected", f"not corrected: {describe(error)}", Outcome.FAILED, key=key)
         else:
+            reasons[finite] = corrected.why_left_out
+            if (odd := reasons.astype(bool) & finite & ~blank).any():
+                verdict |= Finding("frames_left_out", _left_out(reasons, odd), Outcome.OK, _numbers(odd), key)
             if corrected.worse:
                 message = "not corrected: registration made this slice worse"
                 verdict |= Finding("made_worse", message, Outcome.WORSE, key=key)
@@ -203,12 +212,19 @@ class RefineStage:
                 images = images.astype(corrected.images.dtype, copy=False)
                 images[finite], displacement_mm[finite] = corrected.images, corrected.displacement_mm
 
-        for source, pixels, field_mm in zip(sources, images, displacement_mm):
-            yield Result(MOCO, magnitude(pixels), source, verdict, revision=revision)
+        for source, pixels, field_mm, reason in zip(sources, images, displacement_mm, reasons):
+            mark: Meta = {LEFT_OUT_KEY: reason, COMMENT_KEY: f"{MOCO.name} LEFT OUT: {reason}"} if reason else {}
+            yield Result(MOCO, magnitude(pixels), source, verdict, mark, revision)
             if self._settings.displacement:
                 yield Result(DISPLACEMENT, field_mm[:, None], source, verdict, revision=revision)
         alone = all(other.role is key.role for other in self._series)
-        yield RefinedSlice(key, sources, images, finite & ~blank, time_s, frames[0].pixel_mm, verdict, revision, alone)
+        usable, pixel_mm = ~reasons.astype(bool), frames[0].pixel_mm
+        yield RefinedSlice(key, sources, images, displacement_mm, usable, time_s, pixel_mm, verdict, revision, alone)
+
+
+def _left_out(reasons: NDArray[Any], odd: Mask) -> str:
+    each = ", ".join(f"{number} ({reasons[number]})" for number in _numbers(odd))
+    return f"{counted(int(odd.sum()), 'frame')} left out: {each}"
 
 
 def _numbers(marked: Mask | None) -> tuple[int, ...]:

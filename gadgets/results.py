@@ -12,6 +12,7 @@ from stillheart.gadgets.verdict import Verdict
 
 SERIES_KEY, COMMENT_KEY, UNITS_KEY = "SeriesDescriptionAdditional", "ImageComments", "Units"
 PART_KEY = "StillheartPart"  # tells apart the images of one slice in a series of maps
+LEFT_OUT_KEY = "StillheartLeftOut"  # why no map has used this frame
 
 
 @dataclass(frozen=True)

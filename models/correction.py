@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from stillheart.models.network.unet import Network
 
 METHODS, BACKBONES = ("groupwise", "paper"), ("optimiser", "cnn")
+BLANK = "it is blank"
 _AXES = ("frame", "row", "column")
 
 
@@ -42,11 +43,19 @@ class Correction:
     worse
         Whether registration made the frames agree less than before. If so, the images are the originals and the
         displacement is zero.
+    why_left_out
+        For each frame, why it does not belong with the others, or an empty string if it does.
     """
 
     images: NDArray[Any]
     displacement_mm: Floats
     worse: bool
+    why_left_out: tuple[str, ...]
+
+    @property
+    def left_out(self) -> Mask:
+        """(frame,): the frames that no map should use. They are among the `images` all the same."""
+        return np.array([bool(reason) for reason in self.why_left_out])
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,7 @@ class MolliCorrection(Correction):
 
     Attributes
     ----------
-    images, displacement_mm, worse
+    images, displacement_mm, worse, why_left_out
         As in `Correction`.
     t1_ms, sd_ms
         (row, column): T1 and its standard deviation, on the pixels of `images`. Both are NaN where not `valid`.
@@ -112,13 +121,13 @@ def correct_series(
     starts_mm = None if start_mm is None else _filled_in(start_mm, (len(frames), 2, *pyramid.grid.shape))
     chosen = _backbone(backbone, rpca, starts_mm is not None)
     corrected, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
-    blank = (frames == frames[:, :1, :1]).all(axis=(1, 2))
-    used = np.flatnonzero(~blank)
+    reasons = _blanks(frames)
+    used = np.flatnonzero([not reason for reason in reasons])
     # In order of brightness, so that the order in which they came cannot change a bit.
     brightness = [np.abs(frames[t]).sum(dtype=float) for t in used]
     used = used[np.argsort(brightness, kind="stable")]
     if len(used) < 2:
-        return Correction(corrected, displacement_mm, worse=False)
+        return Correction(corrected, displacement_mm, False, reasons)
 
     control_mm, worse = align(pyramid, frames[used], None if starts_mm is None else starts_mm[used], chosen)
 
@@ -128,7 +137,11 @@ def correct_series(
 
     if not worse:
         in_parallel(resample, len(used))
-    return Correction(corrected, displacement_mm, worse)
+    return Correction(corrected, displacement_mm, worse, reasons)
+
+
+def _blanks(frames: NDArray[Any]) -> tuple[str, ...]:
+    return tuple(BLANK if (frame == frame[0, 0]).all() else "" for frame in frames)
 
 
 def check_options(
@@ -319,5 +332,5 @@ def _as_published(
     before = level.warp(level.sources(normalised(frames)), undeformed_mm)
     after = level.warp(level.sources(normalised(corrected)), undeformed_mm)
     if len(frames) > 1 and made_worse(level, before, after):
-        return Correction(frames.copy(), np.zeros_like(displacement_mm), worse=True)
-    return Correction(corrected, displacement_mm, worse=False)
+        return Correction(frames.copy(), np.zeros_like(displacement_mm), True, _blanks(frames))
+    return Correction(corrected, displacement_mm, False, _blanks(frames))

@@ -14,12 +14,19 @@ from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.identity import Role, SliceKey
 from stillheart.gadgets.mrd.records import Image, Meta
 from stillheart.gadgets.recon.identity import ROLE_KEY
-from stillheart.gadgets.results import SERIES_KEY, SLICE_UPDATE, Result
+from stillheart.gadgets.results import LEFT_OUT_KEY, SERIES_KEY, SLICE_UPDATE, Result
 from stillheart.gadgets.verdict import Finding, Outcome, Verdict
 
 VERDICT_KEY, REASON_KEY, REVISION_KEY = "StillheartVerdict", "StillheartReason", "StillheartRevision"
 REPEAT_KEY, FINDING_KEY, MEASUREMENT_KEY = "StillheartRepeat", "StillheartFinding", "StillheartMeasurement"
-OWN_KEYS = (REASON_KEY, REPEAT_KEY, ROLE_KEY, FINDING_KEY, MEASUREMENT_KEY)  # what an input must not hand down
+OWN_KEYS = (
+    REASON_KEY,
+    REPEAT_KEY,
+    ROLE_KEY,
+    FINDING_KEY,
+    MEASUREMENT_KEY,
+    LEFT_OUT_KEY,
+)  # never handed down by an input
 WHOLE_SCAN = "scan"  # in place of a role
 
 

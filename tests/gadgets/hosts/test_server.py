@@ -111,7 +111,7 @@ def test_a_failure_on_one_frame_is_stated_and_the_scan_goes_on(port, monkeypatch
     ("correct", "verdict"),
     [
         (lambda *a, **k: 1 / 0, "failed"),
-        (lambda images, *a, **k: Correction(0 * images, None, True), "worse"),
+        (lambda images, *a, **k: Correction(0 * images, None, True, ("",) * len(images)), "worse"),
     ],
 )
 def test_a_slice_that_is_not_improved_comes_back_uncorrected_and_says_so(port, monkeypatch, correct, verdict):

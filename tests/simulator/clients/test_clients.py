@@ -119,6 +119,10 @@ def test_a_server_that_only_echoes_fails_the_check(tmp_path, monkeypatch):
 
 
 def test_a_server_that_only_labels_its_images_as_corrected_fails_the_check(port, tmp_path, monkeypatch):
-    monkeypatch.setattr(refine, "correct_series", lambda images, *a, **k: Correction(images, 0, False))
+    monkeypatch.setattr(
+        refine,
+        "correct_series",
+        lambda images, *a, **k: Correction(images, 0 * np.stack([images.real] * 2, 1), False, ("",) * len(images)),
+    )
     assert stillheart("check", "--port", port, "--images", "--junit", tmp_path / "junit.xml", *NO_TIME_LIMIT) == 1
     assert failures(tmp_path / "junit.xml") >= {("molli", "refined motion"), ("perfusion", "refined motion")}

@@ -1,0 +1,1 @@
+"""Whether a corrected series and its maps can be used."""

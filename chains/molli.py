@@ -13,7 +13,7 @@ from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.refine import RefineSettings, RefineStage
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
-from stillheart.models.relaxometry.t1 import MIN_INVERSION_TIMES
+from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
 
 
 @dataclass(frozen=True, kw_only=True)

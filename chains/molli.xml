@@ -40,7 +40,6 @@
       <configuration>
         <property name="pipeline" value="molli"/>
         <property name="calibrates_each_frame" value="true"/>
-        <property name="look_locker" value="true"/>
       </configuration>
     </external>
   </stream>

@@ -26,7 +26,8 @@ class Settings:
     """The settings of one scan. `Settings("molli", rpca=False)` gives those of that chain, in the chain's own class.
 
     A subclass is a frozen, keyword-only dataclass. Its fields may be `bool`, `int`, `float`, `str`, `Path`, a
-    `Literal` of texts or a tuple of numbers, and may allow None for a value that is not known.
+    `Literal` of texts or a tuple of numbers, and may allow None for a value that is not known. A switch that allows
+    None takes the text `auto` for it.
 
     Attributes
     ----------
@@ -124,7 +125,8 @@ def _value(name: str, kind: Any, text: str) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (UnionType, typing.Union):
         (known,) = (argument for argument in arguments if argument is not NoneType)
-        return _value(name, known, text) if text.strip() else None
+        unset = not text.strip() or (known is bool and text.strip().lower() == "auto")
+        return None if unset else _value(name, known, text)
     if origin is tuple:
         return tuple(_value(name, arguments[0], word) for word in text.replace(",", " ").split())
     try:

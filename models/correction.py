@@ -19,7 +19,8 @@ from stillheart.models.registration.online import OnlineRegistration
 from stillheart.models.registration.optimiser import Optimiser
 from stillheart.models.registration.pyramid import JUDGED_LEVEL, normalised, pyramid_for
 from stillheart.models.registration.retrospective import register_to_last
-from stillheart.models.relaxometry.t1 import check_inversion_times, fit_t1
+from stillheart.models.relaxometry.recovery import check_inversion_times
+from stillheart.models.relaxometry.t1 import check_efficiency, fit_t1
 
 if TYPE_CHECKING:
     from stillheart.models.network.unet import Network
@@ -225,7 +226,9 @@ def correct_molli(
     pixel_mm: ArrayLike,
     *,
     time_s: ArrayLike | None = None,
-    look_locker: bool = True,
+    look_locker: bool | None = None,
+    short_rests: bool = True,
+    inversion_efficiency: float = 1.0,
     rpca: bool = True,
     backbone: "str | Network" = "optimiser",
 ) -> MolliCorrection:
@@ -241,8 +244,8 @@ def correct_molli(
         The (row, column) pixel size, or one number for both.
     time_s
         (frame,): when each frame was taken, from any origin. With it, the fit allows for short rests.
-    look_locker
-        Report T1* (B / A - 1). If false, report T1* itself, as a sequence with one readout an inversion needs.
+    look_locker, short_rests, inversion_efficiency
+        As in `fit_t1`. By default, a sequence with one image to an inversion (STONE) is recognised.
     rpca, backbone
         As in `correct_series`.
 
@@ -254,13 +257,22 @@ def correct_molli(
     Raises
     ------
     ValueError
-        For images, a pixel size or a backbone that `correct_series` refuses, and for times that `fit_t1` does.
+        For images, a pixel size or a backbone that `correct_series` refuses, and for whatever `fit_t1` does.
     """
     frames = checked_pixels(images, _AXES)
     check_inversion_times(checked_times(ti_ms, len(frames), "ti_ms"))
+    check_efficiency(inversion_efficiency)
     corrected = correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone)
-    maps = fit_t1(corrected.images, ti_ms, time_s=time_s, look_locker=look_locker)
-    return MolliCorrection(**vars(corrected), **vars(maps))
+    maps = fit_t1(
+        corrected.images,
+        ti_ms,
+        time_s=time_s,
+        look_locker=look_locker,
+        short_rests=short_rests,
+        inversion_efficiency=inversion_efficiency,
+        used=~corrected.left_out,
+    )
+    return MolliCorrection(**vars(corrected), t1_ms=maps.t1_ms, sd_ms=maps.sd_ms, valid=maps.valid)
 
 
 def correct_perfusion(

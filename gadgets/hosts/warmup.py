@@ -15,6 +15,6 @@ def warm_up() -> None:
     all_kinds()  # imports every chain
     ti_ms = np.linspace(100, 4000, 8)
     texture = np.random.default_rng(0).uniform(300, 1500, (32, 32))
-    scan = scan_from_arrays(np.abs(1 - 2 * np.exp(-ti_ms[:, None, None] / texture)), (4.0, 4.0), ti_ms)
+    scan = scan_from_arrays(1 - 2 * np.exp(-ti_ms[:, None, None] / texture), (4.0, 4.0), ti_ms)
     for _ in process(scan.items, scan.header, Settings("molli")):
         pass

@@ -5,15 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from stillheart.gadgets.maps.inversions import model_findings, numbered_apart, refuse_saturation
 from stillheart.gadgets.maps.segments import MappedSlice, Quantity
 from stillheart.gadgets.maps.stage import MapStage
+from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.timing import inversion_times_ms
 from stillheart.gadgets.refine import RefinedSlice
 from stillheart.gadgets.results import Series, window
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.verdict import Outcome
-from stillheart.models import fit_t1, segment_heart
+from stillheart.models import T1Map, fit_t1, segment_heart
+from stillheart.models.core.arrays import Doubles
+from stillheart.models.relaxometry.t1 import check_efficiency
 
 T1 = Series("T1", 4, "T1", "ms", "crameri:lipari")
 T1SD = Series("T1SD", 5, "T1 standard deviation", "ms", "bids:viridis")
@@ -24,9 +28,28 @@ POST_CONTRAST_BELOW_MS = 800  # the top tenth of a native map is muscle or blood
 
 @dataclass(frozen=True, kw_only=True)
 class T1Settings(Settings):
-    """With `look_locker`, report T1* (B / A - 1). Turn it off for one image after each inversion (STONE)."""
+    """The settings of `T1Stage`.
 
-    look_locker: bool = True
+    Attributes
+    ----------
+    look_locker
+        Report T1* (B / A - 1). By default this is done unless each image has an inversion of its own (STONE).
+    short_rests
+        Carry the magnetisation over the rests between inversions. Without it, the fit is a scanner's plain one.
+    inversion_efficiency
+        The share of the magnetisation that the pulse inverts. Look-Locker T1 is divided by it.
+    """
+
+    look_locker: bool | None = None
+    short_rests: bool = True
+    inversion_efficiency: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            check_efficiency(self.inversion_efficiency)
+        except ValueError as error:
+            raise ScanError(f"The setting {error}") from None
 
 
 class T1Stage(MapStage):
@@ -40,15 +63,32 @@ class T1Stage(MapStage):
 
     def analyse(self, item: RefinedSlice) -> Iterator[object]:
         """Fit one slice."""
+        refuse_saturation(item)
         ti_ms = inversion_times_ms(item.sources, self._header)
         if (untimed := np.isnan(ti_ms)).any():
             message = "an inversion whose first frame may be missing was left out"
             yield item.finding("inversion_untimed", message, Outcome.INCOMPLETE, untimed)
         used = item.usable & ~untimed
-        fit = fit_t1(item.images[used], ti_ms[used], time_s=item.time_s[used], look_locker=self._settings.look_locker)
+        fit = self._fit(item, ti_ms)
+        yield from model_findings(item, fit, self._settings.look_locker)
         shortened = fit.valid.any() and np.quantile(fit.t1_ms[fit.valid], 0.9) < POST_CONTRAST_BELOW_MS
         shown = POST_CONTRAST_WINDOW if shortened else NATIVE_WINDOW
         yield item.result(T1, fit.t1_ms, window(*shown))
         yield item.result(T1SD, fit.sd_ms, window(*SD_WINDOW))
         heart = item.segmentation or segment_heart(item.images[used], item.pixel_mm, t1_ms=fit.t1_ms)
         yield MappedSlice(item, heart, (Quantity(T1.name, T1.units, fit.t1_ms, shown),))
+
+    def _fit(self, item: RefinedSlice, ti_ms: Doubles) -> T1Map:
+        """The map of the frames that have an inversion time."""
+        settings, timed = self._settings, ~np.isnan(ti_ms)
+        # Nobody knows what an untimed inversion left for those that follow it.
+        rests_known = timed.all() or item.time_s[~timed].min() > item.time_s[timed].max(initial=-np.inf)
+        return fit_t1(
+            np.nan_to_num(item.images[timed], posinf=0, neginf=0),
+            ti_ms[timed],
+            time_s=item.time_s[timed] if rests_known else None,
+            look_locker=False if settings.look_locker is None and numbered_apart(item) else settings.look_locker,
+            short_rests=settings.short_rests,
+            inversion_efficiency=settings.inversion_efficiency,
+            used=item.usable[timed],
+        )

@@ -1,175 +1,138 @@
-"""The least-squares fit of an inversion-recovery curve, pixel by pixel.
+"""T1 from the inversion-recovery curve of each of a list of pixels."""
 
-For a given T1* the model A - B exp(-TI / T1*) is linear, and its error follows from one inner product. So a
-search over a grid of T1* and over every place of the zero crossing finds the global minimum with no start value.
-"""
-
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from stillheart.models.core.arrays import Doubles, Floats
-from stillheart.models.core.compute import kernel
+from stillheart.models.core.arrays import TINY, Floats, Mask, checked_pixels
+from stillheart.models.relaxometry.exponential import ExponentialFit, Exponentials, Polarity, signals
+from stillheart.models.relaxometry.steps import Timing
 
-APPARENT_T1_MS = np.geomspace(30, 6000, 80)
-SEARCH = -1  # in place of a number of flips
-PHASE_ERROR_ALLOWANCE = 10.0  # the polarity from phase stands unless the search fits this many times better
-MAD_TO_SD = 1 / 0.6745
-N_PARAMETERS = 3
-ROUNDING = 1e-6  # of the energy: a smaller error is lost in single precision
-BLOCK = 64  # pixels that are searched together, as vectors
+MIN_INVERSION_TIMES = 4  # three parameters, and one residual for the SD
+MIN_LONGEST_TI_MS = 50.0
+APPARENT_T1_RANGE_MS = (30.0, 6000.0)
+# B / A is 1 + efficiency T1 / T1*. The limits allow an inversion that turns over only 0.3 of the magnetisation, and
+# readouts that hold it at 0.4 of equilibrium.
+INVERSIONS = Exponentials((1.0, 1.3), (1.0, 3.5), APPARENT_T1_RANGE_MS)
+NO_INVERSIONS = Exponentials((1.0, 0.0), (1.0, 1.1), APPARENT_T1_RANGE_MS)  # from a constant to just past saturation
 
 
-class RecoveryFit(NamedTuple):
-    """One value a pixel. `inversion` is B / A, `noise` the RMS residual, `flips` the count of negative samples."""
+@dataclass(frozen=True)
+class PixelFit:
+    """The fit of a list of pixels. No value is withheld, not even that of air.
+
+    Attributes
+    ----------
+    t1_ms, sd_ms
+        (pixel,): T1 and its standard deviation.
+    residuals
+        (frame, pixel): the magnitude of each sample less that of the curve, in the samples' units. For a frame that
+        was not used, this is the error with which the others predict it.
+    """
 
     t1_ms: Floats
     sd_ms: Floats
-    apparent_ms: Floats
-    inversion: Floats
-    noise: Floats
-    flips: Floats
+    residuals: Floats
 
 
-@kernel
-def fit_recovery(
-    magnitudes: Floats,
-    ti_ms: Doubles,
-    given_flips: NDArray[np.int32],
-    look_locker: bool,
-    start: int,
-    stop: int,
-    out: Floats,
-) -> None:
-    """Fit pixels `start` to `stop` of the `magnitudes` (frame, pixel), whose frames are sorted by TI.
+@dataclass(frozen=True)
+class Recovery:
+    """How the frames of one series are fitted.
 
-    `out` (6, pixel) receives the fields of `RecoveryFit`.
+    Attributes
+    ----------
+    timing
+        The inversion time of every frame, and any rests that the fit allows for.
+    used
+        (frame,): the frames that enter the fit.
+    look_locker
+        Whether T1 is T1* (B / A - 1) / efficiency, and not T1* itself.
+    efficiency
+        That of the inversion.
+    polarity
+        Whether the phase or sign of the frames is to be believed.
     """
-    n_frames = len(ti_ms)
-    curves = _unit_curves(ti_ms)
-    block = np.zeros((n_frames, BLOCK), np.float32)
-    signal, decay, residuals = np.empty(n_frames), np.empty(n_frames), np.empty(n_frames)
-    for first in range(start, stop, BLOCK):
-        count = min(BLOCK, stop - first)
-        for t in range(n_frames):
-            for p in range(count):
-                block[t, p] = magnitudes[t, first + p]
-        errors, places = _search(block, curves)
-        for p in range(count):
-            flips, given = 0, given_flips[first + p]
-            for candidate in range(1, len(errors)):
-                if errors[candidate, p] < errors[flips, p]:
-                    flips = candidate
-            if 0 <= given < len(errors) and errors[given, p] <= PHASE_ERROR_ALLOWANCE * errors[flips, p]:
-                flips = given
-            apparent_ms = APPARENT_T1_MS[0] * np.exp(places[flips, p] * np.log(APPARENT_T1_MS[1] / APPARENT_T1_MS[0]))
-            for t in range(n_frames):
-                signal[t] = -block[t, p] if t < flips else block[t, p]
-                decay[t] = np.exp(np.float32(-ti_ms[t] / apparent_ms))
-            t1_ms, sd_ms, inversion, noise = _estimate(signal, decay, ti_ms, apparent_ms, look_locker, residuals)
-            pixel = first + p
-            out[0, pixel], out[1, pixel], out[2, pixel] = t1_ms, sd_ms, apparent_ms
-            out[3, pixel], out[4, pixel], out[5, pixel] = inversion, noise, flips
+
+    timing: Timing
+    used: Mask
+    look_locker: bool
+    efficiency: float
+    polarity: Polarity
+
+    def fit(self, samples: ArrayLike, used: ArrayLike | None = None) -> PixelFit:
+        """Fit chosen pixels, such as `images[:, wall]`. A few hundred take a fraction of a millisecond.
+
+        To try two frames with their inversion times exchanged, exchange their rows of `samples`.
+
+        Parameters
+        ----------
+        samples
+            (frame, pixel): all frames of the series, in their order. Those that are not used must be finite too.
+        used
+            (frame,): the frames that enter this fit. By default, those that entered the map.
+
+        Raises
+        ------
+        ValueError
+            If the samples have another shape or are not finite, or fewer than four inversion times are used.
+        """
+        values = checked_pixels(samples, ("frame", "pixel"))
+        if len(values) != len(self.used):
+            raise ValueError(f"the samples have {len(values)} frames, but the series has {len(self.used)}")
+        chosen = self.used if used is None else checked_marks(used, len(values))
+        check_inversion_times(self.timing.time_ms[chosen])
+        scale = max(np.abs(values[chosen]).max(), np.float32(TINY))
+        curves = self.curves(values / scale, chosen)
+        fitted = signals(curves.a, curves.b, curves.time_ms, self.timing)
+        return PixelFit(*self.t1_and_sd_ms(curves), np.abs(values) - scale * np.abs(fitted))
+
+    def curves(self, samples: NDArray[Any], used: Mask) -> ExponentialFit:
+        """The curves of `samples` (frame, pixel) that are scaled to about 1."""
+        frames = self.in_order(used)
+        values = np.abs(samples[frames]) if self.polarity is Polarity.LOST else signed(samples[frames])
+        return INVERSIONS.fit(values, self.timing.of(frames), self.polarity)
+
+    def in_order(self, used: Mask) -> NDArray[np.intp]:
+        """The numbers of these frames by inversion time, so that the order in which they came changes no bit."""
+        order = np.argsort(self.timing.time_ms, kind="stable")
+        return order[used[order]]
+
+    def t1_and_sd_ms(self, curves: ExponentialFit) -> tuple[Floats, Floats]:
+        """T1 and its standard deviation. They are NaN for a pixel of zeros."""
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            if not self.look_locker:
+                return curves.time_ms, curves.sd(0.0, 0.0, curves.time_ms)
+            ratio, by_ratio = curves.b / curves.a, curves.time_ms / np.float32(self.efficiency)
+            t1_ms, by_b = by_ratio * (ratio - 1), by_ratio / curves.a
+            return t1_ms, curves.sd(-ratio * by_b, by_b, t1_ms)
 
 
-@kernel
-def _unit_curves(ti_ms: Doubles) -> Floats:
-    """The recovery curve of each T1* on the grid, with zero mean and unit length, as (T1*, frame)."""
-    curves = np.empty((len(APPARENT_T1_MS), len(ti_ms)), np.float32)
-    for g in range(len(curves)):
-        curve = -np.exp((ti_ms[0] - ti_ms) / APPARENT_T1_MS[g])
-        curve -= curve.mean()
-        norm = np.sqrt((curve * curve).sum())
-        for t in range(len(ti_ms)):
-            curves[g, t] = curve[t] / norm
-    return curves
+def without_inversion(magnitudes: Floats, ti_ms: NDArray[Any]) -> ExponentialFit:
+    """The best curves that no inversion gives, for `magnitudes` (frame, pixel) that are scaled to about 1."""
+    return NO_INVERSIONS.fit(magnitudes, Timing.at_equilibrium(ti_ms), Polarity.KNOWN)
 
 
-@kernel
-def _search(block: Floats, curves: Floats) -> tuple[Floats, Floats]:
-    """For each number of flips and each pixel: the least squared error, and its fractional place on the grid."""
-    n_grid, n_frames = curves.shape
-    along = np.zeros((n_grid, BLOCK), np.float32)
-    total, energy = np.zeros(BLOCK, np.float32), np.zeros(BLOCK, np.float32)
-    for t in range(n_frames):
-        for p in range(BLOCK):
-            total[p] += block[t, p]
-            energy[p] += block[t, p] ** 2
-        for g in range(n_grid):
-            for p in range(BLOCK):
-                along[g, p] += curves[g, t] * block[t, p]
-
-    errors, places = np.empty((n_frames - 1, BLOCK), np.float32), np.empty((n_frames - 1, BLOCK), np.float32)
-    peak, at = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.int32)
-    for flips in range(n_frames - 1):
-        for p in range(BLOCK):
-            peak[p], at[p] = along[1, p], 1
-        for g in range(2, n_grid - 1):
-            for p in range(BLOCK):
-                higher = along[g, p] > peak[p]
-                at[p] = np.int32(g) if higher else at[p]
-                peak[p] = along[g, p] if higher else peak[p]
-        for p in range(BLOCK):
-            before, after = along[at[p] - 1, p], along[at[p] + 1, p]
-            shift = min(max(0.5 * (after - before) / max(2.0 * peak[p] - before - after, 1e-30), -1.0), 1.0)
-            explained = max(peak[p] + 0.25 * (after - before) * shift, 0.0) ** 2
-            errors[flips, p] = max(energy[p] - total[p] ** 2 / n_frames - explained, ROUNDING * energy[p])
-            places[flips, p] = at[p] + shift
-            total[p] -= 2 * block[flips, p]
-        for g in range(n_grid):
-            twice = np.float32(2) * curves[g, flips]
-            for p in range(BLOCK):
-                along[g, p] -= twice * block[flips, p]
-    return errors, places
+def signed(samples: NDArray[Any]) -> Floats:
+    """The magnitudes of `samples` (frame, pixel), negative where they point away from those of the last frame."""
+    return np.asarray(np.copysign(np.abs(samples), (samples * samples[-1].conj()).real))
 
 
-@kernel
-def _estimate(
-    signal: Doubles, decay: Doubles, ti_ms: Doubles, apparent_ms: float, look_locker: bool, residuals: Doubles
-) -> tuple[float, float, float, float]:
-    """T1, its SD, B / A and the RMS residual of one signed pixel, given decay = exp(-TI / T1*).
-
-    The variance of T1 is noise^2 g' (J'J)^-1 g, with g its gradient. The columns of J are spanned by 1, the
-    decay e and f = TI e / T1*^2; centring e and f leaves a 2 x 2 inverse.
-    """
-    n = len(signal)
-    share, per_ms2 = 1 / n, 1 / apparent_ms**2
-    mean_y = mean_e = mean_f = 0.0
-    for t in range(n):
-        mean_y += share * signal[t]
-        mean_e += share * decay[t]
-        mean_f += share * decay[t] * ti_ms[t] * per_ms2
-    ee = ef = ff = ey = 0.0
-    for t in range(n):
-        e, f = decay[t] - mean_e, decay[t] * ti_ms[t] * per_ms2 - mean_f
-        ee, ef, ff, ey = ee + e * e, ef + e * f, ff + f * f, ey + e * signal[t]
-    b = -ey / ee
-    a = mean_y + b * mean_e
-
-    squares = 0.0
-    for t in range(n):
-        residuals[t] = abs(signal[t] - a + b * decay[t])
-        squares += residuals[t] ** 2
-    # With respect to the mean level, the coefficient -B of e, and the coefficient -B dT1* of f.
-    t1_ms, by_level, by_e, by_f = apparent_ms, 0.0, 0.0, -1 / b
-    if look_locker:
-        t1_ms, by_level = apparent_ms * (b / a - 1), -apparent_ms * b / a**2
-        by_e, by_f = -apparent_ms / a - by_level * mean_e, (1 - b / a) / b - by_level * mean_f
-    gain = by_level**2 / n + (ff * by_e**2 - 2 * ef * by_e * by_f + ee * by_f**2) / (ee * ff - ef**2)
-    inversion = b / a if a > 0 else np.nan
-    return t1_ms, _robust_noise(residuals) * np.sqrt(gain), inversion, np.sqrt(squares / (n - N_PARAMETERS))
+def checked_marks(used: ArrayLike, n_frames: int) -> Mask:
+    """`used` as an array (frame,). Raises `ValueError` unless it holds one truth value for each frame."""
+    marks = np.asarray(used)
+    if marks.shape != (n_frames,) or marks.dtype != bool:
+        raise ValueError(f"used must hold True or False for each of the {n_frames} frames")
+    return marks
 
 
-@kernel
-def _robust_noise(residuals: Doubles) -> float:
-    """Kellman's estimate: the median absolute residual, without the two that the fit itself makes small."""
-    n = len(residuals)
-    lower, upper = (n + N_PARAMETERS - 2) // 2, (n + N_PARAMETERS - 1) // 2
-    middle = 0.0
-    for t in range(n):
-        rank = 0
-        for other in range(n):
-            rank += (residuals[other] < residuals[t]) | ((residuals[other] == residuals[t]) & (other < t))
-        middle += residuals[t] * ((rank == lower) + (rank == upper)) / 2
-    return MAD_TO_SD * middle
+def check_inversion_times(ti_ms: NDArray[Any]) -> None:
+    """Refuse times that cannot give a T1 map."""
+    if (count := len(np.unique(ti_ms))) < MIN_INVERSION_TIMES:
+        raise ValueError(
+            f"there are {count} different inversion times with an image; "
+            f"a T1 map with SD needs at least {MIN_INVERSION_TIMES}"
+        )
+    if ti_ms.min() < 0 or ti_ms.max() < MIN_LONGEST_TI_MS:
+        raise ValueError(f"the inversion times run from {ti_ms.min():g} to {ti_ms.max():g}; are they in milliseconds?")

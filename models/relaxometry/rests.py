@@ -1,38 +1,75 @@
-"""How long the magnetisation had to recover before each inversion."""
+"""Which frames share an inversion, and how long the magnetisation had to recover before each."""
+
+import enum
 
 import numpy as np
 
-from stillheart.models.core.arrays import Doubles
+from stillheart.models.core.arrays import Doubles, Mask
+from stillheart.models.core.heartbeat import BEAT_RANGE_MS, is_beat
+from stillheart.models.relaxometry.steps import Timing
 
-SAME_INVERSION_MS = 150.0
-READOUT_LENIENCE = 2.0  # a readout disturbs the magnetisation too, but less than an inversion
+SAME_INVERSION_MS = 150.0  # half the shortest beat: inversions that seem closer than this are one
 SHMOLLI_BEATS = np.array([0, 6, 8, 1, 2, 3, 4])  # of the frames of 5(1)1(1)1, sorted by inversion time
+# A frame without inversion is filed under a token time, such as 30000 ms. No train of readouts is this long, or
+# has a gap of two of the longest beats.
+UNINVERTED_TI_MS, UNINVERTED_GAP_MS = 10_000.0, 2 * BEAT_RANGE_MS[1]
 
 
-def rests_ms(ti_ms: Doubles, time_s: Doubles | None) -> Doubles:
-    """For each frame, the time from the inversion before its own to its own; infinite if unknown or the first.
+class Rests(enum.Enum):
+    """What a fit did about the rests between inversions."""
 
-    Times that do not fit the inversion times are not believed. ShMOLLI is then still known by its pattern.
+    TIMED = "timed"
+    """It carried the magnetisation over them, by the frames' times."""
+    SHMOLLI = "shmolli"
+    """It did so by the fixed scheme of ShMOLLI, which the inversion times gave away."""
+    RECOVERED = "recovered"
+    """The frames show that the magnetisation recovered fully, whatever their times say."""
+    UNKNOWN = "unknown"
+    """Nothing: the frames have no times, or none that fit their inversion times."""
+    IGNORED = "ignored"
+    """Nothing: it was told not to, or no inversion follows a train of readouts."""
+
+
+def believable(ti_ms: Doubles, time_s: Doubles) -> bool:
+    """Whether a scanner can have taken frames at these times: each inversion comes after the last one's readouts."""
+    order = np.argsort(time_s)
+    time_ms, inverted_ms = 1000 * time_s[order], 1000 * time_s[order] - ti_ms[order]
+    shares = np.abs(np.diff(inverted_ms)) <= SAME_INVERSION_MS
+    follows = (inverted_ms[1:] > time_ms[:-1]) | uninverted(ti_ms)[order][1:]
+    return bool(np.diff(time_ms).all() and (shares | follows).all())
+
+
+def uninverted(ti_ms: Doubles) -> Mask:
+    """(frame,): the frames whose inversion time is only a token for a frame without inversion."""
+    longest_ms = ti_ms.max()
+    gap_ms = longest_ms - ti_ms[ti_ms < longest_ms].max()
+    return np.asarray((ti_ms == longest_ms) & (longest_ms >= UNINVERTED_TI_MS) & (gap_ms > UNINVERTED_GAP_MS))
+
+
+def timing_of(ti_ms: Doubles, time_s: Doubles, efficiency: float) -> Timing:
+    """The inversions and rests of frames whose times are `believable`.
+
+    The Look-Locker curve runs through the samples, so it spreads the loss from each readout over the beat that follows.
+    The last readout therefore drives the magnetisation for one more beat, and the rest begins there.
     """
-    for times_ms in (None if time_s is None else 1000 * time_s, _shmolli_times_ms(ti_ms)):
-        if times_ms is not None and (found := _from_times(ti_ms, times_ms)) is not None:
-            return found
-    return np.full(len(ti_ms), np.inf)
-
-
-def _from_times(ti_ms: Doubles, times_ms: Doubles) -> Doubles | None:
-    order = np.argsort(times_ms)
-    times_ms, inverted_ms = times_ms[order], (times_ms - ti_ms)[order]
+    order = np.argsort(time_s)
+    time_ms, inverted_ms = 1000 * time_s[order], 1000 * time_s[order] - ti_ms[order]
     fresh = np.append(True, np.abs(np.diff(inverted_ms)) > SAME_INVERSION_MS)
-    follows = (inverted_ms[1:] > times_ms[:-1])[fresh[1:]]
-    if fresh.all() or not follows.all() or not np.diff(times_ms).all():
-        return None
-    undisturbed_ms = (inverted_ms - np.append(-np.inf, times_ms[:-1]))[fresh]
-    rests = np.minimum(np.diff(inverted_ms[fresh], prepend=-np.inf), READOUT_LENIENCE * undisturbed_ms)
-    return np.asarray(rests[np.cumsum(fresh) - 1][np.argsort(order)])
+    beats_ms = np.diff(time_ms)[~fresh[1:]]
+    beat_ms = np.median(beats_ms) if len(beats_ms) else 0.0
+    starts_ms = inverted_ms[fresh]
+    ends_ms = np.minimum(time_ms[:-1][fresh[1:]] + beat_ms, starts_ms[1:])
+    return Timing(
+        ti_ms.astype(np.float32),
+        (np.cumsum(fresh) - 1)[np.argsort(order)],
+        np.append(0, ends_ms - starts_ms[:-1]).astype(np.float32),
+        np.append(0, starts_ms[1:] - ends_ms).astype(np.float32),
+        np.float32(efficiency),
+    )
 
 
-def _shmolli_times_ms(ti_ms: Doubles) -> Doubles | None:
+def shmolli_times_s(ti_ms: Doubles) -> Doubles | None:
+    """The frames' times if their inversion times have the pattern of ShMOLLI, whose rests are always one beat."""
     ordered = np.sort(ti_ms)
     if len(ordered) != len(SHMOLLI_BEATS):
         return None
@@ -42,4 +79,4 @@ def _shmolli_times_ms(ti_ms: Doubles) -> Doubles | None:
         return None
     times_ms = ordered[0] + SHMOLLI_BEATS * beat_ms
     times_ms[3:] = ordered[3:]
-    return np.asarray(times_ms[np.argsort(np.argsort(ti_ms))])
+    return np.asarray(times_ms[np.argsort(np.argsort(ti_ms))] / 1000) if is_beat(beat_ms) else None

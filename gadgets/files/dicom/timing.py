@@ -6,7 +6,7 @@ from stillheart.gadgets.chain import Traits
 from stillheart.gadgets.files.dicom.frames import DicomFrame
 from stillheart.models.core.arrays import Doubles
 from stillheart.models.core.heartbeat import BEAT_RANGE_MS, is_beat
-from stillheart.models.relaxometry.t1 import MIN_INVERSION_TIMES
+from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
 
 Slice = list[DicomFrame]
 

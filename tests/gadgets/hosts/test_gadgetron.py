@@ -96,7 +96,7 @@ def test_a_derived_chain_keeps_its_settings():
     assert [node.tag for node in root.find("stream/external")] == ["connect", "configuration"]
     assert root.find("stream/gadget") is None
     assert root.findtext("readers/reader/classname") == "ImageReader"
-    assert chain_xml.properties(document) == {"pipeline": "molli", "look_locker": "true"}
+    assert chain_xml.properties(document) == {"pipeline": "molli"}
 
 
 def test_calibration_that_gadgetrons_gadgets_would_get_wrong_is_left_to_the_raw_form(gadget):

@@ -1,0 +1,100 @@
+"""What kind of series a sample of its pixels shows. Each decision is made once, for the whole slice."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stillheart.models.core.arrays import Doubles
+from stillheart.models.relaxometry.exponential import ExponentialFit, Polarity, signals
+from stillheart.models.relaxometry.recovery import Recovery, signed, without_inversion
+from stillheart.models.relaxometry.rests import Rests, believable, shmolli_times_s, timing_of, uninverted
+from stillheart.models.relaxometry.steps import Timing
+
+SATURATION = "this is saturation recovery, not inversion recovery; it needs the chain sasha"
+# The thresholds below are empirical.
+MIN_PHASE_AGREEMENT = 0.7
+SATURATED_RATIO = 0.7  # B / A is over this after a saturation pulse, and about 0 for noise
+SATURATED_SHARE = 0.6
+MAX_UNDRIVEN_RATIO = 2.1  # B / A is at most 2 if no readout comes before the one that is measured
+TELLING_SHARE = 0.1
+RECOVERED_SHARE = 0.75
+
+
+def recognise(
+    body: NDArray[Any],
+    plain: Recovery,
+    ti_ms: Doubles,
+    time_s: Doubles | None,
+    look_locker: bool | None,
+    short_rests: bool,
+) -> tuple[Recovery, Rests]:
+    """The model for a series, from its times and the samples (frame, pixel) of some bright pixels."""
+    rests = Rests.TIMED
+    if time_s is None or not believable(ti_ms, time_s):
+        time_s = shmolli_times_s(ti_ms)
+        rests = Rests.UNKNOWN if time_s is None else Rests.SHMOLLI
+    timing = plain.timing if time_s is None else timing_of(ti_ms, time_s, plain.efficiency)
+    one_image_each = len(timing.rest_ms) == len(ti_ms)
+    if not body.size:
+        return plain, Rests.IGNORED
+
+    curves = plain.curves(body, plain.used)
+    if _is_saturation(body, plain, curves):
+        raise ValueError(f"B / A is near 1 across the body, so {SATURATION}")
+    if look_locker is None and (one_image_each or (time_s is None and uninverted(ti_ms).any())):
+        plain = dataclasses.replace(plain, look_locker=not _is_undriven(curves))
+    if (np.iscomplexobj(body) or body.min() < 0) and _phase_holds_sign(body, plain, curves):
+        plain = dataclasses.replace(plain, polarity=Polarity.LIKELY)
+
+    if not (short_rests and plain.look_locker) or one_image_each:
+        return plain, Rests.IGNORED
+    if len(timing.rest_ms) == 1:
+        return plain, Rests.UNKNOWN if time_s is None else Rests.IGNORED
+    carried = dataclasses.replace(plain, timing=timing)
+    if _recovered_fully(body, carried, carried.curves(body, carried.used)):
+        return plain, Rests.RECOVERED
+    return carried, rests
+
+
+def _phase_holds_sign(samples: NDArray[Any], recovery: Recovery, searched: ExponentialFit) -> bool:
+    """Whether the phase gives the signs that the search found, to one sample, in most pixels that cross zero.
+
+    A reconstruction that calibrates each frame anew erases the sign.
+    """
+    frames = recovery.in_order(recovery.used)
+    n_by_phase = (signed(samples[frames]) < 0).sum(axis=0)
+    n_by_search = (signals(searched.a, searched.b, searched.time_ms, recovery.timing.of(frames)) < 0).sum(axis=0)
+    agrees = ((n_by_phase > 0) & (np.abs(n_by_phase - n_by_search) <= 1))[n_by_search > 0]
+    return bool(agrees.sum() > MIN_PHASE_AGREEMENT * len(agrees))
+
+
+def _is_saturation(samples: NDArray[Any], recovery: Recovery, inverted: ExponentialFit) -> bool:
+    """Whether most pixels have B / A near 1, and fit that better than they do the `inverted` curves."""
+    frames = recovery.in_order(recovery.used)
+    other = without_inversion(np.abs(samples[frames]), recovery.timing.time_ms[frames])
+    saturated = (other.b > SATURATED_RATIO * other.a) & (other.residual < inverted.residual)
+    return bool(saturated.mean() > SATURATED_SHARE)
+
+
+def _is_undriven(curves: ExponentialFit) -> bool:
+    """Whether most pixels recover to equilibrium, as they do when no train of readouts holds them below it."""
+    return bool(np.mean(curves.b < MAX_UNDRIVEN_RATIO * curves.a) > 1 / 2)
+
+
+def _recovered_fully(samples: NDArray[Any], carried: Recovery, curves: ExponentialFit) -> bool:
+    """Whether the frames contradict their short rests. `curves` is the fit of the `samples` by `carried`.
+
+    The pixels in which the rests should leave the most trace vote for the curve that fits them better.
+    """
+    plain = dataclasses.replace(carried, timing=Timing.at_equilibrium(carried.timing.time_ms))
+    plain_curves = plain.curves(samples, plain.used)
+    frames = plain.in_order(plain.used)
+    with_rests, without = (
+        signals(plain_curves.a, plain_curves.b, plain_curves.time_ms, each.timing.of(frames))
+        for each in (carried, plain)
+    )
+    trace = np.abs(with_rests - without).max(axis=0)
+    telling = trace >= np.quantile(trace, 1 - TELLING_SHARE)
+    return bool(np.mean((plain_curves.residual < curves.residual)[telling]) > RECOVERED_SHARE)

@@ -1,0 +1,61 @@
+"""Which pixels of a T1 map have a value. Air and failed fits have none; a pixel that is only noisy keeps its own."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage, special
+
+from stillheart.models.core.arrays import Doubles, Floats, Mask, Shape
+from stillheart.models.relaxometry.exponential import ExponentialFit
+from stillheart.models.relaxometry.recovery import APPARENT_T1_RANGE_MS, INVERSIONS, without_inversion
+
+MAX_T1_MS = 5000.0  # beyond pure water
+RECOVERED_IN_T1 = 5.0  # if only one sample comes before that, nothing fixes the rate
+AT_LIMIT = 1.01  # a T1* this close to the end of its range was stopped there
+# The thresholds below are empirical.
+NOISE_QUANTILE = 0.1
+MIN_SIGNAL_TO_NOISE = 2.5  # the magnitude of pure noise has an RMS of 1.4
+CLEAR_RECOVERY, FAINT_RECOVERY = 25.0, 8.0  # in noise variances; a fit to pure noise explains about 2
+NEIGHBOURHOOD_PX = 5
+MAX_MISFIT_RATIO = 4.0
+
+
+def noise_level(curves: ExponentialFit, n_frames: int) -> float:
+    """The SD of the noise, from the pixels that fit best. In vivo the others are dominated by flow and motion."""
+    if not curves.residual.size:
+        return np.inf
+    freedom = n_frames - INVERSIONS.n_parameters
+    expected = np.sqrt(special.chdtri(freedom, 1 - NOISE_QUANTILE) / freedom)
+    return float(np.quantile(curves.residual, NOISE_QUANTILE) / expected)
+
+
+def is_determined(curves: ExponentialFit, t1_ms: Floats, sd_ms: Floats, ti_ms: Doubles) -> Mask:
+    """(pixel,): where the inversion times can fix the curve, and T1 is that of some material."""
+    shortest_ms, longest_ms = APPARENT_T1_RANGE_MS
+    shortest_ms = max(AT_LIMIT * shortest_ms, np.unique(ti_ms)[1].item() / RECOVERED_IN_T1)
+    inside = (curves.time_ms > shortest_ms) & (curves.time_ms < longest_ms / AT_LIMIT)
+    return np.asarray(inside & (t1_ms > 0) & (t1_ms <= MAX_T1_MS) & np.isfinite(sd_ms))
+
+
+def is_inverted(curves: ExponentialFit, magnitudes: Floats, ti_ms: Doubles, noise: float) -> Mask:
+    """(pixel,): false where a curve without inversion fits the `magnitudes` (frame, pixel) several times better."""
+    poor = np.flatnonzero(curves.residual > MAX_MISFIT_RATIO * noise)
+    inverted = np.ones(len(curves.residual), bool)
+    other = without_inversion(magnitudes.take(poor, axis=1), ti_ms)
+    inverted[poor] = curves.residual[poor] < MAX_MISFIT_RATIO * other.residual
+    return inverted
+
+
+def stands_out(
+    curves: ExponentialFit, magnitudes: Floats, noise: float, pixels: NDArray[np.intp], shape: Shape
+) -> Mask:
+    """(pixel,): where the curve explains more of the `magnitudes` (frame, pixel) than it would of noise.
+
+    Faint tissue cannot be told from air by one pixel's samples. So a pixel also counts if most of those around it show
+    a faint recovery. `pixels` are the places in the flattened image of that `shape`.
+    """
+    n_frames = len(magnitudes)
+    explained = n_frames * magnitudes.var(axis=0) - (n_frames - INVERSIONS.n_parameters) * curves.residual**2
+    faint = np.zeros(shape, np.float32)
+    faint.flat[pixels] = explained > FAINT_RECOVERY * noise**2
+    among_tissue = ndimage.uniform_filter(faint, NEIGHBOURHOOD_PX).take(pixels) > 1 / 2
+    return np.asarray((explained > CLEAR_RECOVERY * noise**2) | among_tissue)

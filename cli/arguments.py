@@ -79,20 +79,32 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         add("--seed", type=int)
         add("--images", action="store_true", help="write images in place of raw data")
         if name == "molli":
-            add("--scheme", help="5(3)3, 3(3)3(3)5 or 4(1)3(1)2")
+            add("--scheme", help="5(3)3, 3(3)3(3)5, 4(1)3(1)2 or stone")
             add("--post-contrast", action="store_true")
         elif name == "perfusion":
             add("--slices", dest="n_slices", metavar="N", type=int)
             add("--beats", dest="n_beats", metavar="N", type=int)
-            add("--flow", dest="flow_ml_min_g", metavar="ML_MIN_G", type=float, help="of normal muscle")
+            add(
+                "--flow",
+                dest="flow_ml_min_g",
+                metavar="ML_MIN_G",
+                type=float,
+                help="of normal muscle (default: by seed)",
+            )
             add("--dual", action="store_true", help="add low-resolution frames for the arterial input")
             add("--no-bolus", dest="bolus", action="store_false")
+            add("--balanced", action="store_true", help="a balanced readout in place of a spoiled one")
+            add("--no-proton-density", dest="proton_density", action="store_false")
         else:
             add("--pattern", help="comb, spamm, grid or diagonal")
+        add("--field", dest="field_t", metavar="TESLA", type=float, help="1.5 or 3")
         add("--heart-rate", dest="heart_rate_bpm", metavar="BPM", type=float)
         add("--descent-mm", type=float, help="the base's travel in systole")
         if name != "tagging":
             add("--breath-mm", type=float, help="the diaphragm's travel; 0 is a breath-hold")
+            add("--level", metavar="SHARE", type=float, help="of a single slice, from the apex (0) to the base (1)")
+            add("--ideal", action="store_true", help="perfect pulses, and readouts that do not disturb the recovery")
+            _add_disturbances(sequence)
         add("--matrix", dest="shape", metavar=("ROWS", "COLUMNS"), type=int, nargs=2)
         add("--coils", dest="n_coils", metavar="N", type=int)
         add("--acceleration", metavar="R", type=int)
@@ -100,6 +112,20 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         add("--partial-fourier", metavar="SHARE", type=float)
         add("--asymmetric-echo", metavar="SHARE", type=float)
         add("--noise", metavar="SD", type=float)
+
+
+def _add_disturbances(parser: argparse.ArgumentParser) -> None:
+    summary = "times are in seconds from the start, and frames count from 0 across all slices"
+    add = parser.add_argument_group("disturbances", summary, argument_default=argparse.SUPPRESS).add_argument
+    add("--ectopic", dest="ectopic_s", metavar="TIME", type=float, nargs="+", help="cut these beats short")
+    add("--fibrillation", action="store_true")
+    add("--cough", dest="cough_s", metavar="TIME", type=float, nargs="+")
+    add("--hold-lost", dest="hold_lost_s", metavar="TIME", type=float, help="hold the breath, then breathe deeply")
+    add("--step", dest="step_s", metavar="TIME", type=float, help="move the diaphragm to another level")
+    add("--step-mm", type=float, help="how far")
+    add("--spike", dest="spike_frames", metavar="FRAME", type=int, nargs="+", help="stripe these frames")
+    add("--noise-frame", dest="noise_frames", metavar="FRAME", type=int, nargs="+", help="replace them by noise")
+    add("--earlier-dose", action="store_true", help="leave contrast from an earlier first pass")
 
 
 def _add_train(parser: argparse.ArgumentParser) -> None:

@@ -14,6 +14,9 @@ SIDE_PX = 96
 PIXEL_SIZES_MM = (1.4, 1.7, 2.0, 2.4, 2.9)
 N_FRAMES = (4, 11)
 HEART_EMPHASIS, HEART_REACH_MM = 4.0, 45.0
+# By `Tissue`: the values about which each example's T1 is spread. The shipped weights were trained with these.
+NATIVE_T1_MS = np.array([1000.0, 280, 950, 450, 1200, 590, 1500, 2200, 1500, 1550, 996, 996, 996, 996, 996, 1180])
+POST_CONTRAST_T1_MS = np.array([1000.0, 250, 650, 380, 450, 380, 330, 2200, 320, 320, 500, 500, 500, 500, 500, 330])
 
 
 def example(random: np.random.Generator, contrast: str = "any") -> tuple[Floats, PixelSize, Floats]:
@@ -88,7 +91,7 @@ def _signals(random: np.random.Generator, n_frames: int, contrast: str) -> Doubl
     if kind == "mixed":
         looks = np.array([varied(density, 0.7) for _ in range(3)])
         return np.asarray(random.dirichlet([0.4] * 3, n_frames) @ looks)
-    t1_ms = varied(tissues.NATIVE_T1_MS if kind == "native" else tissues.POST_CONTRAST_T1_MS, 0.2)
+    t1_ms = varied(NATIVE_T1_MS if kind == "native" else POST_CONTRAST_T1_MS, 0.2)
     ti_ms = np.where(
         random.random(n_frames) < 0.35, random.uniform(90, 400, n_frames), random.uniform(400, 4500, n_frames)
     )

@@ -6,8 +6,8 @@ from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.results import ORIG, SERIES_KEY
 from stillheart.gadgets.tracking import updates
 from stillheart.models import SlicePlane
+from stillheart.simulator.acquisition.protocol import Shot
 from stillheart.simulator.acquisition.scanner import Scanner
-from stillheart.simulator.acquisition.sequences import Shot
 
 REPLY_LIMIT_S = 5.0
 

@@ -1,6 +1,5 @@
 """`stillheart simulate`."""
 
-import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +7,14 @@ import numpy as np
 
 from stillheart.cli.results.folder import all_at_once, refuse_existing
 from stillheart.gadgets.files.mrd import write_scan
-from stillheart.simulator.acquisition.sampling import Sampling
-from stillheart.simulator.exam import simulate
-from stillheart.simulator.phantom.physiology import Subject
+from stillheart.simulator.exam import simulate_from
 from stillheart.simulator.truth.frames import truth_of
 from stillheart.simulator.truth.tracking import rings_mm
 
 
 def main(sequence: str, output: Path, force: bool, seed: int, images: bool, **options: Any) -> None:
     """Write FILE.h5 and FILE_truth.npz."""
-    subject, sampling = (
-        kind(**{field.name: options.pop(field.name) for field in dataclasses.fields(kind) if field.name in options})
-        for kind in (Subject, Sampling)
-    )
-    scanner = simulate(sequence, seed, subject, sampling, **options)  # type: ignore[arg-type]
+    scanner = simulate_from(sequence, seed, **options)
     truth = output.with_name(f"{output.stem}_truth.npz")
     refuse_existing([output, truth], force)
     rings: dict[str, Any] = {"rings_mm": rings_mm(scanner)} if sequence == "tagging" else {}

@@ -10,11 +10,11 @@
   </measurementInformation>
   <acquisitionSystemInformation>
     <systemVendor>Stillheart simulator</systemVendor>
-    <systemFieldStrength_T>1.5</systemFieldStrength_T>
+    <systemFieldStrength_T>{{ field_t }}</systemFieldStrength_T>
     <relativeReceiverNoiseBandwidth>1</relativeReceiverNoiseBandwidth>
     <receiverChannels>{{ samplings[0].n_coils }}</receiverChannels>
   </acquisitionSystemInformation>
-  <experimentalConditions><H1resonanceFrequency_Hz>63870000</H1resonanceFrequency_Hz></experimentalConditions>
+  <experimentalConditions><H1resonanceFrequency_Hz>{{ frequency_hz }}</H1resonanceFrequency_Hz></experimentalConditions>
   {%- for sampling in samplings %}
   <encoding>
     {%- for space, factor in [("encodedSpace", oversampling), ("reconSpace", 1)] %}

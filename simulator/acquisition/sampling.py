@@ -1,6 +1,7 @@
 """How the scanner receives: its matrix, its coils, and the lines that it acquires."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,11 @@ NOISE_CORRELATION = 0.35  # between neighbouring coils
 
 @dataclass(frozen=True)
 class Sampling:
-    """The acquisition. `partial_fourier` and `asymmetric_echo` are the shares of lines and samples that are kept."""
+    """The acquisition. `partial_fourier` and `asymmetric_echo` are the shares of lines and samples that are kept.
+
+    `spike_frames` get a spike in k-space, and `noise_frames` hold only noise. Frames count from 0 in the order of
+    their acquisition, across all slices.
+    """
 
     shape: Shape = (144, 192)
     n_coils: int = 8
@@ -26,6 +31,8 @@ class Sampling:
     partial_fourier: float = 1.0
     asymmetric_echo: float = 1.0
     noise: float = 0.006
+    spike_frames: Sequence[int] = ()
+    noise_frames: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         for problem, rule in (

@@ -18,15 +18,20 @@ from stillheart.gadgets.tracking.pulse import INTERVAL_KEY
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Complexes
 from stillheart.models.core.fourier import resized, to_image, to_kspace
+from stillheart.simulator.acquisition.interference import unit_noise
+from stillheart.simulator.acquisition.protocol import Protocol, Shot
 from stillheart.simulator.acquisition.sampling import OVERSAMPLING, Sampling
-from stillheart.simulator.acquisition.sequences import LINES_A_BEAT, Protocol, Shot
+from stillheart.simulator.acquisition.tagging import LINES_A_BEAT
 from stillheart.simulator.phantom import tissues
-from stillheart.simulator.phantom.physiology import Physiology, ecg
+from stillheart.simulator.phantom.patient import Patient
+from stillheart.simulator.phantom.physiology import ecg
 from stillheart.simulator.phantom.thorax import FINENESS, Section, section
+from stillheart.simulator.seeds import Stream, generator
 
 START_OF_SCAN_S = 9 * 3600.0  # on the scanner's clock
 LINE_MS = 2.5  # unless the frames follow each other too closely for it
 DWELL_US = 2.5
+PROTON_HZ_PER_T = 42.58e6
 N_NOISE_READOUTS = 16
 SEPARATE_SCAN_SIGNAL = 0.3
 ECG_BASELINE, ECG_R_WAVE = 2048, 1500
@@ -47,8 +52,9 @@ class Scanner:
     `steered` holds the poses that replace the planned ones, by slice and repetition.
     """
 
-    def __init__(self, protocol: Protocol, physiology: Physiology, sampling: Sampling, seed: int) -> None:
-        self.protocol, self.physiology, self.sampling, self._seed = protocol, physiology, sampling, seed
+    def __init__(self, protocol: Protocol, patient: Patient, sampling: Sampling, seed: int) -> None:
+        self.protocol, self.patient, self.sampling, self._seed = protocol, patient, sampling, seed
+        self.physiology = patient.physiology
         self.steered: dict[tuple[int, int], SlicePlane] = {}
         self._samplings = [sampling, *[sampling.arterial()] * protocol.shots[0].arterial]
         self._planned_coils: dict[int, Complexes] = {}
@@ -73,6 +79,8 @@ class Scanner:
             oversampling=OVERSAMPLING,
             line_ms=round(1000 * self._line_s, 3),
             seed=self._seed,
+            field_t=self.patient.tissues.field_t,
+            frequency_hz=round(PROTON_HZ_PER_T * self.patient.tissues.field_t),
         )
 
         def shots() -> Iterator[Shot]:
@@ -102,14 +110,23 @@ class Scanner:
             self._planned_coils[number] = coils
         return coils
 
+    def _lines(self, shot: Shot) -> list[tuple[int, int]]:
+        return self._samplings[shot.arterial].lines(sum(shot.counters.values()) - shot.counters["slice"])
+
+    def _received(self, shot: Shot, coils: Complexes) -> Complexes:
+        """A frame as (coil, row, column), before the thermal noise. Interference reaches all coils alike."""
+        images = coils * image_of(shot, self.look(shot))
+        if (fault := shot.interference) is None:
+            return images
+        added = fault.image(coils.shape[1:], [line for line, flag in self._lines(shot) if flag != CALIBRATION])
+        return np.asarray((0 if fault.signal_lost else 1) * images + added / np.sqrt(len(coils)), np.complex64)
+
     def _images(self, shots: Iterator[Shot]) -> Iterator[Image]:
-        random = np.random.default_rng([self._seed, 1])
+        random = generator(self._seed, Stream.NOISE)
         stated = {INTERVAL_KEY: str(1000 * self.protocol.beat_s)} if self.protocol.beat_s else {}
         for index, shot in enumerate(shots, start=1):
-            clean = image_of(shot, self.look(shot)) * np.linalg.norm(self._coils(shot), axis=0)
-            pixels = np.abs(
-                clean + self.sampling.noise * self.sampling.acceleration * _unit_noise(random, *clean.shape)
-            )
+            clean = self._received(shot, np.linalg.norm(self._coils(shot), axis=0, keepdims=True))[0]
+            pixels = np.abs(clean + self.sampling.noise * self.sampling.acceleration * unit_noise(random, *clean.shape))
             plane, time_s = self.plane_of(shot), self._line_time_s(shot, 0, 0)
             yield Image.of(
                 pixels,
@@ -121,7 +138,7 @@ class Scanner:
             )
 
     def _raw(self, shots: Iterator[Shot]) -> Iterator[Data]:
-        random = np.random.default_rng([self._seed, 1])
+        random = generator(self._seed, Stream.NOISE)
         counter = itertools.count(1)
         beats = self._ecg()
         next_s, waveform = next(beats)
@@ -136,7 +153,7 @@ class Scanner:
         """The noise scan and, if it is separate, the calibration scan. Both come before the first beat."""
         sampling = self.sampling
         for _ in range(N_NOISE_READOUTS):
-            data = sampling.noise_mixing() @ _unit_noise(random, sampling.n_coils, OVERSAMPLING * sampling.shape[1])
+            data = sampling.noise_mixing() @ unit_noise(random, sampling.n_coils, OVERSAMPLING * sampling.shape[1])
             yield 0.0, Readout(self._head(data, NOISE, acquisition_time_stamp=ticks(1000 * START_OF_SCAN_S)), data)
         if sampling.calibration == "separate" and sampling.acceleration > 1:
             signal = np.full(len(tissues.DENSITY), SEPARATE_SCAN_SIGNAL)
@@ -155,7 +172,7 @@ class Scanner:
 
     def _frame(self, shot: Shot, random: np.random.Generator) -> list[Timed]:
         sampling = self._samplings[shot.arterial]
-        lines = sampling.lines(sum(shot.counters.values()) - shot.counters["slice"])
+        lines = self._lines(shot)
         imaging = [n for n, (_, flag) in enumerate(lines) if flag != CALIBRATION]
         centre = min(imaging, key=lambda n: abs(lines[n][0] - sampling.shape[0] // 2))
         out: list[Timed] = []
@@ -183,11 +200,11 @@ class Scanner:
     def _acquire(self, shot: Shot, lines: list[tuple[int, int]], random: np.random.Generator) -> Complexes:
         """The samples (line, coil, sample), with noise."""
         sampling = self._samplings[shot.arterial]
-        coil_images = self._coils(shot) * image_of(shot, self.look(shot))
+        coil_images = self._received(shot, self._coils(shot))
         hybrid = to_kspace(coil_images, (-2,))[:, [line for line, _ in lines]]
         kspace = to_kspace(resized(hybrid, (len(lines), OVERSAMPLING * sampling.shape[1])), (-1,))
         kept = kspace.transpose(1, 0, 2)[..., sampling.first_sample :]
-        return np.ascontiguousarray(kept + sampling.noise_mixing() @ _unit_noise(random, *kept.shape))
+        return np.ascontiguousarray(kept + sampling.noise_mixing() @ unit_noise(random, *kept.shape))
 
     def _readout(self, shot: Shot, line: int, flag: int, data: Complexes, time_s: float, within_s: float) -> Readout:
         index = ismrmrd.EncodingCounters(kspace_encode_step_1=line, **shot.counters)
@@ -240,8 +257,3 @@ class Scanner:
                 sample_time_us=1000 * TICK_MS,
             )
             yield start_s, Waveform(head, data)
-
-
-def _unit_noise(random: np.random.Generator, *shape: int) -> Complexes:
-    """Complex noise with a standard deviation of one in each part."""
-    return random.standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]

@@ -34,13 +34,14 @@ class Pose(NamedTuple):
 
     `diaphragm_mm` is its descent. `ribs_mm` is the same signal a moment earlier, so that breathing in and
     breathing out take different paths. `contraction` runs from 0 at end-diastole to 1 at end-systole, when
-    the base has come down by `descent_mm`.
+    the base has come down by `descent_mm`. A cough jolts the whole body, by `jolt_mm`.
     """
 
     diaphragm_mm: float = 0.0
     ribs_mm: float = 0.0
     contraction: float = 0.0
     descent_mm: float = BASAL_DESCENT_MM
+    jolt_mm: Point = (0.0, 0.0, 0.0)
 
 
 @kernel
@@ -52,6 +53,7 @@ def _ramp(value: float, zero_at: float, one_at: float) -> float:
 @kernel
 def at_rest(p: Point, pose: Pose) -> tuple[Point, bool]:
     """Where the tissue now at `p` rests, and whether it is inside the pleura."""
+    p = (p[0] - pose.jolt_mm[0], p[1] - pose.jolt_mm[1], p[2] - pose.jolt_mm[2])
     in_wall = (p[0], p[1] / (1 + CHEST_EXPANSION * pose.ribs_mm) if p[1] < 0 else p[1], p[2])
     if ellipsoid(in_wall[0], in_wall[1], in_wall[2], BODY_MM) > CAVITY_DEPTH**2:
         return in_wall, False

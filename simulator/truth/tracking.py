@@ -9,7 +9,7 @@ from stillheart.models import MotionModel
 from stillheart.models.core.arrays import Doubles
 from stillheart.simulator import anatomy
 from stillheart.simulator.acquisition.scanner import Scanner
-from stillheart.simulator.acquisition.sequences import COMB_HEIGHTS_MM
+from stillheart.simulator.acquisition.tagging import COMB_HEIGHTS_MM
 from stillheart.simulator.phantom import thorax
 from stillheart.simulator.phantom.motion import Pose, at_rest
 

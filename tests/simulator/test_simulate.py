@@ -54,7 +54,7 @@ def test_a_subject_has_uneven_beats_missed_triggers_gasps_and_hysteresis():
     intervals_s = np.diff(physiology.triggers_s)
     assert 0.01 < np.mean(intervals_s > 1.5 * np.median(intervals_s)) < 0.06
     assert np.std(np.diff(physiology.beats_s)) > 0.02
-    diaphragm, ribs, *_ = np.array([physiology.pose(t) for t in np.arange(2, 400, 0.2)]).T
+    diaphragm, ribs = np.array([physiology.pose(t)[:2] for t in np.arange(2, 400, 0.2)]).T
     assert 17 < np.ptp(diaphragm) < 25
     assert 0.5 < np.corrcoef(diaphragm, ribs)[0, 1] < 0.9
 

@@ -1,0 +1,57 @@
+"""What a sequence hands to the scanner: which frames are taken when, and how bright each tissue is in them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from stillheart.gadgets.mrd.timing import TICK_MS
+from stillheart.models import SlicePlane
+from stillheart.models.core.arrays import Doubles
+from stillheart.simulator.acquisition.interference import Interference
+from stillheart.simulator.phantom.thorax import Section
+
+MID_VENTRICLE = 0.55  # of the way from the apex to the base
+
+
+@dataclass(frozen=True)
+class Shot:
+    """One frame, which shows the body as it is at the centre of k-space.
+
+    `signal` is the signed echo of each tissue, and `tags` multiplies it point by point. An `arterial` frame has a low
+    resolution.
+    """
+
+    time_s: float
+    trigger_ms: float
+    counters: dict[str, int]
+    signal: Doubles
+    user_int: tuple[int, ...] = ()
+    ti_ms: float | None = None
+    tags: Callable[[Section], Doubles] | None = None
+    arterial: bool = False
+    interference: Interference | None = None
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """A scan. In a segmented one, each frame's lines are spread over beats that are `beat_s` apart.
+
+    `true_t1_ms` is each tissue's T1 when the scan starts, and `t1_ms` what a correct map of this sequence shows.
+    `stated` goes into the header as user parameters.
+    """
+
+    name: str
+    planes: list[SlicePlane]
+    shots: list[Shot]
+    t1_ms: Doubles
+    true_t1_ms: Doubles
+    flow_ml_min_g: Doubles
+    listed_ti_ms: list[float] = field(default_factory=list)
+    n_proton_density: int = 0
+    beat_s: float | None = None
+    tag_heights_mm: tuple[float, ...] = ()
+    stated: dict[str, float] = field(default_factory=dict)
+
+
+def on_tick(time_s: float) -> float:
+    """The nearest time that the scanner's clock can state."""
+    return round(1000 * time_s / TICK_MS) * TICK_MS / 1000

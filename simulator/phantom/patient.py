@@ -1,0 +1,32 @@
+"""Everything about a subject that the seed decides."""
+
+from dataclasses import dataclass
+
+from stillheart.models.core.arrays import Doubles
+from stillheart.simulator.phantom.agent import Agent, draw_agent
+from stillheart.simulator.phantom.physiology import Physiology, Subject
+from stillheart.simulator.phantom.tissues import Tissues, draw_tissues
+from stillheart.simulator.seeds import Stream, generator
+
+
+@dataclass(frozen=True)
+class Patient:
+    """A subject's history, tissues and circulation. All the scans of one seed are of the same patient."""
+
+    physiology: Physiology
+    tissues: Tissues
+    agent: Agent
+
+    def agent_at_start_mmol_l(self, *, post_contrast: bool = False) -> Doubles:
+        """The agent in each tissue when a scan starts."""
+        earlier_mmol_l = self.physiology.subject.earlier_dose * self.agent.earlier_dose_mmol_l
+        return self.tissues.settled_mmol_l(earlier_mmol_l + post_contrast * self.agent.post_contrast_mmol_l)
+
+
+def draw_patient(subject: Subject, seed: int, field_t: float) -> Patient:
+    """The patient of a seed."""
+    return Patient(
+        Physiology(subject, generator(seed, Stream.PHYSIOLOGY)),
+        draw_tissues(generator(seed, Stream.TISSUES), field_t),
+        draw_agent(generator(seed, Stream.AGENT), subject.beat_s),
+    )

@@ -103,7 +103,7 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         if name != "tagging":
             add("--breath-mm", type=float, help="the diaphragm's travel; 0 is a breath-hold")
             add("--level", metavar="SHARE", type=float, help="of a single slice, from the apex (0) to the base (1)")
-            add("--ideal", action="store_true", help="perfect pulses, and readouts that do not disturb the recovery")
+            add("--ideal", action="store_true", help="perfect pulses, harmless readouts and Fermi tissue")
             _add_disturbances(sequence)
         add("--matrix", dest="shape", metavar=("ROWS", "COLUMNS"), type=int, nargs=2)
         add("--coils", dest="n_coils", metavar="N", type=int)

@@ -48,10 +48,13 @@ EXPECTED = {
 
 
 @pytest.fixture(scope="module")
-def uneven():
+def scanner():
+    return simulate("molli", 3, Subject(heart_rate_bpm=67, rate_variation=0.17, missed_trigger_share=0.2, breath_mm=0))
+
+
+@pytest.fixture(scope="module")
+def uneven(scanner):
     """A raw 5(3)3 scan with beats of 600 to 1200 ms and missed triggers, and its healthy mid-wall."""
-    subject = Subject(heart_rate_bpm=67, rate_variation=0.17, missed_trigger_share=0.2, breath_mm=0)
-    scanner = simulate("molli", 3, subject)
     gaps_s = np.diff([shot.time_s for shot in scanner.protocol.shots[:5]])
     assert gaps_s.max() > 1.6 * gaps_s.min()
     scan = scanner.scan()
@@ -76,8 +79,8 @@ def with_dwell_time(factor):
     return change
 
 
-def test_uneven_beats_and_missed_triggers_do_not_bias_t1(uneven):
-    assert t1_and_sd(*uneven)[0] == pytest.approx(996, rel=0.02)
+def test_uneven_beats_and_missed_triggers_do_not_bias_t1(uneven, scanner):
+    assert t1_and_sd(*uneven)[0] == pytest.approx(scanner.protocol.t1_ms[Tissue.MYOCARDIUM], rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,8 @@ def perfusion(
 
     `flow_ml_min_g` is that of normal muscle, in place of the patient's own under stress. In a `dual` sequence, slice 0
     is an extra one for the arterial input, with a short saturation time. With `proton_density`, the first beats have
-    no saturation, and the same readout at a low flip angle. With `ideal`, saturation is perfect, and readouts leave
-    the magnetisation alone and do not decay.
+    no saturation, and the same readout at a low flip angle. With `ideal`, saturation is perfect, readouts leave the
+    magnetisation alone and do not decay, and tissue has a Fermi response.
     """
     if not (1 <= n_slices <= 5 and 1 <= n_beats <= MAX_FRAMES_A_SLICE):
         raise ValueError(
@@ -60,7 +60,7 @@ def perfusion(
     saturations_s = np.sort(pulses_s[n_proton_density:], axis=None)
 
     before_mmol_l = patient.agent_at_start_mmol_l()
-    agent_mmol_l = before_mmol_l + bolus * patient.agent.first_pass_mmol_l(frames_s, tissues, flows)
+    agent_mmol_l = before_mmol_l + bolus * patient.agent.first_pass_mmol_l(frames_s, tissues, flows, ideal=ideal)
     baseline = tissues.relaxation(before_mmol_l)
     slices, shots = [Spins(baseline, ideal=ideal) for _ in levels], []
     for (beat, n), time_s in np.ndenumerate(frames_s):

@@ -17,7 +17,7 @@ from stillheart.gadgets.mrd.timing import TICK_MS, ticks
 from stillheart.gadgets.tracking.pulse import INTERVAL_KEY
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Complexes
-from stillheart.models.core.fourier import resized, to_image, to_kspace
+from stillheart.models.core.fourier import frequencies, resized, to_image, to_kspace
 from stillheart.simulator.acquisition.interference import unit_noise
 from stillheart.simulator.acquisition.protocol import Protocol, Shot
 from stillheart.simulator.acquisition.sampling import OVERSAMPLING, Sampling
@@ -25,7 +25,7 @@ from stillheart.simulator.acquisition.tagging import LINES_A_BEAT
 from stillheart.simulator.phantom import tissues
 from stillheart.simulator.phantom.patient import Patient
 from stillheart.simulator.phantom.physiology import ecg
-from stillheart.simulator.phantom.thorax import FINENESS, Section, section
+from stillheart.simulator.phantom.thorax import FIELD_OF_VIEW_MM, FINENESS, Section, section
 from stillheart.simulator.seeds import Stream, generator
 
 START_OF_SCAN_S = 9 * 3600.0  # on the scanner's clock
@@ -35,6 +35,9 @@ PROTON_HZ_PER_T = 42.58e6
 N_NOISE_READOUTS = 16
 SEPARATE_SCAN_SIGNAL = 0.3
 ECG_BASELINE, ECG_R_WAVE = 2048, 1500
+# The SD of a Gaussian, for the motion during a long readout and the roughness of real borders. The phantom's are
+# sharp, and would ring so much that a perfect T1 map of a still wall were 45 ms off, on average.
+SINGLE_SHOT_BLUR_MM = 0.8
 
 Timed = tuple[float, Readout | Waveform]
 
@@ -43,7 +46,11 @@ def image_of(shot: Shot, seen: Section) -> Complexes:
     """The band-limited, noise-free magnetisation of a frame, as (row, column)."""
     samples = (tissues.DENSITY * shot.signal).astype(np.float32)[seen.tissue] * seen.density
     fine = (samples if shot.tags is None else samples * shot.tags(seen)).mean(axis=0, dtype=np.float32)
-    return to_image(resized(to_kspace(fine), (fine.shape[0] // FINENESS, fine.shape[1] // FINENESS))) / FINENESS
+    kspace = resized(to_kspace(fine), (fine.shape[0] // FINENESS, fine.shape[1] // FINENESS))
+    if shot.tags is None:
+        per_mm = (frequencies(n) / side_mm for n, side_mm in zip(kspace.shape, FIELD_OF_VIEW_MM))
+        kspace *= np.outer(*(np.exp(-2 * (np.pi * SINGLE_SHOT_BLUR_MM * each) ** 2) for each in per_mm))
+    return to_image(kspace) / FINENESS
 
 
 class Scanner:

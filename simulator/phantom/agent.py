@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import interpolate, signal
+from scipy import interpolate, signal, special
 
 from stillheart.models.core.arrays import Doubles
 from stillheart.simulator.anatomy import Tissue
@@ -23,6 +23,7 @@ PLATEAU_SHARE, PLATEAU_DECAY_S = (0.1, 0.16), 200.0
 DELAY_S, DISPERSION_SD_S = (0.4, 1.6), (0.3, 0.8)
 # At a flow of 1 mL/min/g. Both grow with about the cube root of the flow, as vessels widen and more of them open.
 BLOOD_VOLUME, PERMEABILITY_ML_MIN_G, RECRUITMENT = (0.08, 0.11), (0.7, 1.1), 0.3
+FERMI_SHOULDER_S, FERMI_DECAY_PER_S = 3.0, 0.25  # of the idealised tissue
 # What is left in the blood about a quarter of an hour after a first pass, and after a dose for late enhancement.
 EARLIER_DOSE_MMOL_L, POST_CONTRAST_MMOL_L = (0.1, 0.28), (0.42, 0.62)
 
@@ -66,18 +67,25 @@ class Agent:
     earlier_dose_mmol_l: float
     post_contrast_mmol_l: float
 
-    def first_pass_mmol_l(self, time_s: Doubles, tissues: Tissues, flow_ml_min_g: Doubles) -> Doubles:
-        """What the bolus adds, as (time, tissue): C = Fp R * Ca, for the plasma's input Ca and the residue R."""
+    def first_pass_mmol_l(
+        self, time_s: Doubles, tissues: Tissues, flow_ml_min_g: Doubles, *, ideal: bool = False
+    ) -> Doubles:
+        """What the bolus adds, as (..., tissue): C = Fp R * Ca, for the plasma's input Ca and the residue R.
+
+        With `ideal`, the input is not dispersed and R is the Fermi function of the textbooks.
+        """
         age_s = np.arange(0, time_s.max() + 2 * STEP_S, STEP_S)
         left_arrival_s = self.right_arrival_s + self.lung_transit_s
-        spread = age_s * np.exp(-np.sqrt(2) * age_s / self.dispersion_sd_s)  # a gamma density of shape 2
-        delayed = self._blood_mmol_l(age_s - left_arrival_s - self.delay_s, 1)
-        in_plasma = _convolved(delayed, spread / (STEP_S * spread.sum())) / (1 - tissues.haematocrit)
+        in_plasma = self._blood_mmol_l(age_s - left_arrival_s - self.delay_s, 1) / (1 - tissues.haematocrit)
+        if not ideal:
+            spread = age_s * np.exp(-np.sqrt(2) * age_s / self.dispersion_sd_s)  # a gamma density of shape 2
+            in_plasma = _convolved(in_plasma, spread / (STEP_S * spread.sum()))
 
         curves = np.zeros((len(Tissue), len(age_s)))
         for tissue in np.flatnonzero(flow_ml_min_g):
             exchange = self._exchange(flow_ml_min_g[tissue], tissues.ecv[tissue], tissues.haematocrit)
-            curves[tissue] = exchange.plasma_flow_per_s * _convolved(in_plasma, exchange.residue(age_s))
+            residue = _fermi(age_s) if ideal else exchange.residue(age_s)
+            curves[tissue] = exchange.plasma_flow_per_s * _convolved(in_plasma, residue)
         curves[Tissue.RIGHT_BLOOD] = self._blood_mmol_l(age_s - self.right_arrival_s, RIGHT_RISE_SHARE)
         curves[Tissue.LEFT_BLOOD] = self._blood_mmol_l(age_s - left_arrival_s, 1)
         return np.asarray(interpolate.make_interp_spline(age_s, curves.T, k=1)(time_s))
@@ -123,6 +131,11 @@ def _gamma_variate(since_s: Doubles, rise_s: float) -> Doubles:
     """A curve that peaks at 1, `rise_s` after it starts."""
     x = np.maximum(since_s, 0) / rise_s
     return np.asarray(x**3 * np.exp(3 - 3 * x))
+
+
+def _fermi(age_s: Doubles) -> Doubles:
+    retained = special.expit(FERMI_DECAY_PER_S * (FERMI_SHOULDER_S - age_s))
+    return np.asarray(retained / retained[0])
 
 
 def _convolved(curve: Doubles, response: Doubles) -> Doubles:

@@ -71,12 +71,13 @@ def test_gadgetrons_rule_gives_the_true_inversion_times(scheme, n_frames):
     np.testing.assert_allclose(inversion_times_ms(images, scan.header), stated)
 
 
-@pytest.mark.parametrize(("options", "t1_ms"), [([], 996), (["--post-contrast", "--scheme", "4(1)3(1)2"], 500)])
-def test_a_simulated_molli_file_gives_back_its_t1(tmp_path, options, t1_ms):
+@pytest.mark.parametrize("options", [[], ["--post-contrast", "--scheme", "4(1)3(1)2"], ["--field", 3]])
+def test_a_simulated_molli_file_gives_back_its_t1(tmp_path, options):
     assert stillheart("simulate", "molli", "-o", tmp_path / "scan.h5", "--breath-mm", 0, *options) == 0
     assert stillheart("run", "molli", tmp_path / "scan.h5", "-o", tmp_path) == 0
     with np.load(tmp_path / "scan_truth.npz") as truth:
         wall = (truth["tissue"][0] == Tissue.MYOCARDIUM).all(axis=0)
+        t1_ms = truth["t1_ms_by_tissue"][Tissue.MYOCARDIUM]
     assert np.median(pixels(stored(tmp_path, 4))[0][wall]) == pytest.approx(t1_ms, rel=0.02)
 
 

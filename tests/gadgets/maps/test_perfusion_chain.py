@@ -46,7 +46,7 @@ def sector_flows(series):
 
 @pytest.mark.parametrize(("flow", "dual"), [(0.6, False), (3.5, False), (2.0, True)])
 def test_raw_data_under_free_breathing_gives_the_flow_and_both_defects(flow, dual):
-    scanner = simulate("perfusion", 5, n_slices=1, n_beats=42, flow_ml_min_g=flow, dual=dual)
+    scanner = simulate("perfusion", 5, n_slices=1, n_beats=42, flow_ml_min_g=flow, dual=dual, ideal=True)
     series, truth = results(scanner.scan(), displacement=True), truth_of(scanner)
     fields = np.array([image.data[:, 0] for image in series["DISPLACEMENT"] if image.head.slice == dual])
     labels, (found,) = judge.corrected_tissue(truth, int(dual), fields), series["FLOW"]
@@ -172,9 +172,10 @@ def test_a_replay_gets_the_summary_and_the_curves_of_a_run(dual, port, tmp_path)
 
 
 def test_pixels_as_coarse_as_the_wall_is_thick_show_no_false_defect():
-    scan = simulate("perfusion", 24, sampling=Sampling((64, 96)), n_slices=1, n_beats=42).scan(images=True)
-    flows = sector_flows(results(scan))
-    assert (flows["anterior"], flows["septal"], flows["inferior"]) == pytest.approx((2.8, 2.8, 0.9), rel=0.2)
+    scanner = simulate("perfusion", 24, sampling=Sampling((64, 96)), n_slices=1, n_beats=42, ideal=True)
+    flows = sector_flows(results(scanner.scan(images=True)))
+    normal, defect, _ = scanner.protocol.flow_ml_min_g[list(judge.REGIONS)]
+    assert (flows["anterior"], flows["septal"], flows["inferior"]) == pytest.approx((normal, normal, defect), rel=0.2)
 
 
 def test_a_scan_without_a_bolus_is_corrected_and_says_why_it_has_no_map():

@@ -10,12 +10,14 @@ from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.phantom.physiology import Subject
 
-SEQUENCE, PIXEL_MM = SaturationRecovery(110, 17, pd_flip_deg=5), (270 / 96, 360 / 128)
+SEQUENCE, PIXEL_MM = SaturationRecovery(110, 14, pd_flip_deg=5), (270 / 96, 360 / 128)
+FLOW_ML_MIN_G = 2.8
 
 
-def held(**options):
+def held(seed=4, **options):
     subject = Subject(breath_mm=0, lesions=options.pop("lesions", True))
-    scanner = simulate("perfusion", 4, subject, Sampling((96, 128), noise=0.003), n_slices=1, n_beats=40, **options)
+    options |= {"flow_ml_min_g": FLOW_ML_MIN_G, "ideal": True}
+    scanner = simulate("perfusion", seed, subject, Sampling((96, 128), noise=0.003), n_slices=1, n_beats=40, **options)
     frames = np.array([image.physical() for image in scanner.scan(images=True).items])
     return frames, np.array([shot.time_s for shot in scanner.protocol.shots])
 
@@ -73,12 +75,13 @@ def test_proton_density_frames_are_recognised_and_kept_out(series):
     first_pass = FirstPass(*series, PIXEL_MM, SEQUENCE)
     assert first_pass.order.tolist() == list(range(2, 40))
     assert FirstPass(series[0][2:], series[1][2:], PIXEL_MM).proton_density is None
-    assert normal_flow(first_pass) == (pytest.approx(2.8, rel=0.08), "")
+    assert normal_flow(first_pass) == (pytest.approx(FLOW_ML_MIN_G, rel=0.08), "")
 
 
-def test_without_proton_density_frames_the_native_t1_sets_the_scale(series):
+def test_without_proton_density_frames_the_native_t1_sets_the_scale():
+    series = held(seed=2)  # a patient whose wall and blood are within 3% of the usual T1
     flow, why_relative = normal_flow(FirstPass(series[0][2:], series[1][2:], PIXEL_MM, SaturationRecovery(110)))
-    assert (flow, why_relative) == (pytest.approx(2.8, rel=0.1), "")
+    assert (flow, why_relative) == (pytest.approx(FLOW_ML_MIN_G, rel=0.1), "")
 
 
 def test_coil_shading_scale_and_frame_order_do_not_change_the_flow(series):
@@ -97,7 +100,7 @@ def test_flow_is_relative_unless_it_can_be_converted(series):
         ((frames, time_s / 2.4, PIXEL_MM, SEQUENCE), "above 5.5"),
         ((frames, None, PIXEL_MM, SEQUENCE), "no time stamps"),
         ((frames, 1000 * time_s, PIXEL_MM, SEQUENCE), "no time stamps"),
-        ((frames, time_s, PIXEL_MM, SaturationRecovery(110, 17, pd_flip_deg=6)), "saturated"),
+        ((frames, time_s, PIXEL_MM, SaturationRecovery(110, 14, pd_flip_deg=6)), "saturated"),
         (
             (frames[2:] / frames[2:].max(axis=(1, 2), keepdims=True), time_s[2:], PIXEL_MM, SEQUENCE),
             "scaled on its own",
@@ -124,7 +127,9 @@ def test_the_maps_of_enhancement_match_the_wall_curve(series):
     curve = first_pass.curve(normal) / first_pass.baseline[normal].mean() - 1
     assert np.median(maps.peak[normal]) == pytest.approx(curve.max(), rel=0.1)
     assert np.median(maps.upslope_per_s[normal]) == pytest.approx(np.gradient(curve, time_s).max(), rel=0.15)
-    assert np.median(maps.time_to_peak_s[normal]) == pytest.approx(time_s[curve.argmax()] - 13, abs=1.5)
+    agent = simulate("perfusion", 4).patient.agent
+    half_rise_s = agent.right_arrival_s + agent.lung_transit_s + agent.rise_s / 2
+    assert np.median(maps.time_to_peak_s[normal]) == pytest.approx(time_s[curve.argmax()] - half_rise_s, abs=1.5)
 
 
 def test_a_series_without_a_whole_first_pass_says_why(series):

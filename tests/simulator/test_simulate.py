@@ -2,6 +2,7 @@ import h5py
 import ismrmrd
 import numpy as np
 import pytest
+from scipy import ndimage
 from support import pixels, stillheart, stored
 
 from stillheart.gadgets.files import read_scan
@@ -76,7 +77,7 @@ def test_a_simulated_molli_file_gives_back_its_t1(tmp_path, options):
     assert stillheart("simulate", "molli", "-o", tmp_path / "scan.h5", "--breath-mm", 0, *options) == 0
     assert stillheart("run", "molli", tmp_path / "scan.h5", "-o", tmp_path) == 0
     with np.load(tmp_path / "scan_truth.npz") as truth:
-        wall = (truth["tissue"][0] == Tissue.MYOCARDIUM).all(axis=0)
+        wall = ndimage.binary_erosion((truth["tissue"][0] == Tissue.MYOCARDIUM).all(axis=0))
         t1_ms = truth["t1_ms_by_tissue"][Tissue.MYOCARDIUM]
     assert np.median(pixels(stored(tmp_path, 4))[0][wall]) == pytest.approx(t1_ms, rel=0.02)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stillheart.models.core.arrays import Complexes, Shape
+from stillheart.models.core.arrays import Complexes
 from stillheart.models.core.fourier import to_image
 from stillheart.simulator.seeds import Stream, generator
 
@@ -21,17 +21,17 @@ class Interference:
     frame: int
     signal_lost: bool
 
-    def image(self, shape: Shape, lines: list[int]) -> Complexes:
-        """What it adds to a frame (row, column) of which `lines` are acquired."""
-        random = generator(self.seed, Stream.INTERFERENCE, self.frame)
+    def spoil(self, images: Complexes, lines: list[int]) -> Complexes:
+        """What becomes of a frame (coil, row, column) of which `lines` are acquired."""
+        random, shape = generator(self.seed, Stream.INTERFERENCE, self.frame), images.shape[1:]
         if self.signal_lost:
-            return random.uniform(*NOISE_SD) * unit_noise(random, *shape)
+            return random.uniform(*NOISE_SD) * unit_noise(random, *images.shape)
         reach, angle = random.uniform(*SPIKE_REACH), random.uniform(0, 2 * np.pi)
         row, column = np.array(shape) / 2 * (1 + reach * np.array([np.sin(angle), np.cos(angle)]))
         kspace = np.zeros(shape, np.complex64)
         height = random.uniform(*STRIPE_HEIGHT) * np.exp(2j * np.pi * random.random())
         kspace[min(lines, key=lambda line: abs(line - row)), round(column)] = height * np.sqrt(kspace.size)
-        return to_image(kspace)
+        return np.asarray(images + to_image(kspace) / np.sqrt(len(images)), np.complex64)
 
 
 def unit_noise(random: np.random.Generator, *shape: int) -> Complexes:

@@ -9,8 +9,7 @@ from scipy import optimize
 
 from stillheart.models.core.arrays import Doubles
 from stillheart.simulator.acquisition.bloch import PulseTrain, Spins
-from stillheart.simulator.acquisition.protocol import MID_VENTRICLE, Protocol, Shot, on_tick
-from stillheart.simulator.phantom import thorax
+from stillheart.simulator.acquisition.protocol import MID_VENTRICLE, Protocol, Shot, on_tick, plane_at
 from stillheart.simulator.phantom.patient import Patient
 from stillheart.simulator.phantom.physiology import Physiology
 
@@ -77,7 +76,7 @@ def molli(
         ti_of_shots_ms = np.array([shot.ti_ms for shot in shots])
         mapped_ms = np.array([look_locker_t1_ms(ti_of_shots_ms, curve) for curve in rested.T])
     listed_ti_ms = [float(inversion.first_ti_ms) for inversion in inversions]
-    return Protocol("molli", [thorax.short_axis(level)], shots, mapped_ms, true_ms, tissues.flow_ml_min_g, listed_ti_ms)
+    return Protocol("molli", [plane_at(level)], shots, mapped_ms, true_ms, tissues.flow_ml_min_g, listed_ti_ms)
 
 
 def look_locker_t1_ms(ti_ms: Doubles, signal: Doubles) -> float:

@@ -6,8 +6,7 @@ import itertools
 import numpy as np
 
 from stillheart.simulator.acquisition.bloch import PulseTrain, Spins
-from stillheart.simulator.acquisition.protocol import MID_VENTRICLE, Protocol, Shot, on_tick
-from stillheart.simulator.phantom import thorax
+from stillheart.simulator.acquisition.protocol import MID_VENTRICLE, Protocol, Shot, on_tick, plane_at
 from stillheart.simulator.phantom.patient import Patient
 
 SATURATION_MS, ARTERIAL_SATURATION_MS = 110.0, 25.0
@@ -77,7 +76,7 @@ def perfusion(
     t1_ms = 1000 / baseline.r1_per_s
     return Protocol(
         "perfusion",
-        [thorax.short_axis(share) for share in levels],
+        [plane_at(share) for share in levels],
         shots,
         t1_ms,
         t1_ms,

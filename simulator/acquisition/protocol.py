@@ -7,7 +7,7 @@ from stillheart.gadgets.mrd.timing import TICK_MS
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Doubles
 from stillheart.simulator.acquisition.interference import Interference
-from stillheart.simulator.phantom.thorax import Section
+from stillheart.simulator.phantom.thorax import Section, short_axis
 
 MID_VENTRICLE = 0.55  # of the way from the apex to the base
 
@@ -50,6 +50,13 @@ class Protocol:
     beat_s: float | None = None
     tag_heights_mm: tuple[float, ...] = ()
     stated: dict[str, float] = field(default_factory=dict)
+
+
+def plane_at(level: float) -> SlicePlane:
+    """The short-axis slice at a `level` that a user asks for."""
+    if not 0 <= level <= 1:
+        raise ValueError(f"The level is {level:g}; it must be from 0 (the apex) to 1 (the base)")
+    return short_axis(level)
 
 
 def on_tick(time_s: float) -> float:

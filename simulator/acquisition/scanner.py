@@ -121,12 +121,11 @@ class Scanner:
         return self._samplings[shot.arterial].lines(sum(shot.counters.values()) - shot.counters["slice"])
 
     def _received(self, shot: Shot, coils: Complexes) -> Complexes:
-        """A frame as (coil, row, column), before the thermal noise. Interference reaches all coils alike."""
+        """A frame as (coil, row, column), before the thermal noise."""
         images = coils * image_of(shot, self.look(shot))
-        if (fault := shot.interference) is None:
+        if shot.interference is None:
             return images
-        added = fault.image(coils.shape[1:], [line for line, flag in self._lines(shot) if flag != CALIBRATION])
-        return np.asarray((0 if fault.signal_lost else 1) * images + added / np.sqrt(len(coils)), np.complex64)
+        return shot.interference.spoil(images, [line for line, flag in self._lines(shot) if flag != CALIBRATION])
 
     def _images(self, shots: Iterator[Shot]) -> Iterator[Image]:
         random = generator(self._seed, Stream.NOISE)

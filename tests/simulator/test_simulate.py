@@ -60,7 +60,7 @@ def test_a_subject_has_uneven_beats_missed_triggers_gasps_and_hysteresis():
     assert 0.5 < np.corrcoef(diaphragm, ribs)[0, 1] < 0.9
 
 
-@pytest.mark.parametrize(("scheme", "n_frames"), [("5(3)3", 8), ("3(3)3(3)5", 11), ("4(1)3(1)2", 9)])
+@pytest.mark.parametrize(("scheme", "n_frames"), [("5(3)3", 8), ("3(3)3(3)5", 11), ("stone", 11), ("4(1)3(1)2", 9)])
 def test_gadgetrons_rule_gives_the_true_inversion_times(scheme, n_frames):
     scanner = simulate(
         "molli", 0, Subject(missed_trigger_share=0.2, rate_variation=0.15), Sampling((32, 32)), scheme=scheme
@@ -110,6 +110,35 @@ def test_the_same_seed_gives_the_same_file(tmp_path):
         assert stillheart("simulate", "molli", "-o", tmp_path / f"{name}.h5", "--seed", seed, *SMALL) == 0
     assert (tmp_path / "a.h5").read_bytes() == (tmp_path / "b.h5").read_bytes() != (tmp_path / "c.h5").read_bytes()
     assert stillheart("simulate", "molli", "-o", tmp_path / "a.h5") == 1
+
+
+@pytest.mark.parametrize("kind", [[], ["--images"]], ids=["raw", "images"])
+def test_the_truth_names_the_frames_that_the_options_spoil(tmp_path, kind):
+    spoiled = ["--spike", 2, "--noise-frame", 4, "--cough", 9.05, "--ectopic", 10.5]
+    for name, options in (("clean", []), ("spoiled", spoiled)):
+        assert stillheart("simulate", "molli", "-o", tmp_path / f"{name}.h5", *options, *kind, *SMALL) == 0
+        assert stillheart("run", "recon", tmp_path / f"{name}.h5", "-o", tmp_path / name) == 0
+    with np.load(tmp_path / "spoiled_truth.npz") as truth:
+        assert np.flatnonzero(truth["bad_frames"]).tolist() == [2, 4, 5, 7]
+    frames = zip(*(np.abs(pixels(stored(tmp_path / name, 1))) for name in ("clean", "spoiled")))
+    likeness = np.array([np.corrcoef(clean.ravel(), other.ravel())[0, 1] for clean, other in frames])
+    assert likeness[[0, 1, 3, 6]].min() > 0.995 > likeness[[2, 4, 5, 7]].max()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["molli", "--field", 7], "1.5 or 3"),
+        (["molli", "--spike", 8], "no frame 8"),
+        (["molli", "--cough", "nan"], "An event is at nan"),
+        (["molli", "--level", 2], "The level is 2"),
+        (["perfusion", "--level", 0.5], "single slice"),
+        (["perfusion", "--breath-mm", 41], "0 to 40"),
+    ],
+)
+def test_an_impossible_option_is_refused_by_its_cause(tmp_path, capsys, words, cause):
+    assert stillheart("simulate", *words, "-o", tmp_path / "scan.h5") == 1
+    assert cause in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("scan", SCANS, ids=lambda words: words[0])

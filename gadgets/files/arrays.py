@@ -19,6 +19,7 @@ from stillheart.gadgets.mrd.timing import INVERSION, Preparation, ticks
 from stillheart.gadgets.tracking.pulse import INTERVAL_KEY
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import checked_pixel_size, checked_times
+from stillheart.models.relaxometry.recognition import SATURATION
 
 NOMINAL_THICKNESS_MM = 8.0
 
@@ -45,6 +46,8 @@ def read_archive(path: Path, frames: Frames) -> Scan:
         for name in ("images", "pixel_mm"):
             if name not in archive:
                 raise ScanError(f"{path} has no array called {name}; if it is a zipped export, unpack it first")
+        if frames.preparation is INVERSION and INVERSION.array not in archive and "ts_ms" in archive:
+            raise ScanError(f"{path} has saturation times, so {SATURATION}")
         prepared_ms, time_s = archive.get(preparation.array), archive.get("time_s")
         return scan_from_arrays(archive["images"], archive["pixel_mm"], prepared_ms, time_s, preparation)
 

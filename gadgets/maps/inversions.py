@@ -7,22 +7,14 @@ import numpy as np
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.timing import FIRST_TI_FIELD, INVERSION_FIELD
 from stillheart.gadgets.refine import RefinedSlice
-from stillheart.gadgets.verdict import Finding
-from stillheart.models import T1Map
+from stillheart.gadgets.verdict import Finding, Outcome, counted
+from stillheart.models import LEFT_CAVITY, WALL, Segmentation, T1Map
 from stillheart.models.relaxometry.recognition import SATURATION
 from stillheart.models.relaxometry.rests import Rests
+from stillheart.models.relaxometry.untimed import rest_bias
 
 SATURATION_KEYS = ("SaturationTime", "GADGETRON_TS")
-REST_NOTES = {
-    Rests.UNKNOWN: (
-        "rests_unknown",
-        "the frames have no times that fit their inversion times, so short rests are not allowed for",
-    ),
-    Rests.RECOVERED: (
-        "rests_recovered",
-        "the frames recovered fully although their times give short rests, so the plain fit was made",
-    ),
-}
+MAX_WALL_BIAS_MS = 50.0  # about the difference between health and diffuse disease
 
 
 def refuse_saturation(item: RefinedSlice) -> None:
@@ -40,10 +32,33 @@ def numbered_apart(item: RefinedSlice) -> bool:
     return follows_rule and len(numbers) == len(heads) and not np.ptp(item.time_s)
 
 
-def model_findings(item: RefinedSlice, fit: T1Map, look_locker: bool | None) -> Iterator[Finding]:
+def model_findings(item: RefinedSlice, fit: T1Map, heart: Segmentation, look_locker: bool | None) -> Iterator[Finding]:
     """What the fit decided by itself. `look_locker` is the setting."""
     if look_locker is None and not fit.recovery.look_locker:
         message = "each image has an inversion of its own, as in STONE, so T1 has no Look-Locker correction"
         yield item.finding("no_look_locker", message)
-    if fit.rests in REST_NOTES:
-        yield item.finding(*REST_NOTES[fit.rests])
+    if fit.rests is Rests.RECOVERED:
+        message = "the frames recovered fully although their times give short rests, so the plain fit was made"
+        yield item.finding("rests_recovered", message)
+    if fit.rests is Rests.UNKNOWN:
+        yield _rests_unknown(item, fit, heart)
+
+
+def _rests_unknown(item: RefinedSlice, fit: T1Map, heart: Segmentation) -> Finding:
+    """The finding that the rests are not known, with the most that they can have cost."""
+    message, severity = "the frames have no usable times, so T1 does not allow for short rests", Outcome.OK
+    wall, blood = (fit.valid & (heart.labels == label) for label in (WALL, LEFT_CAVITY))
+    if not (wall.any() and blood.any()) or len(fit.recovery.used) < len(item.images):
+        message += "; a long T1 reads low at a high heart rate"
+    elif bias := rest_bias(fit.recovery, np.nan_to_num(item.images[:, wall]), np.nan_to_num(item.images[:, blood])):
+        message += (
+            f"; the blood's curve allows rests as short as {counted(bias.rest_beats, 'beat')} at "
+            f"{bias.beats_a_minute:.0f} a minute, after which the wall would read about {bias.wall_ms:.0f} ms low "
+            f"and the blood {bias.blood_ms:.0f} ms"
+        )
+        if bias.wall_ms > MAX_WALL_BIAS_MS:
+            message += "; give the frames' times, or set short_rests=false to accept the plain fit"
+            severity = Outcome.UNRELIABLE
+    else:
+        message += "; the blood's curve shows no trace of any"
+    return item.finding("rests_unknown", message, severity)

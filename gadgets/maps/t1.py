@@ -70,12 +70,12 @@ class T1Stage(MapStage):
             yield item.finding("inversion_untimed", message, Outcome.INCOMPLETE, untimed)
         used = item.usable & ~untimed
         fit = self._fit(item, ti_ms)
-        yield from model_findings(item, fit, self._settings.look_locker)
         shortened = fit.valid.any() and np.quantile(fit.t1_ms[fit.valid], 0.9) < POST_CONTRAST_BELOW_MS
         shown = POST_CONTRAST_WINDOW if shortened else NATIVE_WINDOW
         yield item.result(T1, fit.t1_ms, window(*shown))
         yield item.result(T1SD, fit.sd_ms, window(*SD_WINDOW))
         heart = item.segmentation or segment_heart(item.images[used], item.pixel_mm, t1_ms=fit.t1_ms)
+        yield from model_findings(item, fit, heart, self._settings.look_locker)
         yield MappedSlice(item, heart, (Quantity(T1.name, T1.units, fit.t1_ms, shown),))
 
     def _fit(self, item: RefinedSlice, ti_ms: Doubles) -> T1Map:

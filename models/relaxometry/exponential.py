@@ -17,19 +17,23 @@ from stillheart.models.relaxometry.steps import (
     BLOCK,
     CURVES,
     DEPTHS,
+    HALF,
     ONE,
+    SMALL,
     ZERO,
     Block,
     Timing,
+    decay,
     descend,
     evaluate,
     invert,
 )
 
-# Empirical: a finer table or more steps change no figure of the benchmarks.
-TABLE_TIMES, TABLE_SHAPES = 32, 5
+# Empirical. In real hearts, an exhaustive search then finds a clearly better curve for about 1 pixel in 100 at most.
+TABLE_TIMES, TABLE_SHAPES = 128, 4
 START_STEPS, OTHER_SIGN_STEPS, FINAL_STEPS = 2, 3, 1
 PHASE_ERROR_ALLOWANCE = np.float32(10)  # empirical: given signs stand unless the search fits this many times better
+NEGLIGIBLE_ODDS = np.float32(1e-6)  # `decay` never falls much below this
 MAD_TO_SD = 1 / 0.6745
 
 
@@ -53,7 +57,8 @@ class ExponentialFit(NamedTuple):
     robust_residual
         Kellman's estimate of the same, from the median absolute residual.
     covariance
-        (6, pixel): that of A, B and log(1 / T) under noise of SD 1, as the upper triangle by rows.
+        (6, pixel): that of A, B and log(1 / T) under noise of SD 1, as the upper triangle by rows. If the
+        polarity was lost, it includes the chance that a sample has been given the wrong sign.
     """
 
     a: Floats
@@ -165,7 +170,7 @@ def _fit(
     table, starts = _table(timing, limits, polarity != Polarity.KNOWN, pair, depths)
     curves, other = pair[0], pair[1]
     signal, other_signal = np.zeros((n_frames, BLOCK), np.float32), np.zeros((n_frames, BLOCK), np.float32)
-    model = np.zeros((n_frames, BLOCK), np.float32)
+    model, doubt = np.zeros((n_frames, BLOCK), np.float32), np.zeros((3, BLOCK), np.float32)
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)
         for t in range(n_frames):
@@ -179,6 +184,8 @@ def _fit(
             descend(curves, limits)
         if polarity != Polarity.KNOWN:
             evaluate(curves, signal, timing, depths, model, True)
+            # A sample near zero fits about as well with either sign, and no step leads from one minimum to the
+            # other. So the other signs get a fit of their own: those of the phase, or else the nearest alternative.
             if polarity == Polarity.LOST:
                 _flip_smallest(signal, other_signal)
             pair[1] = curves
@@ -187,12 +194,14 @@ def _fit(
                 evaluate(other, other_signal, timing, depths, model, False)
                 descend(other, limits)
             evaluate(other, other_signal, timing, depths, model, False)
+            if polarity == Polarity.LOST:
+                _weigh_doubt(curves, other, n_frames - n_parameters, doubt)
             _keep_better(curves, signal, other, other_signal, allowance)
         for _ in range(FINAL_STEPS):
             evaluate(curves, signal, timing, depths, model, False)
             descend(curves, limits)
         evaluate(curves, signal, timing, depths, model, False)
-        _report(curves, signal, model, limits, n_parameters, out[:, first : first + count])
+        _report(curves, signal, model, doubt, limits, n_parameters, out[:, first : first + count])
 
 
 @kernel
@@ -252,6 +261,21 @@ def _flip_smallest(signal: Floats, flipped: Floats) -> None:
 
 
 @kernel
+def _weigh_doubt(curves: Block, other: Block, freedom: int, doubt: Floats) -> None:
+    """Set `doubt` (3, BLOCK) to the vector whose square the uncertain sign adds to the covariance of the parameters.
+
+    That is the distance between the two solutions in units of the noise, times the root of the probability that the
+    one which fits worse is the right one.
+    """
+    for p in range(BLOCK):
+        variance = max(min(curves.error[p], other.error[p]) / np.float32(freedom), SMALL)
+        odds = decay(HALF * abs(curves.error[p] - other.error[p]) / variance)
+        weight = np.sqrt(odds / (ONE + odds) / variance) if odds > NEGLIGIBLE_ODDS else ZERO
+        doubt[0, p], doubt[1, p] = weight * (other.a[p] - curves.a[p]), weight * (other.b[p] - curves.b[p])
+        doubt[2, p] = weight * (other.rate[p] - curves.rate[p]) / np.sqrt(other.rate[p] * curves.rate[p])
+
+
+@kernel
 def _keep_better(curves: Block, signal: Floats, other: Block, other_signal: Floats, allowance: np.float32) -> None:
     """Take the `other` curve and signs wherever their error is under `allowance` times the present one."""
     for p in range(BLOCK):
@@ -262,7 +286,9 @@ def _keep_better(curves: Block, signal: Floats, other: Block, other_signal: Floa
 
 
 @kernel
-def _report(curves: Block, signal: Floats, model: Floats, limits: Floats, n_parameters: int, out: Floats) -> None:
+def _report(
+    curves: Block, signal: Floats, model: Floats, doubt: Floats, limits: Floats, n_parameters: int, out: Floats
+) -> None:
     """Write the fields of `ExponentialFit` for a block that has just been evaluated."""
     invert(curves, limits, n_parameters == 2)
     median = _median_residual(signal, model, n_parameters)
@@ -270,8 +296,9 @@ def _report(curves: Block, signal: Floats, model: Floats, limits: Floats, n_para
     for p in range(out.shape[1]):
         out[0, p], out[1, p], out[2, p] = curves.a[p], curves.b[p], ONE / curves.rate[p]
         out[3, p], out[4, p] = np.sqrt(curves.error[p] / freedom), MAD_TO_SD * median[p]
-        out[5, p], out[6, p], out[7, p] = curves.aa[p], curves.ab[p], curves.ar[p]
-        out[8, p], out[9, p], out[10, p] = curves.bb[p], curves.br[p], curves.rr[p]
+        a, b, r = doubt[0, p], doubt[1, p], doubt[2, p]
+        out[5, p], out[6, p], out[7, p] = curves.aa[p] + a * a, curves.ab[p] + a * b, curves.ar[p] + a * r
+        out[8, p], out[9, p], out[10, p] = curves.bb[p] + b * b, curves.br[p] + b * r, curves.rr[p] + r * r
 
 
 @kernel

@@ -6,20 +6,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.models.core.arrays import Doubles
-from stillheart.models.relaxometry.exponential import ExponentialFit, Polarity, signals
-from stillheart.models.relaxometry.recovery import Recovery, signed, without_inversion
-from stillheart.models.relaxometry.rests import Rests, believable, shmolli_times_s, timing_of, uninverted
-from stillheart.models.relaxometry.steps import Timing
+from stillheart.models.core.arrays import TINY, Doubles
+from stillheart.models.relaxometry.exponential import MAD_TO_SD, ExponentialFit, Polarity, signals
+from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES, Recovery, signed, without_inversion
+from stillheart.models.relaxometry.rests import Rests, believable, shmolli_times_s, timing_of, trains_of, uninverted
 
 SATURATION = "this is saturation recovery, not inversion recovery; it needs the chain sasha"
 # The thresholds below are empirical.
-MIN_PHASE_AGREEMENT = 0.7
+MIN_PHASE_AGREEMENT = 0.7  # of the pixels that cross zero
 SATURATED_RATIO = 0.7  # B / A is over this after a saturation pulse, and about 0 for noise
-SATURATED_SHARE = 0.6
-MAX_UNDRIVEN_RATIO = 2.1  # B / A is at most 2 if no readout comes before the one that is measured
-TELLING_SHARE = 0.1
-RECOVERED_SHARE = 0.75
+SATURATED_SHARE = 0.6  # of the body
+MAX_UNDRIVEN_RATIO = 2.15  # B / A is at most 2 if no readout comes before the one that is measured
+TELLING_SHARE = 0.05  # of the body: about its share of blood
+MIN_TRACE = 0.005  # of B; a smaller one changes T1 by under 1%, so it is not worth doubting the times for
+BLOOD_LIKE_MS = 1300.0  # of T1*; that of muscle is shorter, even at 3 T
+HIDDEN_TRACE_FACTOR = 2.0  # the trace must be this many times what the drive can hide
+POOR_EFFICIENCY = 0.9  # so that a weak inversion is not taken for a lack of drive
+FIRST_TI_STEP_MS = 80.0  # between the first frames of two inversions, in the usual schemes
+MEDIAN_ERROR = np.sqrt(np.pi / 2)  # the standard error of a median over that of a mean
 
 
 def recognise(
@@ -30,12 +34,16 @@ def recognise(
     look_locker: bool | None,
     short_rests: bool,
 ) -> tuple[Recovery, Rests]:
-    """The model for a series, from its times and the samples (frame, pixel) of some bright pixels."""
+    """The model for a series, and what it does about the rests.
+
+    `body` (frame, pixel) holds some bright pixels, scaled to about 1. `plain` is the model of magnitudes without
+    rests. The other arguments are those of `fit_t1`. Raises `ValueError` for saturation recovery.
+    """
     rests = Rests.TIMED
     if time_s is None or not believable(ti_ms, time_s):
         time_s = shmolli_times_s(ti_ms)
         rests = Rests.UNKNOWN if time_s is None else Rests.SHMOLLI
-    timing = plain.timing if time_s is None else timing_of(ti_ms, time_s, plain.efficiency)
+    timing = plain.timing if time_s is None else timing_of(ti_ms, time_s)
     one_image_each = len(timing.rest_ms) == len(ti_ms)
     if not body.size:
         return plain, Rests.IGNORED
@@ -44,16 +52,16 @@ def recognise(
     if _is_saturation(body, plain, curves):
         raise ValueError(f"B / A is near 1 across the body, so {SATURATION}")
     if look_locker is None and (one_image_each or (time_s is None and uninverted(ti_ms).any())):
-        plain = dataclasses.replace(plain, look_locker=not _is_undriven(curves))
+        plain = dataclasses.replace(plain, look_locker=not _is_undriven(body, plain, ti_ms))
     if (np.iscomplexobj(body) or body.min() < 0) and _phase_holds_sign(body, plain, curves):
         plain = dataclasses.replace(plain, polarity=Polarity.LIKELY)
 
     if not (short_rests and plain.look_locker) or one_image_each:
         return plain, Rests.IGNORED
     if len(timing.rest_ms) == 1:
-        return plain, Rests.UNKNOWN if time_s is None else Rests.IGNORED
+        return plain, Rests.UNKNOWN if time_s is None and len(trains_of(ti_ms)) > 1 else Rests.IGNORED
     carried = dataclasses.replace(plain, timing=timing)
-    if _recovered_fully(body, carried, carried.curves(body, carried.used)):
+    if _recovered_fully(body, plain, carried):
         return plain, Rests.RECOVERED
     return carried, rests
 
@@ -78,23 +86,38 @@ def _is_saturation(samples: NDArray[Any], recovery: Recovery, inverted: Exponent
     return bool(saturated.mean() > SATURATED_SHARE)
 
 
-def _is_undriven(curves: ExponentialFit) -> bool:
-    """Whether most pixels recover to equilibrium, as they do when no train of readouts holds them below it."""
+def _is_undriven(samples: NDArray[Any], recovery: Recovery, ti_ms: Doubles) -> bool:
+    """Whether most pixels recover to equilibrium, as they do when no train of readouts holds them below it.
+
+    A frame without inversion is at equilibrium in any sequence, so it has no say if the others are enough.
+    """
+    inverted = recovery.used & ~uninverted(ti_ms)
+    curves = recovery.curves(samples, inverted if inverted.sum() >= MIN_INVERSION_TIMES else recovery.used)
     return bool(np.mean(curves.b < MAX_UNDRIVEN_RATIO * curves.a) > 1 / 2)
 
 
-def _recovered_fully(samples: NDArray[Any], carried: Recovery, curves: ExponentialFit) -> bool:
-    """Whether the frames contradict their short rests. `curves` is the fit of the `samples` by `carried`.
+def _recovered_fully(samples: NDArray[Any], plain: Recovery, carried: Recovery) -> bool:
+    """Whether the `samples` (frame, pixel) clearly lack the trace that the rests of `carried` would leave.
 
-    The pixels in which the rests should leave the most trace vote for the curve that fits them better.
+    Only the pixels with the largest trace are asked, and only if their readouts drive them little, as in blood. In
+    muscle, the Look-Locker curve is too steep between the first frames of two inversions, which hides a small trace.
     """
-    plain = dataclasses.replace(carried, timing=Timing.at_equilibrium(carried.timing.time_ms))
-    plain_curves = plain.curves(samples, plain.used)
-    frames = plain.in_order(plain.used)
-    with_rests, without = (
-        signals(plain_curves.a, plain_curves.b, plain_curves.time_ms, each.timing.of(frames))
-        for each in (carried, plain)
+    curves, frames = plain.curves(samples, plain.used), plain.in_order(plain.used)
+    as_plain, as_carried = (
+        signals(curves.a, curves.b, curves.time_ms, each.timing.of(frames)) for each in (plain, carried)
     )
-    trace = np.abs(with_rests - without).max(axis=0)
-    telling = trace >= np.quantile(trace, 1 - TELLING_SHARE)
-    return bool(np.mean((plain_curves.residual < curves.residual)[telling]) > RECOVERED_SHARE)
+    trace = np.abs(as_carried - as_plain).max(axis=0) / np.maximum(curves.b, TINY)
+    telling = np.flatnonzero(trace >= np.quantile(trace, 1 - TELLING_SHARE))
+    # 1 / T1* - 1 / T1 is the rate at which the readouts drive the magnetisation.
+    a, b, apparent_ms = curves.a[telling], curves.b[telling], curves.time_ms[telling]
+    drive_per_ms = np.median((1 - POOR_EFFICIENCY * a / np.maximum(b - a, TINY)) / apparent_ms)
+    hidden = HIDDEN_TRACE_FACTOR * FIRST_TI_STEP_MS * drive_per_ms
+    if np.median(apparent_ms) < BLOOD_LIKE_MS or np.median(trace[telling]) < max(MIN_TRACE, hidden):
+        return False
+
+    left_by_plain, left_by_carried = (each.fit(samples[:, telling]).residuals[frames] for each in (plain, carried))
+    expected = left_by_plain - left_by_carried
+    found_share = np.sum(left_by_plain * expected, axis=0) / np.maximum(np.sum(expected**2, axis=0), TINY)
+    middle = np.median(found_share)
+    standard_error = MEDIAN_ERROR * MAD_TO_SD * np.median(np.abs(found_share - middle)) / np.sqrt(len(telling))
+    return bool(middle + 2 * standard_error < 1 / 2)

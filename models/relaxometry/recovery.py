@@ -1,5 +1,6 @@
 """T1 from the inversion-recovery curve of each of a list of pixels."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stillheart.models.core.arrays import TINY, Floats, Mask, checked_pixels
 from stillheart.models.relaxometry.exponential import ExponentialFit, Exponentials, Polarity, signals
+from stillheart.models.relaxometry.readouts import RestFactors
 from stillheart.models.relaxometry.steps import Timing
 
 MIN_INVERSION_TIMES = 4  # three parameters, and one residual for the SD
@@ -16,6 +18,8 @@ APPARENT_T1_RANGE_MS = (30.0, 6000.0)
 # B / A is 1 + efficiency T1 / T1*. The limits allow an inversion that turns over only 0.3 of the magnetisation, and
 # readouts that hold it at 0.4 of equilibrium.
 INVERSIONS = Exponentials((1.0, 1.3), (1.0, 3.5), APPARENT_T1_RANGE_MS)
+FULL_INVERSIONS = Exponentials((1.0, 2.0), (1.0, 2.0), APPARENT_T1_RANGE_MS)
+CHANCE_GAIN = 25.0  # in variances: by chance, a third parameter gains more than this in under 1 pixel of 200
 NO_INVERSIONS = Exponentials((1.0, 0.0), (1.0, 1.1), APPARENT_T1_RANGE_MS)  # from a constant to just past saturation
 
 
@@ -92,7 +96,10 @@ class Recovery:
         """The curves of `samples` (frame, pixel) that are scaled to about 1."""
         frames = self.in_order(used)
         values = np.abs(samples[frames]) if self.polarity is Polarity.LOST else signed(samples[frames])
-        return INVERSIONS.fit(values, self.timing.of(frames), self.polarity)
+        timing = self.timing.of(frames)
+        curves = INVERSIONS.fit(values, timing, self.polarity)
+        _hold_unseen_inversions(curves, values, timing, self.polarity)
+        return curves
 
     def in_order(self, used: Mask) -> NDArray[np.intp]:
         """The numbers of these frames by inversion time, so that the order in which they came changes no bit."""
@@ -100,13 +107,41 @@ class Recovery:
         return order[used[order]]
 
     def t1_and_sd_ms(self, curves: ExponentialFit) -> tuple[Floats, Floats]:
-        """T1 and its standard deviation. They are NaN for a pixel of zeros."""
+        """T1 and its standard deviation. They may be NaN for a pixel without signal."""
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             if not self.look_locker:
                 return curves.time_ms, curves.sd(0.0, 0.0, curves.time_ms)
             ratio, by_ratio = curves.b / curves.a, curves.time_ms / np.float32(self.efficiency)
+            if len(self.timing.rest_ms) > 1:
+                by_ratio *= self._rest_factors.at(curves.time_ms, ratio)
             t1_ms, by_b = by_ratio * (ratio - 1), by_ratio / curves.a
             return t1_ms, curves.sd(-ratio * by_b, by_b, t1_ms)
+
+    @functools.cached_property
+    def _rest_factors(self) -> RestFactors:
+        frames = self.in_order(self.used)
+
+        def t1_of(samples: Floats, timing: Timing) -> Floats:
+            curves = INVERSIONS.fit(samples[frames], timing.of(frames), Polarity.LIKELY)
+            return np.asarray(curves.time_ms * (curves.b / curves.a - 1))
+
+        return RestFactors.simulate(self.timing, self.efficiency, t1_of)
+
+
+def _hold_unseen_inversions(curves: ExponentialFit, samples: Floats, timing: Timing, polarity: Polarity) -> None:
+    """Replace the `curves` that cross zero before their first sample by ones with B / A = 2, if those fit as well.
+
+    Without a negative sample, B is a long extrapolation and the Look-Locker factor is mostly noise. But T1 is then so
+    short, as in blood after contrast, that the readouts hardly drive it, and the factor is known to be near 1.
+    """
+    first_ti_ms, lowest_ratio = timing.time_ms.min(), INVERSIONS.lowest[1]
+    short = np.flatnonzero(curves.time_ms * np.log(lowest_ratio) < first_ti_ms)
+    held = FULL_INVERSIONS.fit(samples.take(short, axis=1), timing, polarity)
+    freedom = len(samples) - INVERSIONS.n_parameters
+    as_good = (freedom + 1) * held.residual**2 <= (freedom + CHANCE_GAIN) * curves.residual[short] ** 2
+    taken = as_good & (held.time_ms * np.log(2) < first_ti_ms)
+    for field, replacement in zip(curves, held):
+        field[..., short[taken]] = replacement[..., taken]
 
 
 def without_inversion(magnitudes: Floats, ti_ms: NDArray[Any]) -> ExponentialFit:

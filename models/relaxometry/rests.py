@@ -9,6 +9,7 @@ from stillheart.models.core.heartbeat import BEAT_RANGE_MS, is_beat
 from stillheart.models.relaxometry.steps import Timing
 
 SAME_INVERSION_MS = 150.0  # half the shortest beat: inversions that seem closer than this are one
+FIRST_FRAMES_APART_MS = 200.0  # the schemes in use step their first inversion times by 80 to 160 ms
 SHMOLLI_BEATS = np.array([0, 6, 8, 1, 2, 3, 4])  # of the frames of 5(1)1(1)1, sorted by inversion time
 # A frame without inversion is filed under a token time, such as 30000 ms. No train of readouts is this long, or
 # has a gap of two of the longest beats.
@@ -32,11 +33,20 @@ class Rests(enum.Enum):
 
 def believable(ti_ms: Doubles, time_s: Doubles) -> bool:
     """Whether a scanner can have taken frames at these times: each inversion comes after the last one's readouts."""
+    time_ms, inverted_ms, fresh = _in_time_order(ti_ms, time_s)
+    follows = inverted_ms[1:] >= time_ms[:-1]
+    return bool(np.diff(time_ms).all() and follows[fresh[1:]].all())
+
+
+def _in_time_order(ti_ms: Doubles, time_s: Doubles) -> tuple[Doubles, Doubles, Mask]:
+    """For each frame in turn: its time, that of its inversion, and whether that is a new one."""
     order = np.argsort(time_s)
-    time_ms, inverted_ms = 1000 * time_s[order], 1000 * time_s[order] - ti_ms[order]
-    shares = np.abs(np.diff(inverted_ms)) <= SAME_INVERSION_MS
-    follows = (inverted_ms[1:] > time_ms[:-1]) | uninverted(ti_ms)[order][1:]
-    return bool(np.diff(time_ms).all() and (shares | follows).all())
+    time_ms = 1000 * time_s[order]
+    inverted_ms = time_ms - ti_ms[order]
+    # A token inversion time would reach back past the frames before it.
+    earliest_ms = np.where(uninverted(ti_ms)[order], np.append(-np.inf, time_ms[:-1]), -np.inf)
+    fresh = np.append(True, np.abs(np.diff(inverted_ms)) > SAME_INVERSION_MS)
+    return time_ms, np.maximum(inverted_ms, earliest_ms), fresh
 
 
 def uninverted(ti_ms: Doubles) -> Mask:
@@ -46,25 +56,22 @@ def uninverted(ti_ms: Doubles) -> Mask:
     return np.asarray((ti_ms == longest_ms) & (longest_ms >= UNINVERTED_TI_MS) & (gap_ms > UNINVERTED_GAP_MS))
 
 
-def timing_of(ti_ms: Doubles, time_s: Doubles, efficiency: float) -> Timing:
+def timing_of(ti_ms: Doubles, time_s: Doubles) -> Timing:
     """The inversions and rests of frames whose times are `believable`.
 
     The Look-Locker curve runs through the samples, so it spreads the loss from each readout over the beat that follows.
     The last readout therefore drives the magnetisation for one more beat, and the rest begins there.
     """
-    order = np.argsort(time_s)
-    time_ms, inverted_ms = 1000 * time_s[order], 1000 * time_s[order] - ti_ms[order]
-    fresh = np.append(True, np.abs(np.diff(inverted_ms)) > SAME_INVERSION_MS)
+    time_ms, inverted_ms, fresh = _in_time_order(ti_ms, time_s)
     beats_ms = np.diff(time_ms)[~fresh[1:]]
     beat_ms = np.median(beats_ms) if len(beats_ms) else 0.0
     starts_ms = inverted_ms[fresh]
     ends_ms = np.minimum(time_ms[:-1][fresh[1:]] + beat_ms, starts_ms[1:])
     return Timing(
         ti_ms.astype(np.float32),
-        (np.cumsum(fresh) - 1)[np.argsort(order)],
+        (np.cumsum(fresh) - 1)[np.argsort(np.argsort(time_s))],
         np.append(0, ends_ms - starts_ms[:-1]).astype(np.float32),
         np.append(0, starts_ms[1:] - ends_ms).astype(np.float32),
-        np.float32(efficiency),
     )
 
 
@@ -80,3 +87,26 @@ def shmolli_times_s(ti_ms: Doubles) -> Doubles | None:
     times_ms = ordered[0] + SHMOLLI_BEATS * beat_ms
     times_ms[3:] = ordered[3:]
     return np.asarray(times_ms[np.argsort(np.argsort(ti_ms))] / 1000) if is_beat(beat_ms) else None
+
+
+def trains_of(ti_ms: Doubles) -> list[list[int]]:
+    """The frames of each inversion in turn, from the inversion times alone.
+
+    The first frames of all inversions lie close together. Frames that are still in the order of the scan then show
+    their trains. Otherwise the shortest first time is taken to have come first, as in the usual schemes, and each later
+    frame joins the train that ends a beat before it; an uneven pulse can misplace it. Times that show no beats, as in a
+    TI scout, give one train.
+    """
+    order = np.argsort(ti_ms, kind="stable").tolist()
+    n_inversions = 1 + int(np.argmax(np.diff(ti_ms[order]) > FIRST_FRAMES_APART_MS))
+    beat_ms = ti_ms[order[n_inversions]] - ti_ms[order[0]]
+    if not is_beat(beat_ms):
+        return [order]
+    starts = np.flatnonzero(np.diff(ti_ms, prepend=np.inf) < 0)
+    if set(starts.tolist()) == set(order[:n_inversions]):
+        return [train.tolist() for train in np.split(np.arange(len(ti_ms)), starts[1:])]
+    trains = [[frame] for frame in order[:n_inversions]]
+    for frame in order[n_inversions:]:
+        misses_ms = [abs(ti_ms[train[-1]] + beat_ms - ti_ms[frame]) for train in trains]
+        trains[int(np.argmin(misses_ms))].append(frame)
+    return trains

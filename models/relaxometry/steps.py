@@ -27,7 +27,7 @@ CURVES = np.dtype(
 DEPTHS = np.dtype([(name, np.float32, BLOCK) for name in ("b", "by_a", "by_b", "by_r")])
 
 # Numba would carry out in double precision any sum or product that holds a plain number.
-ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
+ZERO, HALF, ONE, TWO = np.float32(0), np.float32(0.5), np.float32(1), np.float32(2)
 SMALL = np.float32(1e-12)  # keeps a divisor above zero, for samples of about 1
 DAMPING = np.float32(1 + 1e-6)  # of the diagonal of J'J: above the rounding, so that the matrix stays definite
 LONGEST_STEP = np.float32(0.5)  # in the logarithm of the rate
@@ -47,21 +47,18 @@ class Timing(NamedTuple):
         (frame,): the number of that preparation.
     driven_ms, rest_ms
         (preparation,): for how long the preparation before it was read out, and the rest since. Entry 0 is not read.
-    efficiency
-        The share of the magnetisation that an inversion turns over.
     """
 
     time_ms: Floats
     preparation: NDArray[np.intp]
     driven_ms: Floats
     rest_ms: Floats
-    efficiency: np.float32
 
     @staticmethod
     def at_equilibrium(time_ms: NDArray[Any]) -> "Timing":
         """The timing of frames whose preparations all find the same magnetisation."""
         unread = np.zeros(1, np.float32)
-        return Timing(time_ms.astype(np.float32), np.zeros(len(time_ms), np.intp), unread, unread, ONE)
+        return Timing(time_ms.astype(np.float32), np.zeros(len(time_ms), np.intp), unread, unread)
 
     def of(self, frames: NDArray[Any]) -> "Timing":
         """The timing of some of the frames. The others were still read out, so the rests stay as they are."""
@@ -69,7 +66,7 @@ class Timing(NamedTuple):
 
 
 @kernel
-def _decay(x: np.float32) -> np.float32:
+def decay(x: np.float32) -> np.float32:
     """exp(-x) for x >= 0, to 2e-6, as the 16th power of a Taylor series. The library's exp is not vectorised."""
     y = min(x, FULL_DECAY) * np.float32(-1 / 16)
     power = np.float32(1 / 6) + y * (np.float32(1 / 24) + y * np.float32(1 / 120))
@@ -83,11 +80,11 @@ def _decay(x: np.float32) -> np.float32:
 def _carry(curves: Block, timing: Timing, depths: NDArray[Any]) -> None:
     """The B of each preparation, with its derivatives.
 
-    With the efficiency f, equilibrium is M0 = (B - A) / f and T1 = T M0 / A. The readouts leave the magnetisation at
-    M = A - B' exp(-driven / T), where B' is the B before. The rest closes the gap to M0 with T1, so that the next
-    inversion has the depth B - (B - A - f M) exp(-rest / T1).
+    Equilibrium is M0 = B - A, and T1 = T M0 / A. The readouts leave the magnetisation at M = A - B' exp(-driven / T),
+    where B' is the B before. The rest closes the gap to M0 with T1, so that the next inversion has the depth
+    B - (M0 - M) exp(-rest / T1).
     """
-    first, f = depths[0], timing.efficiency
+    first = depths[0]
     for p in range(BLOCK):
         first.b[p], first.by_a[p], first.by_b[p], first.by_r[p] = curves.b[p], ZERO, ONE, ZERO
     for k in range(1, len(depths)):
@@ -95,11 +92,11 @@ def _carry(curves: Block, timing: Timing, depths: NDArray[Any]) -> None:
         for p in range(BLOCK):
             a, b, rate = curves.a[p], curves.b[p], curves.rate[p]
             per_excess = ONE / max(b - a, SMALL)
-            driven, rested = driven_ms * rate, rest_ms * rate * f * per_excess  # the latter is rest / (T1 A)
-            left, open_share = f * _decay(driven), _decay(rested * max(a, ZERO))
-            gap = b - a - f * a + left * last.b[p]
+            driven, rested = driven_ms * rate, rest_ms * rate * per_excess  # the latter is rest / (T1 A)
+            left, open_share = decay(driven), decay(rested * max(a, ZERO))
+            gap = b - TWO * a + left * last.b[p]
             this.b[p] = b - open_share * gap
-            this.by_a[p] = open_share * (gap * rested * b * per_excess + ONE + f - left * last.by_a[p])
+            this.by_a[p] = open_share * (gap * rested * b * per_excess + TWO - left * last.by_a[p])
             this.by_b[p] = ONE - open_share * (gap * rested * a * per_excess + ONE + left * last.by_b[p])
             this.by_r[p] = open_share * (gap * rested * a - left * (last.by_r[p] - driven * last.b[p]))
 
@@ -118,12 +115,12 @@ def evaluate(curves: Block, signal: Floats, timing: Timing, depths: NDArray[Any]
         depth, time_ms, samples, values = depths[timing.preparation[t]], timing.time_ms[t], signal[t], model[t]
         for p in range(BLOCK):
             x = time_ms * curves.rate[p]
-            decay = _decay(x)
-            value = curves.a[p] - depth.b[p] * decay
+            remaining = decay(x)
+            value = curves.a[p] - depth.b[p] * remaining
             sample = np.copysign(samples[p], value) if sign else samples[p]
             samples[p], values[p], residual = sample, value, sample - value
-            by_a, by_b = ONE - depth.by_a[p] * decay, -depth.by_b[p] * decay
-            by_r = (depth.b[p] * x - depth.by_r[p]) * decay
+            by_a, by_b = ONE - depth.by_a[p] * remaining, -depth.by_b[p] * remaining
+            by_r = (depth.b[p] * x - depth.by_r[p]) * remaining
             curves.error[p] += residual * residual
             curves.slope_a[p] += by_a * residual
             curves.slope_b[p] += by_b * residual

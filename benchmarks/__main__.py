@@ -13,6 +13,7 @@ NAMES = (
     "raw",
     "files",
     "tracking",
+    "t1",
     "perfusion",
     "segmentation",
     "network",

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.masks import MaskStage
-from stillheart.gadgets.maps.perfusion import FACTOR, FLOW, PEAK, TTP, UPSLOPE, FlowSettings, PerfusionStage
+from stillheart.gadgets.maps.perfusion import FACTOR, FLOW, PEAK, TTP, UPSLOPE, PerfusionStage
+from stillheart.gadgets.maps.saturation import FlowSettings
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.online import Frame, OnlineStage

@@ -21,7 +21,9 @@ from stillheart.models.correction import (
     correct_series,
     load_network,
 )
+from stillheart.models.perfusion.arterial import ArterialInput
 from stillheart.models.perfusion.concentration import SaturationRecovery
+from stillheart.models.perfusion.deconvolution import FlowFit, fit_flow
 from stillheart.models.perfusion.first_pass import FirstPass
 from stillheart.models.perfusion.maps import PerfusionMaps, map_perfusion
 from stillheart.models.registration.online import OnlineFrame, OnlineRegistration
@@ -36,9 +38,11 @@ __all__ = [
     "NOTHING",
     "RIGHT_CAVITY",
     "WALL",
+    "ArterialInput",
     "Cine",
     "Correction",
     "FirstPass",
+    "FlowFit",
     "MolliCorrection",
     "MotionModel",
     "NoBolusError",
@@ -57,6 +61,7 @@ __all__ = [
     "correct_molli",
     "correct_perfusion",
     "correct_series",
+    "fit_flow",
     "fit_planes",
     "fit_t1",
     "load_network",

@@ -9,18 +9,22 @@ from scipy import ndimage
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
 
-# All are empirical.
+SECOND_DIFFERENCE_MEDIAN = 0.6745 * 6**0.5  # the median size of the second difference of normal noise, in SDs
+# The rest are empirical.
 RISE_S = 3.0  # a rise is measured over this time
-BLOCK_MM, BLUR_MM, SEED_MM = 1.9, 1.2, 4.0
+BLOCK_MM, BLUR_MM, SEED_MM = 1.9, 1.2, 4.0  # the pixels that are joined, their blur, and the blur that finds a pool
+BLUR_REACH = 2.5  # in SDs
+HIGH_QUANTILE = 0.75  # stands for the usual value where the lower ones may be of still frames, or of muscle
+STEADY_FRAMES = 3  # a median of these is free of any one odd frame
 DARKENED = 0.8  # of the signal before contrast; noise and a drifting gain seldom take a pixel lower
 BREATH_TO_USUAL, BREATH_TO_CHANGE = 2.0, 0.06  # the darkening of a breath, over that of other frames and all change
-MAX_POOLS, MIN_POOL_SHARE, MIN_POOL_MM2 = 8, 0.15, 80.0
-SAME_ARRIVAL_S, TRANSIT_RANGE_S = 1.5, (1.5, 20.0)
+MAX_POOLS, MIN_POOL_SHARE, MIN_POOL_MM2 = 8, 0.15, 80.0  # the share is of the likeness of the best pool
+SAME_ARRIVAL_S, TRANSIT_RANGE_S = 1.5, (1.5, 20.0)  # within one pool, and from the right ventricle to the left
 MIN_LEFT_RADIUS_MM = 7.0  # a pool that holds no such disc may be the wall, which also fills after a ventricle
-NEARNESS_MM = 15.0
-MIN_RISE_TO_NOISE, MIN_RISE_TO_BASELINE = 8.0, 0.4
+NEARNESS_MM = 15.0  # the gap between two pools at which their merit as a pair has fallen by e
+MIN_RISE_TO_NOISE, MIN_RISE_TO_BASELINE = 8.0, 0.4  # of the left ventricle, if it shows a bolus
 MIN_BASELINE_FRAMES, FIRST_SIGN = 2, 0.06  # the baseline ends at this share of the earliest pool's rise
-MIN_FRAMES_BEYOND_RISE = 8
+MIN_FRAMES_BEYOND_RISE = 8  # with fewer, no rise can be told from noise
 
 
 class NoBolusError(ValueError):
@@ -58,7 +62,8 @@ def filling_of(frames: Floats, time_s: Doubles, pixel_mm: PixelSize) -> Filling:
     smooth = np.zeros((len(frames), n_rows, n_columns), np.float32)
     for i, j in np.ndindex(down, across):
         smooth += frames[:, i::down, j::across][:, :n_rows, :n_columns]
-    ndimage.gaussian_filter(smooth, (0, *np.divide(BLUR_MM, pixel_mm) / (down, across)), truncate=2.5, output=smooth)
+    blur_px = np.divide(BLUR_MM, pixel_mm) / (down, across)
+    ndimage.gaussian_filter(smooth, (0, *blur_px), truncate=BLUR_REACH, output=smooth)
     # The middle one of three in a row, so that one odd frame is no bolus.
     np.clip(smooth[2:], np.minimum(smooth[:-2], smooth[1:-1]), np.maximum(smooth[:-2], smooth[1:-1]), out=smooth[1:-1])
     before = smooth[:MIN_BASELINE_FRAMES].mean(axis=0)
@@ -83,7 +88,9 @@ def _breaths(frames: Floats, before: Floats) -> list[int]:
     """The frames at which the anatomy moves. A breath takes pixels well below their signal `before`; no bolus does."""
     darkening = np.sum(np.diff(np.minimum(frames, DARKENED * before), axis=0) ** 2, axis=(1, 2))
     change = np.sum(np.diff(frames, axis=0) ** 2, axis=(1, 2))
-    moved = (darkening > BREATH_TO_USUAL * np.quantile(darkening, 0.75)) & (darkening > BREATH_TO_CHANGE * change)
+    moved = (darkening > BREATH_TO_USUAL * np.quantile(darkening, HIGH_QUANTILE)) & (
+        darkening > BREATH_TO_CHANGE * change
+    )
     return [int(step) + 1 for step in np.flatnonzero(moved)]
 
 
@@ -123,7 +130,7 @@ def _pools(filling: Filling, pixel_mm: PixelSize) -> list[_Pool]:
         if not free[seed] or merit[seed] <= MIN_POOL_SHARE * merit.max():
             break
         near = tuple(slice(max(at - reach, 0), at + reach + 1) for at, reach in zip(seed, reach_px))
-        level, when_s = np.quantile(rise[near], 0.75), float(np.median(arrival_s[near]))
+        level, when_s = np.quantile(rise[near], HIGH_QUANTILE), float(np.median(arrival_s[near]))
         alike = ndimage.binary_opening(free & (rise > level / 2) & (np.abs(arrival_s - when_s) < SAME_ARRIVAL_S))
         labels = ndimage.label(alike)[0]
         mask = alike & (labels == labels[near].max())
@@ -138,9 +145,9 @@ def _pools(filling: Filling, pixel_mm: PixelSize) -> list[_Pool]:
 
 def baseline_frames(left: Floats, earliest: Floats) -> int:
     """How many frames pass before the `earliest` pool brightens, once the curve of the `left` has shown a bolus."""
-    steady = ndimage.median_filter(left, 3)
+    steady = ndimage.median_filter(left, STEADY_FRAMES)
     peak = int(steady.argmax())
-    base, noise = steady[: peak + 1].min(), np.median(np.abs(np.diff(left, 2))) / 1.65
+    base, noise = steady[: peak + 1].min(), np.median(np.abs(np.diff(left, 2))) / SECOND_DIFFERENCE_MEDIAN
     if not steady[peak] - base > max(MIN_RISE_TO_NOISE * noise, MIN_RISE_TO_BASELINE * abs(base)):
         raise NoBolusError("no blood pool brightens clearly, so the series shows no bolus")
     low, top = earliest[: earliest.argmax() + 1].min(), earliest.max()

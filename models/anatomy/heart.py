@@ -19,6 +19,8 @@ INPUT_MARGIN_MM, INPUT_SHARE = 4.5, 0.9  # to pick only the brightest pixels wou
 BLOOD_QUANTILE = 0.75  # of a cavity's pixels, the rest of which may be papillary muscle
 MIN_CAVITY_TO_WALL = 1.3  # the ratio of their steepest rises; a kidney's cortex rises faster than what it encloses
 MIN_RIGHT_TO_LEFT = 0.25  # the same for the two cavities; the right one of an apical slice is mostly trabeculae
+SPREAD_MM = 10.0  # coils vary little over this distance
+FAR_WEIGHT = 1e-4  # of the whole mask's mean, which takes over from the local one about four times as far away
 NOT_A_VENTRICLE = "what looks like the left ventricle does not fill with the bolus as one does"
 
 
@@ -99,9 +101,9 @@ def _purest(cavity: Mask, rise: Floats, pixel_mm: PixelSize) -> Mask:
     return np.asarray(inner & (rise >= min(usual, INPUT_SHARE * usual)))
 
 
-def spread(image: Floats, mask: Mask, pixel_mm: PixelSize, sigma_mm: float = 10.0) -> Floats:
+def spread(image: Floats, mask: Mask, pixel_mm: PixelSize, sigma_mm: float = SPREAD_MM) -> Floats:
     """The local mean of an image inside a mask, carried on beyond it."""
     total, count = ndimage.gaussian_filter(
         np.array([image * mask, mask], np.float32), (0, *np.divide(sigma_mm, pixel_mm))
     )
-    return np.asarray((total + 1e-4 * image[mask].mean()) / (count + 1e-4), np.float32)
+    return np.asarray((total + FAR_WEIGHT * image[mask].mean()) / (count + FAR_WEIGHT), np.float32)

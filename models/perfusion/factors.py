@@ -23,7 +23,7 @@ MIN_PULL = 1e-9  # keeps a factor that no pixel uses solvable
 NORMAL_QUANTILE = 0.7  # of the wall's enhancement, which is taken for that of normal muscle
 DEFECT_BELOW = 0.7  # of the normal wall's enhancement
 MIN_DEFECT_SHARE = 0.03  # of the wall's pixels
-CORE_SHARE = 0.7  # of a defect's pixels, from the weakest up, which leaves out its mixed border
+CORE_SHARE = 0.9  # of a defect's pixels, from the weakest up, which leaves out its mixed border
 
 
 def wall_classes(enhancement: Doubles) -> tuple[Mask, Mask]:
@@ -57,11 +57,9 @@ def factorise(curves: Doubles, start: Doubles, allowed: Mask) -> tuple[Doubles, 
 def _positive_weights(factors: Doubles, curves: Doubles, allowed: Mask) -> Doubles:
     """Non-negative least squares for all pixels at once: the best fit among those of each subset of the factors."""
     gram, along = factors.T @ factors, factors.T @ curves
-    best, explained = np.zeros_like(along), np.zeros(along.shape[1])
-    for subset in itertools.product((False, True), repeat=len(gram)):
-        used = np.array(subset[::-1])  # the earlier factors are tried first, so they win a tie
-        weights = np.linalg.pinv(gram * np.outer(used, used)) @ along * used[:, None]
-        feasible = ((weights >= 0) & allowed)[used].all(axis=0)
-        gain = np.sum(weights * along, axis=0) * feasible
-        best, explained = np.where(gain > explained, weights, best), np.maximum(gain, explained)
-    return best
+    # The subsets (subset, factor, 1) start with the empty one, and the earlier factors win a tie.
+    used = np.array(list(itertools.product((False, True), repeat=len(gram))))[:, ::-1, None]
+    weights = np.linalg.pinv(gram * (used & used.transpose(0, 2, 1))) @ along * used
+    feasible = (((weights >= 0) & allowed) | ~used).all(axis=1)
+    best = np.argmax(np.sum(weights * along, axis=1) * feasible, axis=0)
+    return np.asarray(np.take_along_axis(weights, best[None, None], axis=0)[0])

@@ -1,7 +1,6 @@
-"""One slice's first pass, made ready for analysis: in time order, with its proton-density frames set apart."""
+"""One slice's first pass, made ready for analysis: its sound frames in time order, its heart and its input."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +10,7 @@ from stillheart.models.anatomy.bolus import NoBolusError
 from stillheart.models.anatomy.heart import NoWallError, find_heart, spread
 from stillheart.models.anatomy.segmentation import Segmentation
 from stillheart.models.core.arrays import (
+    TINY,
     Doubles,
     Floats,
     Mask,
@@ -19,35 +19,19 @@ from stillheart.models.core.arrays import (
     checked_times,
     magnitude,
 )
-from stillheart.models.core.heartbeat import is_beat
-from stillheart.models.perfusion.concentration import SaturationRecovery
+from stillheart.models.core.compute import serial_blas
+from stillheart.models.perfusion.arterial import ArterialInput, converted, without_decay
+from stillheart.models.perfusion.concentration import TE_RANGE_MS, SaturationRecovery, UnknownScaleError, check_time
+from stillheart.models.perfusion.frames import DARKEST, display_gains, order_frames
+from stillheart.models.perfusion.noise import FLOOR_ERROR, above_floor, blurred, noise_floor
+from stillheart.models.perfusion.strays import find_strays
 
-MAX_PROTON_DENSITY_FRAMES = 6
-PROTON_DENSITY_STEP = 1.3  # the factor by which most of the body changes where those frames end
-CLIPPED_SPREAD = 0.3
-DARKENING, MIN_DARK_FRAMES = 0.85, 4  # empirical: how far and for how long the body darkens in a scaled series
-UNENHANCED_QUANTILE = 0.3  # empirical: at least this share of the body takes up next to no agent
-SAME_PEAK = 0.05  # empirical: resampling changes a frame's brightest pixel by less than this share
-UNKNOWN_SEQUENCE = "the sequence parameters are not known"
-
-
-@dataclass(frozen=True)
-class ArterialInput:
-    """The left ventricle's enhancement over time.
-
-    Attributes
-    ----------
-    curve
-        (frame,): the concentration in mmol/L or, if there is a reason `why_relative`, the rise of the signal.
-    time_s
-        (frame,): when each value was measured, rising.
-    why_relative
-        Why the signal could not be converted to a concentration. It is empty if it was.
-    """
-
-    curve: Doubles
-    time_s: Doubles
-    why_relative: str
+# All are empirical.
+CLIPPED_SPREAD = 0.3  # of the blood's brighter half at the peak, over that before contrast
+BRIGHT_QUANTILES = (0.5, 0.9)  # between which that spread is measured
+PROTON_DENSITY_SHADING_MM = 6.0  # these frames have the signal for a finer map of the coils than the baseline has
+STRAY_PATCH_MM = 2.5  # a frame is judged on patches of this size, in which noise hides less
+MAX_PROTON_DENSITY_SPREAD = 0.15  # of the blood's signal in them
 
 
 class FirstPass:
@@ -59,7 +43,7 @@ class FirstPass:
         (frame, row, column), real or complex, in any order and at any scale.
     time_s
         (frame,): when each was taken. Without times, or with times that are not those of heartbeats, the frames
-        are taken to be one second apart, and flow is relative.
+        are counted instead, and flow is relative.
     pixel_mm
         The (row, column) pixel size, or one number for both.
     sequence
@@ -69,13 +53,20 @@ class FirstPass:
     segmentation
         A user's own, on the pixels of `images`. By default the frames are segmented, and the result is held against
         the timing of the bolus.
+    left_out
+        (frame,), boolean: frames that must not be used, such as the `left_out` of their `Correction`. They leave gaps.
+    second_echo, echo_times_ms
+        A later echo of each of `images`, aligned and scaled as they are, and the times of the two echoes. The arterial
+        input is then freed of the T2* decay that they show, and the sequence's `te_ms` is not used for it.
 
     Attributes
     ----------
     frames
         (frame, row, column): the magnitudes in time order, over the brightest pixel of `images` and over `gains`.
     order
-        (frame,): the indices into `images` of `frames`, which leave out proton-density, blank and repeated ones.
+        (frame,): the indices into `images` of `frames`. They lack proton-density, blank, repeated and bad ones.
+    strays
+        (frame of `images`,), boolean: those that were left out here, because their heart does not fit the others.
     time_s, timed
         (frame,): the times of `frames`; and whether those are the given times, and not a count of frames.
     gains
@@ -83,6 +74,8 @@ class FirstPass:
     baseline, proton_density
         (row, column), at the scale of `frames`: the mean before contrast, and the mean of the proton-density frames,
         which is None without any.
+    floor
+        What the noise adds to the square of a mean of `frames` at the heart.
     heart
         The masks of the blood pools and the wall, as an `anatomy.heart.Heart`.
     segmentation
@@ -94,10 +87,12 @@ class FirstPass:
     NoBolusError
         If the frames are too few, no blood pool brightens, or none come before the bolus.
     ValueError
-        If the images have another shape or are not finite, `time_s` is not one finite number a frame, the pixel
-        size is not positive, or the segmentation has other pixels.
+        If the images have another shape or are not finite; if `time_s` or `left_out` is not one value a frame; if the
+        pixel size is not positive; if the segmentation or the second echo has other pixels; or if the second echo
+        lacks two rising echo times.
     """
 
+    @serial_blas()
     def __init__(
         self,
         images: ArrayLike,
@@ -107,34 +102,73 @@ class FirstPass:
         n_proton_density: int | None = None,
         *,
         segmentation: Segmentation | None = None,
+        left_out: ArrayLike | None = None,
+        second_echo: ArrayLike | None = None,
+        echo_times_ms: tuple[float, float] | None = None,
     ) -> None:
         frames = magnitude(checked_pixels(images, ("frame", "row", "column")))
         if segmentation and segmentation.labels.shape != frames.shape[1:]:
             raise ValueError(f"the mask is shaped {segmentation.labels.shape}, and the frames {frames.shape[1:]}")
-        scale = max(frames.max(), -frames.min()) or np.float32(1)
+        unusable = np.zeros(len(frames), bool) if left_out is None else np.asarray(left_out)
+        if unusable.shape != (len(frames),) or unusable.dtype != bool:
+            raise ValueError(f"left_out must be true or false for each of the {len(frames)} frames")
+        later = _checked_echo(second_echo, echo_times_ms, frames)
         times_s = np.zeros(len(frames)) if time_s is None else checked_times(time_s, len(frames), "time_s")
-        distinct_s = np.unique(times_s)
-        step_ms = 1000 * float(np.median(np.diff(distinct_s))) if len(distinct_s) > max(1, 0.9 * len(frames)) else 0.0
-        self.timed = is_beat(step_ms) or is_beat(step_ms / 2)  # a slice may be taken at every second beat
-        if not self.timed:
-            times_s = np.argsort(np.argsort(times_s, kind="stable")).astype(float)
-        order = np.unique(times_s, return_index=True)[1]
-        leading = min(MAX_PROTON_DENSITY_FRAMES + 1, len(order) // 3)
-        count = _count_proton_density(frames[order[:leading]] / scale) if n_proton_density is None else n_proton_density
-        shown = np.any(frames.reshape(len(frames), -1), axis=1)
-        unsaturated, self.order = (part[shown[part]] for part in (order[:count], order[count:]))
+        self.pixel_mm, self.sequence = checked_pixel_size(pixel_mm), sequence
+
+        scale = float(max(frames.max(), -frames.min())) or 1.0
+        unsaturated, self.order, times_s, self.timed = order_frames(frames, scale, times_s, ~unusable, n_proton_density)
+        self._find_heart(frames, scale, times_s, segmentation)
+        self.strays: Mask = np.zeros(len(frames), bool)
+        self.strays[self.order] = self._find_strays()
+        if self.strays.any():
+            self.order = self.order[~self.strays[self.order]]
+            self._find_heart(frames, scale, times_s, segmentation)
+
+        pure, n_baseline = self.heart.input, self.heart.n_baseline
+        self.baseline: Floats = self.frames[:n_baseline].mean(axis=0)
+        self.floor = noise_floor(self.frames, pure, n_baseline)
+
+        def blood_in(echo: Floats) -> Doubles:
+            return above_floor(echo[:, pure].mean(axis=1, dtype=float) / scale, self.floor)
+
+        blood = blood_in(frames)
+        unsaturated = unsaturated[blood[unsaturated] ** 2 > self.floor]  # a frame of noise looks different too
+        self.proton_density: Floats | None = self._relaxed(frames[unsaturated]) / scale if len(unsaturated) else None
+        if later is not None and echo_times_ms is not None:
+            blood = without_decay(blood, blood_in(later), echo_times_ms)
+        self._blood, self._blood_densities = blood[self.order] / self.gains, blood[unsaturated]
+        self._two_echoes = later is not None
+
+    def _find_heart(self, frames: Floats, scale: float, times_s: Doubles, given: Segmentation | None) -> None:
         if len(self.order) < 2:
             raise NoBolusError(f"{len(self.order)} frames with an image are too few for a first pass")
-
         self.frames: Floats = frames[self.order]
         self.frames /= scale
-        self.gains = _display_gains(self.frames)
+        self.gains = display_gains(self.frames)
         self.frames /= self.gains[:, None, None]
         self.time_s: Doubles = times_s[self.order]
-        self.pixel_mm, self.sequence = checked_pixel_size(pixel_mm), sequence
-        self.proton_density: Floats | None = frames[unsaturated].mean(axis=0) / scale if len(unsaturated) else None
-        self.heart, self.segmentation = find_heart(self.frames, self.time_s, self.pixel_mm, segmentation)
-        self.baseline: Floats = self.frames[: self.heart.n_baseline].mean(axis=0)
+        self.heart, self.segmentation = find_heart(self.frames, self.time_s, self.pixel_mm, given)
+
+    def _relaxed(self, frames: Floats) -> Floats:
+        """The mean of proton-density frames, at the first one's level in the wall. Each readout dims the next."""
+        mean, midwall = frames.mean(axis=0), self.heart.midwall
+        if not mean[midwall].sum() > 0:
+            return np.asarray(mean)
+        return np.asarray(mean * (frames[0, midwall].sum() / mean[midwall].sum()))
+
+    def _find_strays(self) -> Mask:
+        """They are sought in the mid-wall or, without a wall, in the cavity and at its border."""
+        heart = self.heart
+        region = heart.midwall if heart.midwall.any() else ndimage.binary_dilation(heart.left)
+        return find_strays(
+            blurred(self.frames[:, region], region, self.pixel_mm, STRAY_PATCH_MM), self.pools, self.time_s
+        )
+
+    @property
+    def pools(self) -> Doubles:
+        """The mean signals (frame, pool) of the left ventricle's pure blood and of any right ventricle."""
+        return np.transpose([self.curve(pool) for pool in (self.heart.input, self.heart.right) if pool.any()])
 
     def curve(self, mask: Mask) -> Doubles:
         """The mean signal of a region over time.
@@ -157,30 +191,75 @@ class FirstPass:
         Returns
         -------
         ArterialInput
-            In mmol/L. It is in units of signal, and says why, if the sequence or the times are not known, the frames
-            were scaled one by one, or the blood's signal is clipped or saturated.
+            In mmol/L. It is in units of signal, and says why, if the sequence, the times or the scale are not known,
+            the frames were scaled one by one, or the blood's signal is clipped, saturated or too noisy.
         """
-        pure, sequence, n_baseline = self.heart.input, self.sequence, self.heart.n_baseline
-        signal = self.curve(pure)
-        if sequence is None:
-            reason = UNKNOWN_SEQUENCE
-        elif not self.timed:
-            reason = "the frames have no time stamps"
-        elif (self.gains != 1).any():
-            reason = "each frame was scaled on its own for display"
-        elif self._is_clipped():
-            reason = "the arterial input is clipped"
-        else:
-            density = None if self.proton_density is None else self.proton_density[pure].mean()
-            scaled = signal / max(float(sequence.magnetisation(signal[:n_baseline].mean(), density, blood=True)), 1e-30)
-            if not sequence.saturated(scaled):
-                return ArterialInput(sequence.concentration_mmol_l(scaled, n_baseline), self.time_s, "")
-            reason = "the arterial input is saturated"
-        return ArterialInput(signal - signal[:n_baseline].mean(), self.time_s, reason)
+        try:
+            return self._converted_input()
+        except UnknownScaleError as error:
+            return self.relative_input(str(error))
+
+    def relative_input(self, why: str) -> ArterialInput:
+        """The arterial input as the rise of the signal, which gives relative flow.
+
+        Parameters
+        ----------
+        why
+            Why it is not a concentration.
+
+        Returns
+        -------
+        ArterialInput
+            With that `why_relative`.
+        """
+        return ArterialInput(self._blood - self._blood[: self.heart.n_baseline].mean(), self.time_s, why)
+
+    def known_sequence(self) -> SaturationRecovery:
+        """The sequence, if these frames can be converted by it.
+
+        Returns
+        -------
+        SaturationRecovery
+            The one that was given.
+
+        Raises
+        ------
+        ValueError
+            If there is none, the frames have no times, or they were scaled one by one.
+        """
+        if self.sequence is None:
+            raise UnknownScaleError("the sequence parameters are not known")
+        if not self.timed:
+            raise UnknownScaleError("the frames have no time stamps")
+        if (self.gains != 1).any():
+            raise UnknownScaleError("each frame was scaled on its own for display")
+        return self.sequence
+
+    def _converted_input(self) -> ArterialInput:
+        sequence, n_baseline, densities = self.known_sequence(), self.heart.n_baseline, self._blood_densities
+        if self._is_clipped():
+            raise UnknownScaleError("the arterial input is clipped")
+        density = float(densities.mean()) if len(densities) else None
+        if density and sequence.pd_flip_deg and np.ptp(densities) > MAX_PROTON_DENSITY_SPREAD * density:
+            raise UnknownScaleError("the proton-density frames disagree")
+
+        before = self._blood[:n_baseline]
+        of_floor = FLOOR_ERROR * self.floor / (2 * before.mean() + TINY)
+        baseline_sd = float(np.hypot(before.std(ddof=1) / np.sqrt(n_baseline), of_floor))
+        if self._two_echoes:
+            sequence = replace(sequence, te_ms=None)
+        found = converted(self._blood, self.time_s, n_baseline, sequence, density, baseline_sd)
+        taken = {
+            "that the saturation is complete": not (density and sequence.pd_flip_deg),
+            "that the readout does not disturb the recovery": sequence.n_pulses == 1,
+            "that there is no T2* decay": not (self._two_echoes or sequence.balanced or sequence.te_ms),
+            "that the T2* decay is the usual one": bool(sequence.te_ms) and not sequence.balanced,
+        }
+        return replace(found, caveat=", and ".join(what for what, holds in taken.items() if holds))
 
     def _is_clipped(self) -> bool:
         """Whether the blood's brighter half has lost its noise at the peak."""
-        median, high = np.quantile(self.frames[:, self.heart.input], [0.5, 0.9], axis=1)
+        median, high = np.quantile(self.frames[:, self.heart.input], BRIGHT_QUANTILES, axis=1)
         return bool(
             (high - median)[median.argmax()] < CLIPPED_SPREAD * np.mean((high - median)[: self.heart.n_baseline])
         )
@@ -203,45 +282,20 @@ class FirstPass:
         if self.segmentation.why_no_wall:
             raise NoWallError(self.segmentation.why_no_wall)
         if self.proton_density is None:
-            return np.maximum(spread(self.baseline, self.heart.midwall, self.pixel_mm), np.float32(1e-6))
-        return np.maximum(spread(self.proton_density, self.heart.midwall, self.pixel_mm, 6.0), np.float32(1e-6))
+            level = spread(self.baseline, self.heart.midwall, self.pixel_mm)
+        else:
+            level = spread(self.proton_density, self.heart.midwall, self.pixel_mm, PROTON_DENSITY_SHADING_MM)
+        return np.maximum(above_floor(level, self.floor), DARKEST).astype(np.float32)
 
 
-def _display_gains(frames: Floats) -> Floats:
-    """The factor that an export put on each frame, or ones. No bolus makes most of the body darker for long.
-
-    A breath darkens many pixels too, but only by moving bright tissue to others. So the frames count as scaled only
-    if their grey levels, sorted and wherever they lie, have fallen as well.
-    """
-    step = max(1, min(frames.shape[1:]) // 64)
-    coarse = ndimage.uniform_filter(frames[:, ::step, ::step], (0, 3, 3))
-    start = np.median(coarse[:3], axis=0)
-    body = start >= max(start.mean(), 1e-6)
-    if body.any():
-        gains = np.quantile(coarse[:, body] / start[body], UNENHANCED_QUANTILE, axis=1)
-        if gains.min() > 0 and _darkens(gains):
-            brightest = np.sort(coarse.reshape(len(coarse), -1))[:, -body.sum() :]
-            if _darkens(np.median(brightest / np.sort(start[body]), axis=1)):
-                return np.asarray(gains, np.float32)
-    return np.ones(len(frames), np.float32)
-
-
-def _darkens(levels: Floats) -> bool:
-    return bool(np.sum(levels < DARKENING * levels[:3].max()) >= MIN_DARK_FRAMES)
-
-
-def _count_proton_density(frames: Floats) -> int:
-    """They come first, and end with a step in most of the body. A bolus changes only a small part of it.
-
-    Frames that are each scaled to their brightest pixel also step as the bolus arrives, but by one factor everywhere.
-    """
-    first = ndimage.uniform_filter(frames[:, ::2, ::2], (0, 3, 3))
-    if len(first) < 2 or not first.any(axis=(1, 2)).all():
-        return 0
-    level = first.mean(axis=0)
-    changes = np.diff(np.log(first[:, level >= level.mean()].clip(1e-6)), axis=0)
-    steps = np.median(np.abs(changes), axis=1)
-    last = int(steps.argmax())
-    same_peak = math.isclose(frames[last].max(), frames[last + 1].max(), rel_tol=SAME_PEAK)
-    rescaled = same_peak and np.ptp(np.quantile(changes[last], [0.1, 0.9])) < steps[last] / 2
-    return last + 1 if steps[last] > np.log(PROTON_DENSITY_STEP) and not rescaled else 0
+def _checked_echo(images: ArrayLike | None, times_ms: tuple[float, float] | None, first: Floats) -> Floats | None:
+    if images is None and times_ms is None:
+        return None
+    if images is None or times_ms is None or np.shape(times_ms) != (2,) or not times_ms[0] < times_ms[1]:
+        raise ValueError("second_echo needs echo_times_ms, two times of which the second is the later")
+    for time_ms in times_ms:
+        check_time("echo_times_ms", time_ms, TE_RANGE_MS)
+    second = magnitude(checked_pixels(images, ("frame", "row", "column")))
+    if second.shape != first.shape:
+        raise ValueError(f"the second echo is shaped {second.shape}, and the first {first.shape}")
+    return second

@@ -1,26 +1,33 @@
 """What a corrected first pass shows: factors, flow and the maps of enhancement."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from stillheart.models.anatomy.bolus import NoBolusError
 from stillheart.models.anatomy.heart import NoWallError, spread
-from stillheart.models.core.arrays import Doubles, Floats, Mask
+from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask
 from stillheart.models.core.compute import serial_blas
-from stillheart.models.perfusion import fermi
-from stillheart.models.perfusion.factors import FACTOR_NAMES, NORMAL_QUANTILE, factorise, wall_classes
-from stillheart.models.perfusion.first_pass import UNKNOWN_SEQUENCE, ArterialInput, FirstPass
+from stillheart.models.perfusion.arterial import ArterialInput
+from stillheart.models.perfusion.concentration import Conversion, UnknownScaleError
+from stillheart.models.perfusion.deconvolution import FlowFit, check_length, fit_flow
+from stillheart.models.perfusion.factors import FACTOR_NAMES, factorise, wall_classes
+from stillheart.models.perfusion.first_pass import FirstPass
+from stillheart.models.perfusion.frames import DARKEST
+from stillheart.models.perfusion.noise import above_floor, blurred
+from stillheart.models.perfusion.trust import judge_flow
 
-TISSUE_G_PER_ML = 1.05
 MAX_FLOW_ML_MIN_G = 5.5  # of the normal wall; stress gives 2.8 +/- 0.5 (doi 10.1002/mrm.27954)
+MAX_WALL_T1_MS = 2000.0  # no heart muscle has more, at any clinical field
 MARGIN_MM = 8.0  # the maps reach this far beyond the wall, so that an error in finding it hides nothing
+# The rest are empirical.
 MAP_BLUR_MM = 1.0
-FAT_RATIO = 1.3  # empirical: to the signal of the mid-wall nearby, before contrast
-MOST_BLOOD = 0.3
-UPSLOPE_S = 3.0
-MIN_PASS_S = 8.0
+FAT_RATIO = 1.3  # to the signal of the mid-wall nearby, before contrast
+MOST_BLOOD = 0.3  # the share of a pixel, up to which a factor of the wall is corrected for it
+UPSLOPE_S, MIN_UPSLOPE_FRAMES = 3.0, 3
+PEAK_FRAMES = 3  # the peak is that of a running mean of these
+WRONG_PARAMETERS = "so the input or the sequence parameters are wrong"
 
 
 @dataclass(frozen=True)
@@ -29,31 +36,65 @@ class PerfusionMaps:
 
     Attributes
     ----------
-    flow
-        In mL/min/g. If there is a reason `why_relative`, it is a share of the flow of this slice's normal wall.
+    flow, flow_sd
+        In mL/min/g. If there is a reason `why_relative`, they are shares of the flow of this slice's normal wall. A
+        flow that no muscle could have is NaN. The SD is that from the pixel's own noise and misfit.
     why_relative
         Why the flow could not be given in mL/min/g. It is empty if it could.
-    upslope_per_s, peak
-        The steepest rise over three seconds and the highest enhancement, as shares of the signal before contrast.
-    time_to_peak_s
-        From the left ventricle's half rise.
+    caveat
+        What a flow in mL/min/g takes for granted, if anything.
+    shared_sd
+        The SD that all flows in mL/min/g share, as a share of them, because several responses fit the wall's curve.
+    misfit
+        The RMS residual of the fit over the SD of the noise, which is about 1 where the model holds.
+    suspect
+        Boolean: the pixels whose flow cannot be trusted.
+    doubt
+        Why the slice's flow should not be used and what to do, or an empty string if it can be.
+    risk
+        The worst of the measures behind that doubt, each over its limit. Above 1, there is a doubt.
+    timed
+        Whether the next maps are by the second. Without frame times they are by the frame.
+    upslope, peak
+        The steepest rise over three seconds or frames, and the highest enhancement, as shares of the signal before
+        contrast. `upslope_per_s` is the same, but NaN without frame times.
+    time_to_peak
+        From the left ventricle's half rise. `time_to_peak_s` is the same, but NaN without frame times.
     factor_images, factor_curves
         (4, row, column) and (4, frame), in the order of `FACTOR_NAMES`. A factor that is not found is zero. The
         curves are in units of the wall's signal before contrast, and a pixel of pure tissue has a weight near one.
     """
 
     flow: Floats
+    flow_sd: Floats
     why_relative: str
-    upslope_per_s: Floats
+    caveat: str
+    shared_sd: float
+    misfit: Floats
+    suspect: Mask
+    doubt: str
+    risk: float
+    timed: bool
+    upslope: Floats
     peak: Floats
-    time_to_peak_s: Floats
+    time_to_peak: Floats
     factor_images: Floats
     factor_curves: Doubles
+
+    @property
+    def upslope_per_s(self) -> Floats:
+        """The upslope, if it is known by the second."""
+        return self.upslope if self.timed else np.full_like(self.upslope, np.nan)
+
+    @property
+    def time_to_peak_s(self) -> Floats:
+        """The time to the peak, if it is known in seconds."""
+        return self.time_to_peak if self.timed else np.full_like(self.time_to_peak, np.nan)
 
 
 @serial_blas()
 def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) -> PerfusionMaps:
-    """Map one slice's flow by Fermi deconvolution, with its enhancement and its factors.
+    """Map one slice's flow by deconvolution, with its enhancement and its factors, and judge the result.
 
     Parameters
     ----------
@@ -67,6 +108,7 @@ def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) 
     -------
     PerfusionMaps
         Maps (row, column) on the pixels of the frames. Flow is in mL/min/g, unless `why_relative` gives a reason.
+        It should not be used if there is a `doubt`.
 
     Raises
     ------
@@ -77,92 +119,120 @@ def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) 
     """
     heart, time_s, n_baseline = first_pass.heart, first_pass.time_s, first_pass.heart.n_baseline
     arterial = arterial or first_pass.arterial_input()
-    risen_s = arterial.time_s[np.argmax(arterial.curve > arterial.curve.max() / 2)]
-    if time_s[-1] < risen_s + MIN_PASS_S:
-        raise NoBolusError("the series ends before the bolus has passed through the muscle")
+    check_length(time_s, arterial)
     if first_pass.segmentation.why_no_wall:
         raise NoWallError(first_pass.segmentation.why_no_wall)
-    passing = time_s <= fermi.first_pass_end_s(arterial.curve, arterial.time_s, risen_s)
 
     pools = heart.left | heart.right
     region = ~pools & (ndimage.distance_transform_edt(~heart.wall, first_pass.pixel_mm) <= MARGIN_MM)
     shading = first_pass.shading()
-    shading *= np.mean(first_pass.baseline[heart.midwall] / shading[heart.midwall])
-    levelled = first_pass.frames / shading
-    curves, midwall = _blurred(levelled, region, first_pass), heart.midwall[region]
+    shading *= _wall_level(first_pass.baseline, shading, first_pass)
+    curves = _blurred(first_pass, region, shading)
     enhancement = curves - curves[:n_baseline].mean(axis=0)
 
-    why_relative = arterial.why_relative or ("" if first_pass.sequence else UNKNOWN_SEQUENCE)
-    tissue = enhancement
-    if first_pass.sequence and not why_relative:
-        density = first_pass.proton_density
-        level = None if density is None else np.mean(density[heart.midwall] / shading[heart.midwall])
-        magnetisation = first_pass.sequence.magnetisation(np.ones(()), level, blood=False)
-        tissue = first_pass.sequence.concentration_mmol_l(curves / magnetisation, n_baseline)
-    spill = np.transpose([levelled[:, pool].mean(axis=1) for pool in (heart.input, heart.right) if pool.any()])
-    spill = (spill - spill[:n_baseline].mean(axis=0)) * tissue[:, midwall].sum() / enhancement[:, midwall].sum()
-    typical = np.median(tissue[:, midwall], axis=1)
-    flow = fermi.flow_per_s(
-        tissue[passing], time_s[passing], arterial.curve, arterial.time_s, spill[passing], typical[passing]
-    ).clip(0)
-    normal = np.quantile(flow[midwall], NORMAL_QUANTILE)
-    if not normal > 0:
-        raise NoBolusError("the muscle does not enhance")
-    if not why_relative and normal * 60 / TISSUE_G_PER_ML > MAX_FLOW_ML_MIN_G:
-        why_relative = (
-            f"it came out above {MAX_FLOW_ML_MIN_G:g} mL/min/g, so the input or the sequence parameters are wrong"
+    def fitted(tissue: Doubles, source: ArterialInput) -> FlowFit:
+        midwall = heart.midwall[region]
+        blood = np.transpose(
+            [_levelled(first_pass, pool, shading) for pool in (heart.input, heart.right) if pool.any()]
         )
-    flow *= 1 / normal if why_relative else 60 / TISSUE_G_PER_ML
+        blood = (blood - blood[:n_baseline].mean(axis=0)) * tissue[:, midwall].sum() / enhancement[:, midwall].sum()
+        return fit_flow(tissue, time_s, source, wall=midwall, blood=blood)
+
+    try:
+        fit = fitted(_concentration_mmol_l(curves, shading, first_pass, arterial), arterial)
+        if fit.normal_ml_min_g > MAX_FLOW_ML_MIN_G:
+            raise UnknownScaleError(f"it came out above {MAX_FLOW_ML_MIN_G:g} mL/min/g, {WRONG_PARAMETERS}")
+    except UnknownScaleError as error:
+        arterial = replace(arterial, why_relative=str(error), caveat="")
+        fit = fitted(enhancement, arterial)
 
     def as_map(values: Doubles) -> Floats:
         out = np.full(region.shape, np.nan, np.float32)
         out[region] = values
         return out
 
-    steady = ndimage.uniform_filter1d(enhancement, 3, axis=0)[passing]
+    trust = judge_flow(fit, curves, region, first_pass, arterial)
+    passing = enhancement[time_s <= arterial.passed_s]
+    steady = ndimage.uniform_filter1d(enhancement, PEAK_FRAMES, axis=0)[: len(passing)]
+    factor_images, factor_curves = _factors(shading, first_pass, as_map(fit.flow))
     return PerfusionMaps(
-        as_map(flow),
-        why_relative,
-        as_map(_upslope(enhancement[passing], time_s[passing])),
-        as_map(steady.max(axis=0)),
-        as_map(time_s[steady.argmax(axis=0)] - risen_s),
-        *_factors(levelled, first_pass, as_map(flow)),
+        flow=as_map(fit.flow),
+        flow_sd=as_map(np.where(np.isfinite(fit.flow), fit.sd, np.nan)),
+        why_relative=arterial.why_relative,
+        caveat=arterial.caveat,
+        shared_sd=0.0 if arterial.why_relative else fit.shared_sd,
+        misfit=as_map(np.sqrt(np.mean(fit.residuals**2, axis=0)) / (fit.noise + TINY)),
+        suspect=trust.suspect,
+        doubt=trust.doubt,
+        risk=trust.risk,
+        timed=first_pass.timed,
+        upslope=as_map(_upslope(passing, time_s[: len(passing)])),
+        peak=as_map(steady.max(axis=0)),
+        time_to_peak=as_map(time_s[steady.argmax(axis=0)] - arterial.risen_s),
+        factor_images=factor_images,
+        factor_curves=factor_curves,
     )
 
 
-def _blurred(frames: Floats, region: Mask, first_pass: FirstPass) -> Doubles:
-    """The curves (frame, pixel) of a region, smoothed a little within it, so that no blood is mixed in."""
-    (box,) = ndimage.find_objects(region.astype(int))
-    inside, sigma = region[box], np.divide(MAP_BLUR_MM, first_pass.pixel_mm)
-    total = ndimage.gaussian_filter(frames[:, box[0], box[1]] * inside, (0, *sigma))
-    return np.asarray(total[:, inside] / ndimage.gaussian_filter(inside.astype(float), sigma)[inside])
+def _wall_level(image: Floats, shading: Floats, first_pass: FirstPass) -> float:
+    """The mid-wall's mean signal in a mean `image`, above the noise and over the `shading`."""
+    midwall = first_pass.heart.midwall
+    return max(float(np.mean(above_floor(image[midwall], first_pass.floor) / shading[midwall])), DARKEST)
+
+
+def _levelled(first_pass: FirstPass, mask: Mask, shading: Floats) -> Doubles:
+    """The mean curve (frame,) of a region, in the same units."""
+    return np.asarray(above_floor(first_pass.curve(mask), first_pass.floor) / shading[mask].mean())
+
+
+def _concentration_mmol_l(curves: Doubles, shading: Floats, first_pass: FirstPass, arterial: ArterialInput) -> Doubles:
+    """That of `curves` (frame, pixel), in which the wall's baseline is 1. Raises `UnknownScaleError`."""
+    if arterial.why_relative:
+        raise UnknownScaleError(arterial.why_relative)
+    sequence, density = first_pass.known_sequence(), first_pass.proton_density
+    conversion = Conversion(
+        sequence, 1, None if density is None else _wall_level(density, shading, first_pass), blood=False
+    )
+    if conversion.by_proton_density and conversion.rate_per_s < 1000 / MAX_WALL_T1_MS:
+        raise UnknownScaleError(f"the wall's T1 came out above {MAX_WALL_T1_MS:g} ms, {WRONG_PARAMETERS}")
+    return conversion.concentration_mmol_l(curves, first_pass.heart.n_baseline)
+
+
+def _blurred(first_pass: FirstPass, region: Mask, shading: Floats) -> Doubles:
+    """The curves (frame, pixel) of a region, smoothed a little within it, above the noise and over the `shading`."""
+    curves = blurred(first_pass.frames[:, region], region, first_pass.pixel_mm, MAP_BLUR_MM)
+    return above_floor(curves, first_pass.floor) / shading[region]
 
 
 def _upslope(curves: Doubles, time_s: Doubles) -> Doubles:
     """The steepest straight line through the frames of any `UPSLOPE_S`, or through three if they are further apart."""
-    count = max(3, round(UPSLOPE_S / np.median(np.diff(time_s))) + 1)
-    windows = (slice(first, first + count) for first in range(max(1, len(time_s) - count + 1)))
-    return np.asarray(np.max([np.polyfit(time_s[run], curves[run], 1)[0] for run in windows], axis=0))
+    count = max(MIN_UPSLOPE_FRAMES, round(UPSLOPE_S / np.median(np.diff(time_s))) + 1)
+    count = min(count, len(time_s))
+    runs_s = sliding_window_view(time_s, count)
+    runs_s = runs_s - runs_s.mean(axis=1, keepdims=True)
+    weights = runs_s / np.sum(runs_s**2, axis=1, keepdims=True)  # those of a least-squares slope
+    return np.asarray(np.einsum("rf,rpf->rp", weights, sliding_window_view(curves, count, axis=0)).max(axis=0))
 
 
-def _factors(levelled: Floats, first_pass: FirstPass, flow: Floats) -> tuple[Floats, Doubles]:
+def _factors(shading: Floats, first_pass: FirstPass, flow: Floats) -> tuple[Floats, Doubles]:
     heart = first_pass.heart
     # The wall's outermost pixels may hold fat, which is bright and hardly enhances, and so would pass for a defect.
     fatty = first_pass.baseline > FAT_RATIO * spread(first_pass.baseline, heart.midwall, first_pass.pixel_mm)
     region = (heart.wall & ~fatty) | heart.midwall | heart.left | heart.right
-    normal, defect = heart.midwall.copy(), heart.midwall.copy()
-    normal[heart.midwall], defect[heart.midwall] = wall_classes(flow[heart.midwall].astype(float))
+    muscle = heart.midwall & np.isfinite(flow)
+    normal, defect = muscle.copy(), muscle.copy()
+    normal[muscle], defect[muscle] = wall_classes(flow[muscle].astype(float))
     tissues = (ndimage.binary_erosion(heart.right), heart.input, normal, defect)
     found = [n for n, mask in enumerate(tissues) if mask.any()]
-    start = np.transpose([levelled[:, tissues[n]].mean(axis=1, dtype=float) for n in found])
+    start = np.transpose([_levelled(first_pass, tissues[n], shading) for n in found])
     # Blood mixes unevenly, which would pass for muscle.
-    muscle = ~ndimage.binary_erosion(heart.left | heart.right)[region]
-    allowed = np.array([np.ones_like(muscle), np.ones_like(muscle), muscle, muscle & ~heart.right[region]])[found]
-    factors, weights = factorise(_blurred(levelled, region, first_pass), start, allowed)
+    solid = ~ndimage.binary_erosion(heart.left | heart.right)[region]
+    allowed = np.array([np.ones_like(solid), np.ones_like(solid), solid, solid & ~heart.right[region]])[found]
+    factors, weights = factorise(_blurred(first_pass, region, shading), start, allowed)
 
     images, curves = (
         np.zeros((len(FACTOR_NAMES), *region.shape), np.float32),
-        np.zeros((len(FACTOR_NAMES), len(levelled))),
+        np.zeros((len(FACTOR_NAMES), len(start))),
     )
     for n, factor, weight in zip(found, factors.T, weights):
         curves[n], images[n][region] = factor, weight

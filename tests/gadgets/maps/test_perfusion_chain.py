@@ -7,6 +7,7 @@ from support import by_name, stillheart, stored, summary
 from stillheart.gadgets.files.mrd import write_scan
 from stillheart.gadgets.maps import perfusion
 from stillheart.gadgets.maps.perfusion import FLOW_KEY
+from stillheart.gadgets.maps.saturation import sequence_of
 from stillheart.gadgets.measurements import Figure
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
@@ -16,6 +17,7 @@ from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
+from stillheart.simulator.phantom.physiology import Subject
 from stillheart.simulator.truth import perfusion as judge
 from stillheart.simulator.truth.frames import truth_of
 
@@ -94,6 +96,63 @@ def test_flow_is_absolute_only_when_the_sequence_is_stated(scan):
     (relative,), (absolute,) = results(silent)["FLOW"], results(silent, saturation_ms=110)["FLOW"]
     assert (relative.meta["Units"], absolute.meta["Units"]) == ("relative", "mL/min/g")
     assert "relative" in relative.meta["ImageComments"]
+
+
+def test_without_proton_density_frames_flow_needs_the_baseline_t1():
+    options = {"n_slices": 1, "n_beats": 42, "flow_ml_min_g": 1.0, "proton_density": False, "ideal": True}
+    scanner = simulate("perfusion", 6, Subject(earlier_dose=True, lesions=False), Sampling((96, 128)), **options)
+    scan = scanner.scan(images=True)
+    scan = Scan(scan.header, list(scan.items))
+    assert "baseline_t1_ms is not known" in results(scan)["FLOW"][0].meta["ImageComments"]
+    text = ",".join(f"{t1_ms:.0f}" for t1_ms in truth_of(scanner).baseline_t1_ms)
+    series = results(
+        scan, baseline_t1_ms=Settings.parse({"pipeline": "perfusion", "baseline_t1_ms": text}).baseline_t1_ms
+    )
+    assert series["FLOW"][0].meta["Units"] == "mL/min/g"
+    assert np.mean(list(sector_flows(series).values())) == pytest.approx(1, rel=0.1)
+
+
+def test_a_balanced_readout_is_read_from_the_header():
+    scan = small(balanced=True, dual=True, flow_ml_min_g=2.0)
+    stated, balanced, spoiled = (sector_flows(results(scan, balanced=each))["anterior"] for each in (None, True, False))
+    assert stated == balanced
+    assert abs(balanced - 2) < 0.5 * abs(spoiled - 2)
+
+
+def test_the_arterial_frames_may_have_a_readout_of_their_own(dual):
+    settings = Settings("perfusion", balanced=True, n_pulses=37, arterial_balanced=False, arterial_n_pulses=8)
+    wall, blood = (sequence_of(dual.header, settings, arterial=each) for each in (False, True))
+    assert [(each.saturation_ms, each.balanced, each.n_pulses, each.tr_ms) for each in (wall, blood)] == [
+        (110, True, 37, 2.4),
+        (25, False, 8, 2.4),
+    ]
+
+
+def test_arterial_frames_without_a_bolus_say_so_and_leave_the_flow_relative(dual):
+    still = [Image.of(dual.items[4].data, i.head, {}) if i.head.slice == 0 else i for i in dual.items]
+    series = results(Scan(dual.header, still))
+    assert "the arterial frames give no input" in series["FLOW"][0].meta["ImageComments"]
+    assert (series["FLOW"][0].meta["Units"], series["MOCO"][0].meta["StillheartVerdict"]) == ("relative", "incomplete")
+
+
+def test_without_frame_times_nothing_is_labelled_in_seconds(scan, tmp_path):
+    np.savez(tmp_path / "scan.npz", images=[image.physical() for image in scan.items], pixel_mm=270 / 96)
+    assert stillheart("run", "perfusion", tmp_path / "scan.npz", "-o", tmp_path) == 0
+    assert [stored(tmp_path, index)[0].meta["Units"] for index in (10, 12)] == ["baseline/frame", "frames"]
+    curves = summary(tmp_path)["slices"][0]["curves"]
+    assert (curves["time_s"], curves["frame"]) == ([None] * 38, list(range(2, 40)))
+    rows = list(csv.DictReader((tmp_path / "curves.csv").read_text().splitlines()))
+    assert ({row["time_s"] for row in rows}, rows[0]["frame"]) == ({""}, "2")
+    assert "Time (s)" not in (tmp_path / "report.html").read_text()
+
+
+def test_a_bolus_with_a_long_gap_is_unreliable_in_every_segment(scan, tmp_path):
+    write_scan(tmp_path / "scan.h5", Scan(scan.header, scan.items[:14] + scan.items[20:]))
+    assert stillheart("run", "perfusion", tmp_path / "scan.h5", "-o", tmp_path) == 0
+    (found,) = summary(tmp_path)["slices"]
+    assert (found["verdict"], found["quality"]["flow_risk"] > 1) == ("unreliable", True)
+    assert "while the bolus passes; repeat the scan" in found["reason"]
+    assert not any(segment["reliable"] for segment in found["segments"])
 
 
 def test_arterial_frames_may_share_the_number_of_a_myocardial_slice(dual):
@@ -192,7 +251,14 @@ def test_the_papers_method_is_a_setting(scan):
 
 
 @pytest.mark.parametrize(
-    "properties", [{"saturation_ms": "nan"}, {"saturation_ms": "1,5"}, {"method": "best"}, {"navigator": "1,2,3,4"}]
+    "properties",
+    [
+        {"baseline_t1_ms": "1050"},
+        {"saturation_ms": "nan"},
+        {"saturation_ms": "1,5"},
+        {"method": "best"},
+        {"navigator": "1,2,3,4"},
+    ],
 )
 def test_a_wrong_setting_is_refused_by_name(properties):
     with pytest.raises(ScanError, match=next(iter(properties))):

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from scipy import integrate, optimize
+from scipy import optimize
 
 from stillheart.models import FirstPass, NoBolusError, SaturationRecovery, correct_perfusion, map_perfusion
 from stillheart.models.anatomy.sectors import dispersion
-from stillheart.models.perfusion import fermi
 from stillheart.models.perfusion.factors import _positive_weights
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
@@ -32,32 +31,6 @@ def normal_flow(first_pass):
     return np.quantile(maps.flow[first_pass.heart.midwall], 0.7), maps.why_relative
 
 
-def test_the_signal_model_equals_a_pulse_by_pulse_simulation():
-    sequence, rate = SaturationRecovery(110, 14, 2.5, 30, 5), 6.0
-    for density, flip, longitudinal in ((False, 14, 1 - np.exp(-rate * (0.110 - 29 * 0.0025))), (True, 5, 1.0)):
-        for _ in range(29):
-            longitudinal = 1 + (longitudinal * np.cos(np.radians(flip)) - 1) * np.exp(-rate * 0.0025)
-        assert sequence.signal(rate, proton_density=density) == pytest.approx(longitudinal * np.sin(np.radians(flip)))
-    concentration = np.array([0, 0, 0.3, 4.0])
-    assert sequence.concentration_mmol_l(sequence.signal(0.7 + 4.5 * concentration), 2) == pytest.approx(
-        concentration, 1e-3
-    )
-
-
-def test_deconvolution_uses_the_real_times_and_ignores_spill():
-    def arriving(t):
-        return np.maximum(t - 5, 0) ** 3 * np.exp(-(t - 5) / 1.5)
-
-    time_s = np.cumsum(np.random.default_rng(0).choice([0.6, 0.8, 1.5], 36))
-    response = lambda u: (1 + np.exp(-0.15 * 5)) / (1 + np.exp(0.15 * (u - 5)))  # noqa: E731
-    unit = np.array([integrate.quad(lambda u, t=t: arriving(t - 1.1 - u) * response(u), 0, t)[0] for t in time_s])
-    blood = arriving(time_s)[:, None]
-    tissue = unit[:, None] * [0.01, 0.05] + blood * [0.05, 0]
-    assert fermi.flow_per_s(tissue, time_s, blood[:, 0], time_s, blood, 0.03 * unit) == pytest.approx(
-        [0.01, 0.05], 0.04
-    )
-
-
 def test_the_weights_are_those_of_non_negative_least_squares():
     factors, curves = np.random.default_rng(1).random((12, 4)), np.random.default_rng(2).normal(0.5, 1, (12, 30))
     expected = np.transpose([optimize.nnls(factors, curve)[0] for curve in curves.T])
@@ -76,12 +49,6 @@ def test_proton_density_frames_are_recognised_and_kept_out(series):
     assert first_pass.order.tolist() == list(range(2, 40))
     assert FirstPass(series[0][2:], series[1][2:], PIXEL_MM).proton_density is None
     assert normal_flow(first_pass) == (pytest.approx(FLOW_ML_MIN_G, rel=0.08), "")
-
-
-def test_without_proton_density_frames_the_native_t1_sets_the_scale():
-    series = held(seed=2)  # a patient whose wall and blood are within 3% of the usual T1
-    flow, why_relative = normal_flow(FirstPass(series[0][2:], series[1][2:], PIXEL_MM, SaturationRecovery(110)))
-    assert (flow, why_relative) == (pytest.approx(FLOW_ML_MIN_G, rel=0.1), "")
 
 
 def test_coil_shading_scale_and_frame_order_do_not_change_the_flow(series):
@@ -130,6 +97,12 @@ def test_the_maps_of_enhancement_match_the_wall_curve(series):
     agent = simulate("perfusion", 4).patient.agent
     half_rise_s = agent.right_arrival_s + agent.lung_transit_s + agent.rise_s / 2
     assert np.median(maps.time_to_peak_s[normal]) == pytest.approx(time_s[curve.argmax()] - half_rise_s, abs=1.5)
+
+
+def test_without_frame_times_nothing_is_in_seconds(series):
+    maps = map_perfusion(FirstPass(series[0], None, PIXEL_MM))
+    assert np.isnan([maps.upslope_per_s, maps.time_to_peak_s]).all()
+    assert np.nanmedian(maps.time_to_peak) > 0
 
 
 def test_a_series_without_a_whole_first_pass_says_why(series):

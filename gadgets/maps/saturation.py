@@ -1,0 +1,86 @@
+"""The saturation-recovery sequence of a first pass, from the settings and the header."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.settings import Settings
+from stillheart.models import SaturationRecovery
+from stillheart.models.perfusion.concentration import SATURATION_RANGE_MS, check_baseline_t1, check_time
+
+ARTERIAL = "arterial_"
+SWITCHES = ("balanced", "pd_spoiled")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlowSettings(Settings):
+    """The sequence, as `SaturationRecovery` describes it. What is None comes from the header, if that states it.
+
+    Those that start with `arterial_` are for the arterial frames of a dual sequence. Apart from the saturation time,
+    each is by default that of the other frames.
+    """
+
+    saturation_ms: float | None = None
+    flip_deg: float | None = None
+    tr_ms: float | None = None
+    n_pulses: int | None = None
+    pd_flip_deg: float | None = None
+    baseline_t1_ms: tuple[float, ...] | None = None
+    balanced: bool | None = None
+    n_ramp_pulses: int | None = None
+    pd_spoiled: bool | None = None
+    te_ms: float | None = None
+    arterial_saturation_ms: float | None = None
+    arterial_flip_deg: float | None = None
+    arterial_tr_ms: float | None = None
+    arterial_n_pulses: int | None = None
+    arterial_pd_flip_deg: float | None = None
+    arterial_balanced: bool | None = None
+    arterial_te_ms: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        with _as_scan_error():
+            for name in ("saturation_ms", "arterial_saturation_ms"):
+                if getattr(self, name) is not None:
+                    check_time(name, getattr(self, name), SATURATION_RANGE_MS)
+            if self.baseline_t1_ms is not None:
+                check_baseline_t1(self.baseline_t1_ms)
+
+
+def sequence_of(header: Header, settings: FlowSettings, *, arterial: bool) -> SaturationRecovery | None:
+    """That of the myocardial or the `arterial` frames, or None without their saturation time. Raises `ScanError`."""
+    stated = {}
+    for name in (field.name for field in dataclasses.fields(SaturationRecovery)):
+        value = _stated(header, settings, ARTERIAL + name) if arterial and hasattr(settings, ARTERIAL + name) else None
+        if value is None and not (arterial and name == "saturation_ms"):
+            value = _stated(header, settings, name)
+        if value is not None:
+            stated[name] = value
+    if "saturation_ms" not in stated:
+        return None
+    with _as_scan_error("The arterial frames' parameters" if arterial else "The sequence parameters"):
+        return SaturationRecovery(**stated)
+
+
+def _stated(header: Header, settings: FlowSettings, name: str) -> Any:
+    """A setting, or else the header's user parameter of the same name. There, a number that is zero is not known."""
+    given = getattr(settings, name)
+    if given is not None or name == "baseline_t1_ms":
+        return given
+    values = header.numbers(f"userParameters/*[name='{name}']/value")
+    if values and name.endswith(SWITCHES):
+        return bool(values[0])
+    return values[0] if values and values[0] else None
+
+
+@contextlib.contextmanager
+def _as_scan_error(subject: str = "The sequence parameters") -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ScanError(f"{subject} are wrong: {error}") from None

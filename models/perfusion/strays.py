@@ -1,0 +1,91 @@
+"""What does not fit a first pass, although registration has kept it: stray frames, and lasting steps.
+
+Whatever its flow, a pixel's curve is close to a mixture of the blood pools' curves and of the left one's running means.
+So each frame is predicted from all the others. A systolic beat, a cough or a stripe misses its prediction by far more
+than its neighbours do. A change of plane is no one frame's fault, and shows as a step that the mixture lacks.
+"""
+
+import numpy as np
+from scipy import ndimage
+from scipy.interpolate import CubicSpline
+
+from stillheart.models.core.arrays import TINY, Doubles, Mask
+
+# All are empirical.
+# A running mean weighs the past by age^power exp(-age / time). These are (power, time in seconds).
+MEANS = ((0, 2.0), (0, 6.0), (0, 40.0))
+STEP_MEANS = ((2, 0.3), (2, 0.7), (2, 1.5), (0, 6.0), (0, 15.0), (0, 60.0))  # so that no late wall passes for a step
+FINE_S = 0.2  # the spacing at which they are taken
+MIN_STEP_FRAMES, STEP_SDS = 2, 3.0  # on either side of a step; and the SDs of its height that chance may give
+STRAY_TO_USUAL = 2.5  # a stray frame's RMS miss, over the usual one of the frames around it
+MIN_MISS = 0.08  # of the usual pixel's enhancement; less does the flow no harm
+MAX_STRAY_SHARE = 0.15  # with more, the series as a whole is in doubt, and its misfit says so
+MAX_LEVERAGE = 0.9  # a frame that alone shows some part of the bolus cannot be predicted
+N_NEIGHBOURS = 9  # how many those are
+REACH_S = 60.0  # from the left ventricle's peak; no map uses frames that are further off
+MAX_DIP = 0.25  # of a pool's enhancement; no bolus drops so far for one frame
+
+
+def find_strays(curves: Doubles, pools: Doubles, time_s: Doubles) -> Mask:
+    """Mark the stray frames of `curves` (frame, pixel). `pools` (frame, pool) has the left ventricle first."""
+    near, stray = np.abs(time_s - time_s[pools[:, 0].argmax()]) <= REACH_S, np.zeros(len(curves), bool)
+    if near.sum() >= N_NEIGHBOURS:
+        stray[near] = _strays(curves[near], pools[near], time_s[near])
+    return stray
+
+
+def _strays(curves: Doubles, pools: Doubles, time_s: Doubles) -> Mask:
+    products = curves @ curves.T / curves.shape[1]
+    least = max(MIN_MISS * np.ptp(np.median(curves, axis=1)), TINY)
+
+    def oddness(left_out: Mask) -> Doubles:
+        """Each kept frame's miss if that is over both limits, and otherwise zero."""
+        kept, odd = np.flatnonzero(~left_out), np.zeros(len(curves))
+        basis = np.linalg.qr(_regressors(pools[kept], time_s[kept], MEANS))[0]
+        remainder = np.eye(len(kept)) - basis @ basis.T
+        freedom = np.maximum(np.diag(remainder), 1 - MAX_LEVERAGE)
+        miss = np.sqrt(np.sum(remainder @ products[np.ix_(kept, kept)] * remainder, axis=1).clip(0) / freedom)
+        usual = np.maximum(ndimage.median_filter(miss, N_NEIGHBOURS, mode="mirror"), np.median(miss))
+        odd[kept] = miss * (miss > np.maximum(least, STRAY_TO_USUAL * usual))
+        return odd
+
+    dark = _dips(pools)
+    stray = dark.copy()
+    while stray.sum() + 1 <= MAX_STRAY_SHARE * len(curves) and (odd := oddness(stray)).any():
+        stray[odd.argmax()] = True
+    # A stray frame spoils the prediction of its neighbours, which may have gone before it.
+    for frame in np.flatnonzero(stray & ~dark):
+        stray[frame] = False
+        stray[frame] = oddness(stray)[frame] > 0
+    return stray
+
+
+def lasting_steps(curves: Doubles, pools: Doubles, time_s: Doubles) -> Doubles:
+    """The height (pixel,) of the greatest step in each of `curves` (frame, pixel), less what chance could give."""
+    basis = np.linalg.qr(_regressors(pools, time_s, STEP_MEANS))[0]
+    n_free = len(time_s) - basis.shape[1] - 1
+    if n_free < N_NEIGHBOURS:
+        return np.zeros(curves.shape[1])
+    remainder = np.eye(len(time_s)) - basis @ basis.T
+    steps = remainder @ np.tri(len(time_s))[:, MIN_STEP_FRAMES : 1 - MIN_STEP_FRAMES]
+    residuals, power = remainder @ curves, np.sum(steps**2, axis=0)[:, None] + TINY
+    heights = steps.T @ residuals / power
+    variances = (np.sum(residuals**2, axis=0) - heights**2 * power).clip(0) / n_free / power
+    return np.asarray(np.max(np.abs(heights) - STEP_SDS * np.sqrt(variances), axis=0).clip(0))
+
+
+def _dips(pools: Doubles) -> Mask:
+    """Frames in which the blood goes dark. They would pass the test of prediction, in which the blood is given."""
+    depth = np.minimum(pools[:-2], pools[2:]) - pools[1:-1]
+    return np.pad(np.mean(depth / (np.ptp(pools, axis=0) + TINY), axis=1) > MAX_DIP, 1)
+
+
+def _regressors(pools: Doubles, time_s: Doubles, means: tuple[tuple[int, float], ...]) -> Doubles:
+    """The curves (frame, regressor) that are mixed. The running means bridge any gap on a spline."""
+    fine_s = np.arange(time_s[0], time_s[-1] + FINE_S, FINE_S)
+    enhancement = CubicSpline(time_s, pools[:, 0] - pools[0, 0])(fine_s)
+    age_s = fine_s - fine_s[0]
+    running = (
+        np.convolve(enhancement, age_s**power * np.exp(-age_s / span_s))[: len(age_s)] for power, span_s in means
+    )
+    return np.column_stack([np.ones_like(time_s), pools, *(np.interp(time_s, fine_s, each) for each in running)])

@@ -1,0 +1,86 @@
+"""Whether a flow map can be used: how well its curves fit, how noisy they are, and what frames its bolus lacks.
+
+Each measure is divided by its limit, so that the worst of them is one number, the risk. Above 1, the map is in doubt.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from stillheart.models.core.arrays import TINY, Doubles, Mask, PixelSize
+from stillheart.models.perfusion.arterial import ArterialInput
+from stillheart.models.perfusion.deconvolution import BASELINE_S, FlowFit
+from stillheart.models.perfusion.factors import NORMAL_QUANTILE
+from stillheart.models.perfusion.first_pass import FirstPass
+from stillheart.models.perfusion.noise import blurred, white_noises
+from stillheart.models.perfusion.responses import AFTER_S
+from stillheart.models.perfusion.strays import lasting_steps
+
+# All are empirical: about where the flow of a simulated segment comes to be 20% off that of its undisturbed twin.
+PATCH_MM, NOISE_PATCH_MM = 3.0, 10.0  # residuals are averaged over the one, and their noise over the other
+RUN_FRAMES = 3  # and over these frames, since it is a lasting misfit that moves the flow
+NOISE_ALLOWANCE = 1.1  # the RMS residual, over the noise, that chance gives in a few dozen frames
+MAX_MISFIT = 0.04  # what a patch's RMS residual has beyond that, over the normal wall's enhancement
+MAX_STEP = 0.16  # of that enhancement too; the fit would take much of a step for flow
+MAX_SUSPECT_SHARE = 0.15  # of the mid-wall, which is about one segment
+MAX_PIXEL_SD = 0.3  # of the usual pixel's flow, over the normal wall's
+MAX_GAP_S, MAX_GAP_TO_STEP = 4.5, 1.6  # a longer pause hides the shape of the bolus, unless the frames are all as slow
+BOLUS_S = 7.0  # after its half rise, during which the input and the wall change fastest
+CERTAIN_RISK = 2.0  # of what is wrong without being measured: a flow that no muscle has, or a doubtful input
+
+MISFIT = "part of the wall does not follow the first pass, as after a deep breath or a change of plane; repeat the scan"
+NOISY = "the wall enhances too little against the noise; repeat the scan with more signal"
+GAP = "too many frames in a row are missing or left out while the bolus passes; repeat the scan"
+
+
+class Trust(NamedTuple):
+    """The `suspect` pixels (row, column), the `risk`, and the `doubt` with its remedy if that risk is above 1."""
+
+    suspect: Mask
+    risk: float
+    doubt: str
+
+
+def judge_flow(fit: FlowFit, signal: Doubles, region: Mask, first_pass: FirstPass, arterial: ArterialInput) -> Trust:
+    """Judge the `fit` of the pixels of a `region` (row, column), whose `signal` (frame, pixel) is free of shading."""
+    midwall = first_pass.heart.midwall
+    inside = midwall[region]
+    misfit = _misfit(fit.residuals[:, inside], midwall, first_pass.pixel_mm) / fit.peak
+    by_pixel = np.maximum(misfit / MAX_MISFIT, _steps(signal[:, inside], first_pass, arterial) / MAX_STEP)
+    by_pixel[np.isnan(fit.flow[inside])] = CERTAIN_RISK
+    normal = np.quantile(np.nan_to_num(fit.flow[inside]), NORMAL_QUANTILE)
+    risks = {
+        MISFIT: np.quantile(by_pixel, 1 - MAX_SUSPECT_SHARE),
+        NOISY: np.median(fit.sd[inside]) / (normal + TINY) / MAX_PIXEL_SD,
+        GAP: max(_gap(time_s, arterial) for time_s in (first_pass.time_s, arterial.time_s)),
+    }
+    if arterial.doubt:
+        risks[arterial.doubt] = CERTAIN_RISK
+    worst, suspect = max(risks, key=lambda doubt: risks[doubt]), midwall.copy()
+    suspect[midwall] = by_pixel > 1
+    return Trust(suspect, float(risks[worst]), worst if risks[worst] > 1 else "")
+
+
+def _steps(signal: Doubles, first_pass: FirstPass, arterial: ArterialInput) -> Doubles:
+    """Each patch's lasting step in the frames that were fitted, over the normal wall's enhancement."""
+    time_s = first_pass.time_s
+    fitted = (time_s >= arterial.arrival_s - BASELINE_S) & (time_s <= arterial.risen_s + AFTER_S)
+    patches = blurred(signal[fitted], first_pass.heart.midwall, first_pass.pixel_mm, PATCH_MM)
+    enhancement = np.ptp(np.quantile(patches, NORMAL_QUANTILE, axis=1))
+    return np.asarray(lasting_steps(patches, first_pass.pools[fitted], time_s[fitted]) / (enhancement + TINY))
+
+
+def _misfit(residuals: Doubles, midwall: Mask, pixel_mm: PixelSize) -> Doubles:
+    """The part of each patch's RMS residual that its noise does not explain, for `residuals` (frame, pixel)."""
+    patches = blurred(residuals, midwall, pixel_mm, PATCH_MM)
+    noise = blurred(white_noises(patches)[None], midwall, pixel_mm, NOISE_PATCH_MM)[0]
+    power = np.mean(ndimage.uniform_filter1d(patches, RUN_FRAMES, axis=0, mode="constant") ** 2, axis=0)
+    return np.asarray(np.sqrt(np.maximum(power - (NOISE_ALLOWANCE * noise) ** 2 / RUN_FRAMES, 0)))
+
+
+def _gap(time_s: Doubles, arterial: ArterialInput) -> float:
+    """The longest pause between frames while the bolus passes, over the longest that does no harm."""
+    steps_s = np.diff(time_s)
+    during = (time_s[1:] > arterial.arrival_s) & (time_s[:-1] < arterial.risen_s + BOLUS_S)
+    return float(steps_s[during].max(initial=0) / max(MAX_GAP_S, MAX_GAP_TO_STEP * np.median(steps_s)))

@@ -1,5 +1,6 @@
 """Helpers shared by the tests. The client here is made of the `ismrmrd` package alone."""
 
+import contextlib
 import json
 import os
 import socket
@@ -96,7 +97,8 @@ def exchange_bytes(sock, data):
     with sock, sock.makefile("rb") as replies:
         sock.settimeout(TIMEOUT_S)
         sock.sendall(data)
-        sock.shutdown(socket.SHUT_WR)
+        with contextlib.suppress(OSError):  # a server that refuses the scan may already have hung up
+            sock.shutdown(socket.SHUT_WR)
         return replies.read()
 
 

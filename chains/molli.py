@@ -6,13 +6,17 @@ from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.masks import MaskStage
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
 from stillheart.gadgets.maps.t1 import T1, T1SD, T1Settings, T1Stage
+from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.timing import INVERSION
+from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.mrd.timing import INVERSION, inversion_times_ms
 from stillheart.gadgets.online import OnlineStage
 from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.refine import RefineSettings, RefineStage
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
+from stillheart.models.core.arrays import Doubles
+from stillheart.models.quality.inversions import Inversions
 from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
 
 
@@ -21,12 +25,29 @@ class MolliSettings(SegmentSettings, T1Settings, RefineSettings):
     """The settings of the chain's stages."""
 
 
+class MolliRefineStage(RefineStage):
+    """Refines as `correct_molli` does."""
+
+    starts_online = False
+
+    def __init__(self, header: Header, settings: MolliSettings) -> None:
+        super().__init__(header, settings)
+        self._header = header
+
+    def model(self, sources: list[Image], time_s: Doubles) -> Inversions | None:
+        """Frames without inversion times are corrected all the same, and the T1 stage says why they have no map."""
+        try:
+            return Inversions(inversion_times_ms(sources, self._header), time_s)
+        except ScanError:
+            return None
+
+
 def stages(header: Header, settings: MolliSettings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
     return [
         OriginalsStage(),
         OnlineStage(header, settings),
-        RefineStage(header, settings),
+        MolliRefineStage(header, settings),
         MaskStage(settings.mask),
         T1Stage(header, settings),
         SegmentStage(header, settings),

@@ -11,6 +11,7 @@ from stillheart.gadgets.maps.perfusion import FACTOR, FLOW, PEAK, TTP, UPSLOPE, 
 from stillheart.gadgets.maps.saturation import FlowSettings
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
 from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.online import Frame, OnlineStage
 from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.refine import RefineSettings, RefineStage
@@ -19,6 +20,7 @@ from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking.steering import SteeringSettings, SteeringStage
 from stillheart.models import Correction, correct_perfusion
 from stillheart.models.core.arrays import Doubles
+from stillheart.models.quality.passage import Passage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,14 @@ class PerfusionSettings(SegmentSettings, FlowSettings, SteeringSettings, RefineS
     def method_options(self) -> dict[str, Any]:
         """The `method` and `navigator`."""
         return {"method": self.method, "navigator": self.navigator}
+
+
+class PassageRefineStage(RefineStage):
+    """Refines a first pass as `correct_perfusion` does."""
+
+    def model(self, sources: list[Image], time_s: Doubles) -> Passage:
+        """The contrast changes gradually."""
+        return Passage(time_s)
 
 
 class PaperRefineStage(RefineStage):
@@ -54,7 +64,7 @@ def stages(header: Header, settings: PerfusionSettings, store: Store | None) -> 
         SteeringStage(header, settings, store),
         OriginalsStage(),
         OnlineStage(header, settings),
-        (PaperRefineStage if settings.method == "paper" else RefineStage)(header, settings),
+        (PaperRefineStage if settings.method == "paper" else PassageRefineStage)(header, settings),
         MaskStage(settings.mask),
         PerfusionStage(header, settings),
         SegmentStage(header, settings),

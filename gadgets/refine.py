@@ -23,12 +23,15 @@ from stillheart.gadgets.verdict import Finding, Outcome, Verdict, counted
 from stillheart.models import Correction, Segmentation, SlicePlane, correct_series, load_network
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize, magnitude
 from stillheart.models.correction import BLANK, check_options
+from stillheart.models.quality.judgement import series_doubt
+from stillheart.models.quality.outliers import SignalModel
 
 if TYPE_CHECKING:
     from stillheart.models.network.unet import Network
 
 log = logging.getLogger(__name__)
 
+POOR_QUALITY = "poor_quality"  # the code of a doubt
 NOT_FINITE = "it has NaN or infinite pixels"
 
 
@@ -39,7 +42,7 @@ class RefineSettings(OnlineSettings):
     Attributes
     ----------
     rpca
-        Take the sparse outliers out of the guide images.
+        Find the frames that do not belong, and leave them out of the others' registration and of the maps.
     displacement
         Also return the refined displacement fields.
     backbone, weights, device
@@ -135,7 +138,14 @@ class RefineStage:
         That of the scan.
     settings
         Those of a chain that derives its settings from `RefineSettings`.
+
+    Attributes
+    ----------
+    starts_online
+        Whether each frame starts from its online deformation. If not, the order of the frames cannot matter.
     """
+
+    starts_online = True
 
     def __init__(self, header: Header, settings: RefineSettings) -> None:
         self._settings, self._backbone = settings, _backbone(settings)
@@ -167,10 +177,18 @@ class RefineStage:
 
     def correct(self, images: NDArray[Any], frames: list[Frame], time_s: Doubles) -> Correction:
         """Register one series (frame, row, column). A chain with a method of its own overrides this."""
-        start_mm = [frame.start_mm for frame in frames]
         return correct_series(
-            images, frames[0].pixel_mm, rpca=self._settings.rpca, backbone=self._backbone, start_mm=start_mm
+            images,
+            frames[0].pixel_mm,
+            rpca=self._settings.rpca,
+            backbone=self._backbone,
+            start_mm=[frame.start_mm for frame in frames] if self.starts_online else None,
+            model=self.model([frame.image for frame in frames], time_s),
         )
+
+    def model(self, sources: list[Image], time_s: Doubles) -> SignalModel | None:
+        """What is known of the signal of these frames, which helps to find the odd ones. By default, nothing is."""
+        return None
 
     def _refine_all(self, batch: list[FrameSeries]) -> Iterator[object]:
         for n, series in enumerate(sorted(batch, key=lambda series: not series.key.arterial), start=1):
@@ -212,13 +230,15 @@ class RefineStage:
                 images = images.astype(corrected.images.dtype, copy=False)
                 images[finite], displacement_mm[finite] = corrected.images, corrected.displacement_mm
 
+        usable, pixel_mm = ~reasons.astype(bool), frames[0].pixel_mm
+        if doubt := series_doubt(images, usable, pixel_mm):
+            verdict |= Finding(POOR_QUALITY, doubt, Outcome.UNRELIABLE, key=key)
         for source, pixels, field_mm, reason in zip(sources, images, displacement_mm, reasons):
             mark: Meta = {LEFT_OUT_KEY: reason, COMMENT_KEY: f"{MOCO.name} LEFT OUT: {reason}"} if reason else {}
             yield Result(MOCO, magnitude(pixels), source, verdict, mark, revision)
             if self._settings.displacement:
                 yield Result(DISPLACEMENT, field_mm[:, None], source, verdict, revision=revision)
         alone = all(other.role is key.role for other in self._series)
-        usable, pixel_mm = ~reasons.astype(bool), frames[0].pixel_mm
         yield RefinedSlice(key, sources, images, displacement_mm, usable, time_s, pixel_mm, verdict, revision, alone)
 
 

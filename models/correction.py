@@ -3,6 +3,7 @@
 Images are (frame, row, column), real or complex, in any order and at any scale. Results keep that order.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -10,23 +11,30 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from stillheart.models.anatomy.segmentation import segment_heart
 from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, checked_times
 from stillheart.models.core.compute import in_parallel, serial_blas
 from stillheart.models.core.extras import require_extra
 from stillheart.models.deformation.resample import warp_cubic
+from stillheart.models.quality.interference import interference
+from stillheart.models.quality.inversions import Inversions, t1_fit
+from stillheart.models.quality.judgement import Quality, judge, too_many_left_out
+from stillheart.models.quality.outliers import Signal, SignalModel, odd_frames
+from stillheart.models.quality.passage import Passage
 from stillheart.models.registration.groupwise import Backbone, align, made_worse
 from stillheart.models.registration.online import OnlineRegistration
 from stillheart.models.registration.optimiser import Optimiser
 from stillheart.models.registration.pyramid import JUDGED_LEVEL, normalised, pyramid_for
 from stillheart.models.registration.retrospective import register_to_last
 from stillheart.models.relaxometry.recovery import check_inversion_times
-from stillheart.models.relaxometry.t1 import check_efficiency, fit_t1
+from stillheart.models.relaxometry.t1 import T1Map, check_efficiency, fit_t1
 
 if TYPE_CHECKING:
     from stillheart.models.network.unet import Network
 
 METHODS, BACKBONES = ("groupwise", "paper"), ("optimiser", "cnn")
 BLANK = "it is blank"
+MAX_PASSES = 4  # of registration, each without the odd frames of the last; it bounds the time
 _AXES = ("frame", "row", "column")
 
 
@@ -71,11 +79,33 @@ class MolliCorrection(Correction):
         (row, column): T1 and its standard deviation, on the pixels of `images`. Both are NaN where not `valid`.
     valid
         (row, column): where the fit can be used, as in `T1Map`.
+    fit
+        The whole result of `fit_t1`, which used the frames that were not left out.
+    pixel_mm
+        The (row, column) pixel size.
     """
 
     t1_ms: Floats
     sd_ms: Floats
     valid: Mask
+    fit: T1Map
+    pixel_mm: PixelSize
+
+    @property
+    def quality(self) -> Quality:
+        """The figures and the judgement that the chain gives. The heart is segmented when they are first asked for."""
+        return self._quality
+
+    @functools.cached_property
+    def _quality(self) -> Quality:
+        used = self.fit.recovery.used
+        heart = segment_heart(self.images[used], self.pixel_mm, t1_ms=self.t1_ms)
+        return judge(self.images, self.displacement_mm, used, self.pixel_mm, heart, t1_fit(self.images, self.fit))
+
+    @property
+    def doubt(self) -> str:
+        """Why the map should not be used and what to do, or an empty string if it can be."""
+        return "registration made the frames agree less; repeat the scan" if self.worse else self.quality.doubt
 
 
 @serial_blas()
@@ -86,6 +116,7 @@ def correct_series(
     rpca: bool = True,
     start_mm: Sequence[Floats | None] | Floats | None = None,
     backbone: "str | Network" = "optimiser",
+    model: SignalModel | None = None,
 ) -> Correction:
     """Register frames of any contrast to their mean pose. Blank frames are left as they are.
 
@@ -96,18 +127,20 @@ def correct_series(
     pixel_mm
         The (row, column) pixel size, or one number for both.
     rpca
-        Take the sparse outliers out of the guide images, with which each frame is compared.
+        Find the frames that do not belong, and register the others again without them.
     start_mm
         The `start_mm` of each frame's `OnlineFrame`. A frame that has None starts from the mean of the others.
-        By default all frames start with no deformation.
+        A frame starts from a wide search instead where that fits better, and by default.
     backbone
         What moves the frames in each round: "optimiser", "cnn" for the shipped network, or the result of
         `load_network`.
+    model
+        What is known of the signal, such as the `Inversions` of `correct_molli`. It finds further odd frames.
 
     Returns
     -------
     Correction
-        The corrected frames and their displacements in mm, in the order of `images`.
+        The corrected frames and their displacements in mm, in the order of `images`, and which were left out.
 
     Raises
     ------
@@ -117,32 +150,55 @@ def correct_series(
         the backbone is unknown, or needs PyTorch and that is not installed.
     """
     frames = checked_pixels(images, _AXES)
-    pyramid = pyramid_for((frames.shape[1], frames.shape[2]), checked_pixel_size(pixel_mm))
+    pixel = checked_pixel_size(pixel_mm)
+    pyramid = pyramid_for((frames.shape[1], frames.shape[2]), pixel)
     check_options(backbone=backbone)
     starts_mm = None if start_mm is None else _filled_in(start_mm, (len(frames), 2, *pyramid.grid.shape))
     chosen = _backbone(backbone, rpca, starts_mm is not None)
     corrected, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
+
+    def register(used: NDArray[np.intp]) -> bool:
+        control_mm, worse = align(
+            pyramid, frames[used], None if starts_mm is None else starts_mm[used], chosen, search=True
+        )
+
+        def resample(run: slice) -> None:
+            for t, control in zip(used[run], control_mm[run]):
+                corrected[t], displacement_mm[t] = pyramid.apply(frames[t], control)
+
+        if worse:
+            corrected[:], displacement_mm[:] = frames, 0
+        else:
+            in_parallel(resample, len(used))
+        return worse
+
     reasons = _blanks(frames)
-    used = np.flatnonzero([not reason for reason in reasons])
     # In order of brightness, so that the order in which they came cannot change a bit.
-    brightness = [np.abs(frames[t]).sum(dtype=float) for t in used]
-    used = used[np.argsort(brightness, kind="stable")]
-    if len(used) < 2:
-        return Correction(corrected, displacement_mm, False, reasons)
+    by_brightness = np.argsort([np.abs(frame).sum(dtype=float) for frame in frames], kind="stable")
 
-    control_mm, worse = align(pyramid, frames[used], None if starts_mm is None else starts_mm[used], chosen)
+    def remaining() -> NDArray[np.intp]:
+        return by_brightness[[not reasons[t] for t in by_brightness]]
 
-    def resample(run: slice) -> None:
-        for t, control in zip(used[run], control_mm[run]):
-            corrected[t], displacement_mm[t] = pyramid.apply(frames[t], control)
+    used, worse = remaining(), False
+    if rpca:
+        for t, reason in zip(used, interference(frames[used])):
+            reasons[t] = reason
+    for n_passes in range(1, MAX_PASSES + 1):
+        if len(used := remaining()) < 2:
+            break
+        worse = register(used)
+        if not rpca or n_passes == MAX_PASSES or too_many_left_out(len(used), len(frames)):
+            break
+        odd = odd_frames(np.abs(corrected[used]), pixel, model(corrected, used) if model else Signal())
+        if not odd:
+            break
+        for n, reason in odd.items():
+            reasons[used[n]] = reason
+    return Correction(corrected, displacement_mm, worse, tuple(reasons))
 
-    if not worse:
-        in_parallel(resample, len(used))
-    return Correction(corrected, displacement_mm, worse, reasons)
 
-
-def _blanks(frames: NDArray[Any]) -> tuple[str, ...]:
-    return tuple(BLANK if (frame == frame[0, 0]).all() else "" for frame in frames)
+def _blanks(frames: NDArray[Any]) -> list[str]:
+    return [BLANK if (frame == frame[0, 0]).all() else "" for frame in frames]
 
 
 def check_options(
@@ -187,7 +243,7 @@ def _filled_in(start_mm: Sequence[Floats | None] | Floats, shape: tuple[int, ...
 
 def _backbone(choice: "str | Network", rpca: bool, started: bool) -> Backbone:
     if choice == "optimiser":
-        return Optimiser(rpca=rpca, started=started)
+        return Optimiser(started=started)
     network = load_network() if isinstance(choice, str) else choice
     from stillheart.models.network.learned import Learned
 
@@ -262,7 +318,7 @@ def correct_molli(
     frames = checked_pixels(images, _AXES)
     check_inversion_times(checked_times(ti_ms, len(frames), "ti_ms"))
     check_efficiency(inversion_efficiency)
-    corrected = correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone)
+    corrected = correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone, model=Inversions(ti_ms, time_s))
     maps = fit_t1(
         corrected.images,
         ti_ms,
@@ -272,7 +328,14 @@ def correct_molli(
         inversion_efficiency=inversion_efficiency,
         used=~corrected.left_out,
     )
-    return MolliCorrection(**vars(corrected), t1_ms=maps.t1_ms, sd_ms=maps.sd_ms, valid=maps.valid)
+    return MolliCorrection(
+        **vars(corrected),
+        t1_ms=maps.t1_ms,
+        sd_ms=maps.sd_ms,
+        valid=maps.valid,
+        fit=maps,
+        pixel_mm=checked_pixel_size(pixel_mm),
+    )
 
 
 def correct_perfusion(
@@ -329,7 +392,7 @@ def correct_perfusion(
     start_mm: list[Floats | None] = [None] * len(frames)
     for t in order:
         start_mm[t] = online.push(frames[t], times_s[t]).start_mm
-    return correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone, start_mm=start_mm)
+    return correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone, start_mm=start_mm, model=Passage(times_s))
 
 
 @serial_blas()
@@ -344,5 +407,5 @@ def _as_published(
     before = level.warp(level.sources(normalised(frames)), undeformed_mm)
     after = level.warp(level.sources(normalised(corrected)), undeformed_mm)
     if len(frames) > 1 and made_worse(level, before, after):
-        return Correction(frames.copy(), np.zeros_like(displacement_mm), True, _blanks(frames))
-    return Correction(corrected, displacement_mm, False, _blanks(frames))
+        return Correction(frames.copy(), np.zeros_like(displacement_mm), True, tuple(_blanks(frames)))
+    return Correction(corrected, displacement_mm, False, tuple(_blanks(frames)))

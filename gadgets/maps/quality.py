@@ -5,7 +5,7 @@ from collections.abc import Generator
 import numpy as np
 
 from stillheart.gadgets.measurements import Figure, rounded
-from stillheart.gadgets.refine import RefinedSlice
+from stillheart.gadgets.refine import POOR_QUALITY, RefinedSlice
 from stillheart.gadgets.verdict import Outcome
 from stillheart.models import Segmentation
 from stillheart.models.quality.judgement import Fit, Quality, judge
@@ -48,5 +48,5 @@ def judge_slice(
         )
     yield Figure(item.key, (SUMMARY_KEY, "frames_left_out"), tuple(np.flatnonzero(~item.usable).tolist()))
     if quality.doubt:
-        yield item.finding("poor_quality", quality.doubt, Outcome.UNRELIABLE)
+        yield item.finding(POOR_QUALITY, quality.doubt, Outcome.UNRELIABLE)
     return quality

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stillheart.gadgets.maps.inversions import model_findings, numbered_apart, refuse_saturation
+from stillheart.gadgets.maps.quality import judge_slice
 from stillheart.gadgets.maps.segments import MappedSlice, Quantity
 from stillheart.gadgets.maps.stage import MapStage
 from stillheart.gadgets.mrd.errors import ScanError
@@ -17,6 +18,7 @@ from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.verdict import Outcome
 from stillheart.models import T1Map, fit_t1, segment_heart
 from stillheart.models.core.arrays import Doubles
+from stillheart.models.quality.inversions import t1_fit
 from stillheart.models.relaxometry.t1 import check_efficiency
 
 T1 = Series("T1", 4, "T1", "ms", "crameri:lipari")
@@ -76,7 +78,8 @@ class T1Stage(MapStage):
         yield item.result(T1SD, fit.sd_ms, window(*SD_WINDOW))
         heart = item.segmentation or segment_heart(item.images[used], item.pixel_mm, t1_ms=fit.t1_ms)
         yield from model_findings(item, fit, heart, self._settings.look_locker)
-        yield MappedSlice(item, heart, (Quantity(T1.name, T1.units, fit.t1_ms, shown),))
+        quality = yield from judge_slice(item, heart, t1_fit(item.images[~untimed], fit), T1.units)
+        yield MappedSlice(item, heart, (Quantity(T1.name, T1.units, fit.t1_ms, shown, quality.suspect),))
 
     def _fit(self, item: RefinedSlice, ti_ms: Doubles) -> T1Map:
         """The map of the frames that have an inversion time."""

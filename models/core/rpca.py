@@ -1,15 +1,46 @@
 """Principal components of a series, plain and robust. A matrix is (frame, pixel)."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
-from stillheart.models.core.arrays import Doubles, Floats
+from stillheart.models.core.arrays import TINY, Doubles, Floats
 from stillheart.models.core.compute import kernel
 
+SPARSITY = 0.005  # the share of all pixels that GoDec takes for outliers; empirical, since the rPCA paper states none
 # These trade accuracy for speed, and are empirical.
 THRESHOLD_SAMPLES = 4096  # entries from which the threshold for outliers is estimated
 MAX_EXACT_FRAMES = 128  # with more, subspace iteration takes the place of the full eigendecomposition
 SUBSPACE_ITERATIONS = 2
 SPARE_DIRECTIONS = 2  # iterated beyond the rank, so that the last wanted ones converge too
+MAX_PREDICTING_FRAMES = 64  # a longer series is dealt out into groups, so that the cost stays in proportion
+SHRINKAGE = 10.0  # a direction counts as low rank if its variance is well above this many times the usual residual's
+MIN_FRAMES_FOR_PAIRS = 10  # empirical; a shorter series may well have only two frames of one contrast
+PRECISION = 1e-6  # of a variance that was summed in single precision
+
+
+class SparsePart(NamedTuple):
+    """For each frame, RMS values about the frame's mean.
+
+    Attributes
+    ----------
+    total
+        That of the frame itself.
+    unique
+        What all the other frames together leave unexplained.
+    residual
+        The sparse part. Two frames with the same fault would explain each other, so where there are frames to spare,
+        this is what is left without the frame that helps most.
+    standardised
+        The residual over the norm of the weights that formed it. It would be equal in all frames if they differed
+        only by noise, even in one whose contrast the others can reach only by extrapolation.
+    """
+
+    total: Doubles
+    unique: Doubles
+    residual: Doubles
+    standardised: Doubles
 
 
 def leading_directions(gram: Floats | Doubles, rank: int) -> Floats:
@@ -49,6 +80,53 @@ def without_outliers(matrix: Floats, rank: int, sparsity: float, iterations: int
         kept = int((1 - sparsity) * (len(sample) - 1))
         _restore_inliers(matrix.ravel(), np.partition(sample, kept)[kept], cleaned.ravel())
     return cleaned
+
+
+def sparse_part(matrices: Floats) -> SparsePart:
+    """The size (..., frame) of S in M = L + S, for `matrices` M (..., frame, pixel) of which a few frames are corrupt.
+
+    A corrupt frame is a principal component of its own, so no fit of M itself would leave it over. Each row of L is
+    therefore predicted from the other frames alone, by ridge regression. With C the covariance of the frames and
+    P = (C + ridge)^-1, that gives S = diag(P)^-1 P M. The ridge shrinks the weak directions, which sets the rank
+    softly.
+    """
+    n_groups = math.ceil(matrices.shape[-2] / MAX_PREDICTING_FRAMES)
+    sizes = np.empty((len(SparsePart._fields), *matrices.shape[:-1]))
+    for first in range(n_groups):
+        sizes[..., first::n_groups] = _sparse_part(matrices[..., first::n_groups, :])
+    return SparsePart(*sizes)
+
+
+def _sparse_part(matrices: Floats) -> SparsePart:
+    centred = matrices - matrices.mean(axis=-1, keepdims=True)
+    covariance = (centred @ centred.swapaxes(-1, -2)).astype(float) / centred.shape[-1]
+    variances, identity = _diagonal(covariance), np.eye(centred.shape[-2])
+    least = PRECISION * variances.sum(axis=-1)[..., None, None] + PRECISION**2 * variances.max() + TINY
+    unexplained = 1 / _diagonal(np.linalg.inv(covariance + least * identity))
+    ridge = SHRINKAGE * np.median(unexplained, axis=-1)[..., None, None]
+    precision = np.linalg.inv(covariance + ridge * identity)
+
+    def left_by(rows: Doubles) -> tuple[Doubles, Doubles]:
+        weights = rows / _diagonal(rows)[..., None]
+        rms = np.sqrt(np.maximum(np.sum(weights @ covariance * weights, axis=-1), 0))
+        return rms, rms / np.linalg.norm(weights, axis=-1)
+
+    by_all = left_by(precision)
+    sparse = left_by(_without_partners(precision)) if len(identity) >= MIN_FRAMES_FOR_PAIRS else by_all
+    return SparsePart(np.sqrt(variances), by_all[0], *sparse)
+
+
+def _without_partners(precision: Doubles) -> Doubles:
+    """Each row of P as it would be without the frame that it is most correlated with, given all the others."""
+    diagonal = _diagonal(precision)
+    coupling = np.where(np.eye(precision.shape[-1], dtype=bool), -1, precision**2 / diagonal[..., None, :])
+    partners = coupling.argmax(axis=-1)[..., None]
+    share = np.take_along_axis(precision / diagonal[..., None, :], partners, axis=-1)
+    return np.asarray(precision - share * np.take_along_axis(precision, partners, axis=-2))
+
+
+def _diagonal(matrices: Doubles) -> Doubles:
+    return np.diagonal(matrices, axis1=-2, axis2=-1)
 
 
 def low_rank(matrix: Floats, rank: int) -> Floats:

@@ -103,8 +103,8 @@ class SplineGrid:
                 control_mm *= SHRINKAGE
         return control_mm
 
-    def recentred(self, control_mm: Floats) -> Floats:
-        """Deformations (frame, ...) composed with the inverse of their mean, so that they average zero."""
+    def recentred(self, control_mm: Floats, on: slice = slice(None)) -> Floats:
+        """Deformations (frame, ...) composed with the inverse of the mean of those `on`, which then is zero."""
 
         def sampled(fields: Floats, at_mm: Floats) -> Floats:
             out = np.empty_like(fields)
@@ -113,12 +113,12 @@ class SplineGrid:
                 warp_linear(component, at_mm, size_mm, into)
             return out
 
-        mean = control_mm.mean(axis=0)
+        mean = control_mm[on].mean(axis=0)
         inverse = -mean
         for _ in range(INVERSE_ITERATIONS):
             inverse = -sampled(mean, inverse)
         moved = sampled(control_mm, inverse)
-        return np.asarray(moved - moved.mean(axis=0))
+        return np.asarray(moved - moved[on].mean(axis=0))
 
     def _basis(self, axis: int, at_mm: Doubles, derivative: int = 0) -> Doubles:
         n, degree = self._intervals[axis], self._degree

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from stillheart.models.core.arrays import Floats
 from stillheart.models.core.compute import in_parallel
-from stillheart.models.core.rpca import low_rank, without_outliers
+from stillheart.models.core.rpca import SPARSITY, low_rank, without_outliers
 from stillheart.models.network.unet import N_HINTS, Network
 from stillheart.models.registration.groupwise import FRAMES_AT_ONCE, Round
-from stillheart.models.registration.guides import RANK, SPARSITY, Guides
+from stillheart.models.registration.guides import RANK, Guides
 
 # All are empirical.
 ROUNDS, TRAINING_ROUNDS = (8, 8, 8), (3, 3, 2)  # at each level, coarsest first
@@ -48,7 +48,7 @@ class Learned:
         if self._rpca:
             matrix, rank = frames.reshape(len(frames), -1), int(np.clip(len(frames) // 2, MIN_RANK, RANK))
             frames = low_rank(without_outliers(matrix, rank, SPARSITY), rank).reshape(frames.shape)
-        hints = self.tensor(_hints(now, self._rpca)) if self.network.design.hints else None
+        hints = self.tensor(_hints(now)) if self.network.design.hints else None
         cells_px: Tensor = self.network(self.tensor(np.arcsinh(frames)), hints)
         basis = level.grid.at_pixels((cells_px.shape[2], cells_px.shape[3]))
         rows, columns = (self.tensor(_means(matrix)) for matrix in (basis.rows, basis.columns))
@@ -67,9 +67,9 @@ def _means(basis: Floats) -> Floats:
     return np.asarray(weights / weights.sum(axis=1, keepdims=True).clip(MIN_TOTAL_WEIGHT))
 
 
-def _hints(now: Round, rpca: bool) -> Floats:
+def _hints(now: Round) -> Floats:
     """For each frame and window: force (2), curvature (3), residual, the field's roughness (2), and the level."""
-    level, guides = now.level, Guides(now.warped, rpca)
+    level, guides = now.level, Guides(now.warped)
     pixel_mm = np.float32(np.mean(level.pixel_mm))
     field_px = level.at_cells(now.control_mm) / pixel_mm
     hints = np.empty((len(field_px), N_HINTS, *field_px.shape[2:]), np.float32)

@@ -6,18 +6,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.models.anatomy.segmentation import Segmentation
-from stillheart.models.anatomy.wall import WALL, midwall
-from stillheart.models.core.arrays import Floats, Mask, PixelSize, magnitude
+from stillheart.models.anatomy.segmentation import UNCERTAIN, Segmentation
+from stillheart.models.anatomy.wall import midwall
+from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize, magnitude
 from stillheart.models.quality.motion import motion_found_mm, motion_left_mm
+from stillheart.models.quality.regions import bright_pixels, near_the_wall, wall_of
 
-MAX_LEFT_OUT_SHARE = 0.3  # empirical; with more, it is no longer certain which frames are the odd ones
-MIN_VALID_SHARE = 0.7  # of the mid-wall, as for one segment
+REPEAT = "repeat the scan"
+HOLD_STILL = "repeat the scan with a breath-hold or shallow breathing, and check the ECG"
+MORE_SIGNAL = "repeat the scan with larger pixels, or check the coils"
+
+MAX_LEFT_OUT_SHARE = 1 / 3  # the odd frames are judged against a median, which needs a clear majority
+MAX_MOTION_LEFT_MM = 2.0  # a quarter of a wall, which brings its borders into its middle half
+MIN_VALID_SHARE = 0.9  # of the mid-wall; a sound real wall has 0.97 or more
+SUSPECT_MISFIT = 3.0  # noise alone gives it to under one pixel in 300, even with one degree of freedom
+# The rest are empirical.
+BLOCK_MM, MIN_STRUCTURE = 12.0, 0.2  # the share of the variance that means over blocks keep; white noise keeps 0.02
+MIN_BODY_SHARE = 0.5  # of the bright pixels that have a value, where no heart says which ones matter
+MAX_RELATIVE_SD = 0.15  # sound free-breathing STONE series reach 0.11
+MAX_MISFIT, MAX_SUSPECT_SHARE = 2.0, 0.2  # sound real walls reach 1.4 and 0.03
+MAX_LOSS = 2.5  # beyond it the fit extrapolates, and the model's own errors outgrow those of the noise
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A map, and how well its model fits. Each is (row, column).
+    """A map, and how well its model fits. Each array is (row, column).
 
     Attributes
     ----------
@@ -27,23 +40,33 @@ class Fit:
         Their standard deviation, in the same units.
     misfit
         The RMS residual of the fit over the SD of the noise, which is about 1 where the model holds.
+    tolerance
+        The error that matters, in the units of the values. Without it the map gets its figures but no verdict, for a
+        caller that has tests of its own.
+    loss
+        The factor by which `sd` has grown because frames were left out, or None if none was.
+    gap
+        What the remaining frames no longer sample, if the model cannot do without it.
     """
 
     values: Floats
-    sd: Floats | None = None
-    misfit: Floats | None = None
+    sd: Floats
+    misfit: Floats
+    tolerance: float | None = None
+    loss: Floats | None = None
+    gap: str = ""
 
 
 @dataclass(frozen=True)
 class Quality:
-    """What was seen of a slice at its heart. A figure that is not known, as without a wall or a map, is None.
+    """What was seen of a slice at its heart. A figure that is not known, as without a heart or a map, is None.
 
     Attributes
     ----------
     motion_found_mm
         The greatest distance between the wall's places in two frames, as acquired.
     motion_left_mm
-        How far the wall of the worst frame still lies from that of the others.
+        The mean distance of each corrected frame's wall from that of the others.
     valid_share, sd, misfit
         Of the mid-wall: the share of its pixels that have a value, and their median `Fit.sd` and `Fit.misfit`.
     suspect
@@ -69,22 +92,75 @@ def judge(
     heart: Segmentation,
     fit: Fit | None = None,
 ) -> Quality:
-    """Judge corrected `images` (frame, row, column), of which those marked `used` (frame,) made the map `fit`."""
-    doubt = ""
-    if np.mean(~used) > MAX_LEFT_OUT_SHARE:
-        doubt = f"{np.sum(~used)} of {len(used)} frames had to be left out; repeat the scan"
-    if heart.why_no_wall or used.sum() < 2:
-        return Quality(doubt=doubt)
-    wall, middle = heart.labels == WALL, midwall(heart.labels, pixel_mm)
-    found_mm = motion_found_mm(displacement_mm[used], wall)
-    left_mm = motion_left_mm(magnitude(images[used]), wall, pixel_mm)
-    if fit is None:
-        return Quality(found_mm, left_mm, doubt=doubt)
+    """Judge corrected `images` (frame, row, column), of which those marked `used` (frame,) made the map `fit`.
+
+    Without a wall, as in a phantom or a long-axis view, the map is judged on all its bright pixels.
+    """
+    frames, wall = magnitude(images[used]), wall_of(heart.labels, pixel_mm)
+    doubts = [series_doubt(images, used, pixel_mm)]
+    if heart.why_no_wall == UNCERTAIN:
+        doubts.append(f"there is a heart, but its wall is too unclear for the result to be checked; {HOLD_STILL}")
+    found_mm = left_mm = None
+    if wall.any() and len(frames) > 1:
+        found_mm = motion_found_mm(displacement_mm[used], wall)
+        left_mm = float(motion_left_mm(frames, near_the_wall(heart.labels, pixel_mm), pixel_mm).mean())
+        if left_mm > MAX_MOTION_LEFT_MM:
+            doubts.append(f"the heart still moves by {left_mm:.1f} mm; {HOLD_STILL}")
+    if fit is None or not len(frames):
+        return Quality(found_mm, left_mm, doubt=_first(doubts))
+
+    middle = midwall(heart.labels, pixel_mm)
     valid = middle & np.isfinite(fit.values)
-    valid_share = float(valid.sum() / middle.sum())
-    if valid_share < MIN_VALID_SHARE:
-        doubt = doubt or f"only {valid_share:.0%} of the wall has a value; repeat the scan"
-    sd, misfit = (
-        None if each is None or not valid.any() else float(np.median(each[valid])) for each in (fit.sd, fit.misfit)
-    )
-    return Quality(found_mm, left_mm, valid_share, sd, misfit, doubt=doubt)
+    valid_share = float(valid.sum() / middle.sum()) if middle.any() else None
+    sd, misfit = (float(np.median(each[valid])) if valid.any() else None for each in (fit.sd, fit.misfit))
+    suspect = None
+    if fit.tolerance is not None:
+        suspect = (fit.misfit > SUSPECT_MISFIT) & (fit.sd > fit.tolerance / 2)
+        if middle.any():
+            doubts.append(_map_doubt(fit, fit.tolerance, middle, "wall", MIN_VALID_SHARE))
+        else:
+            doubts.append(_map_doubt(fit, fit.tolerance, bright_pixels(np.abs(frames)), "body", MIN_BODY_SHARE))
+        near = middle if middle.any() else wall
+        if near.any() and (share := suspect[near].mean()) > MAX_SUSPECT_SHARE:
+            doubts.append(f"{share:.0%} of the wall fits its curve badly; {HOLD_STILL}")
+    return Quality(found_mm, left_mm, valid_share, sd, misfit, suspect, _first(doubts))
+
+
+def too_many_left_out(n_used: int, n_frames: int) -> bool:
+    """Whether it is no longer certain which frames are the odd ones."""
+    return n_frames - n_used > MAX_LEFT_OUT_SHARE * n_frames
+
+
+def series_doubt(images: NDArray[Any], used: Mask, pixel_mm: PixelSize) -> str:
+    """The `doubt` that needs no heart and no map: too few of the `images` are `used`, or they show only noise."""
+    if too_many_left_out(int(used.sum()), len(used)):
+        return f"{np.sum(~used)} of the {len(used)} frames had to be left out; {REPEAT}"
+    mean: Doubles = np.abs(images).mean(axis=0, dtype=float, where=used[:, None, None])
+    down, across = np.clip(np.rint(np.divide(BLOCK_MM, pixel_mm)), 1, mean.shape).astype(int)
+    whole = mean[: len(mean) // down * down, : mean.shape[1] // across * across]
+    blocks = whole.reshape(-1, down, whole.shape[1] // across, across).mean(axis=(1, 3))
+    if blocks.var() <= MIN_STRUCTURE * whole.var():
+        return f"the frames show only noise; check the coils and the slice's position, and {REPEAT}"
+    return ""
+
+
+def _map_doubt(fit: Fit, tolerance: float, region: Mask, name: str, least_valid: float) -> str:
+    valid = region & np.isfinite(fit.values)
+    if fit.gap:
+        return f"{fit.gap}; {REPEAT}"
+    if (valid_share := valid.sum() / region.sum()) < least_valid:
+        return f"only {valid_share:.0%} of the {name} has a value; {REPEAT}"
+    value, sd, misfit = (float(np.median(each[valid])) for each in (fit.values, fit.sd, fit.misfit))
+    if fit.loss is not None:
+        loss = max(float(np.median(fit.loss[valid])), 1)
+        if loss > MAX_LOSS or sd * np.sqrt(1 - 1 / loss**2) > tolerance:
+            return f"the frames that remain fix the curve {loss:.1f} times less well than all would; {REPEAT}"
+    if misfit > MAX_MISFIT and sd > tolerance / 2:
+        return f"the {name} misfits its curve by {misfit:.1f} times the noise; {HOLD_STILL}"
+    if sd > MAX_RELATIVE_SD * abs(value):
+        return f"the SD in the {name} is {sd / (abs(value) + TINY):.0%} of its value; {MORE_SIGNAL}"
+    return ""
+
+
+def _first(doubts: list[str]) -> str:
+    return next(filter(None, doubts), "")

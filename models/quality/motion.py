@@ -1,15 +1,14 @@
 """How far the heart moved, and how far it still does."""
 
 import numpy as np
-from scipy import ndimage
+from scipy import fft, ndimage
 
-from stillheart.models.core.arrays import Floats, Mask, PixelSize
-from stillheart.models.registration.guides import Guides
-from stillheart.models.registration.pyramid import normalised
-from stillheart.models.registration.similarity import CELL_PX, evidence
+from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
+from stillheart.models.quality.regions import box_of
 
-MARGIN_CELLS = 2  # round the region, which is the reach of a window
-MIN_CURVATURE_PER_MM2 = 1e-3  # keeps a featureless region from dividing by zero
+# All are empirical.
+REACH_MM, BLUR_MM = 12.0, 1.5
+COST_PER_MM = 0.02  # as a share of the median frame's score, so that a frame without edges reads no shift
 
 
 def motion_found_mm(displacement_mm: Floats, region: Mask) -> float:
@@ -18,22 +17,34 @@ def motion_found_mm(displacement_mm: Floats, region: Mask) -> float:
     return float(np.linalg.norm(poses_mm[:, None] - poses_mm, axis=2).max())
 
 
-def motion_left_mm(frames: Floats, region: Mask, pixel_mm: PixelSize) -> float:
-    """The shift of a `region` that would still improve the worst of corrected `frames` (frame, row, column).
+def motion_left_mm(frames: Floats, region: Mask, pixel_mm: PixelSize) -> Doubles:
+    """(frame,): how far a `region` of each of two or more `frames` (frame, row, column) lies from the others'.
 
-    It is one Gauss-Newton step against the other frames, and so reads low beyond about a pixel.
+    It is the shift at which the directions of its edges agree best with theirs. That owes nothing to the measure
+    which the registration minimised, and which would therefore find nothing left.
     """
-    (box,) = ndimage.find_objects(region.astype(np.uint8))
-    rows, columns = (_whole_cells(span, count) for span, count in zip(box, region.shape))
-    near = np.ascontiguousarray(normalised(frames)[:, rows, columns])
-    found = evidence(near, Guides(near, rpca=False)[:].reshape(len(near), -1, *near.shape[1:]), pixel_mm)
-    weight = region[rows, columns].reshape(-1, CELL_PX, near.shape[2] // CELL_PX, CELL_PX).mean(axis=(1, 3))
-    force, curvature = ((terms * weight).sum(axis=(2, 3)) / weight.sum() for terms in found[:2])
-    hessian = curvature[:, [[0, 1], [1, 2]]] + MIN_CURVATURE_PER_MM2 * np.eye(2)
-    return float(np.linalg.norm(np.linalg.solve(hessian, force[..., None]), axis=1).max())
+    rows, columns = box_of(region, pixel_mm, REACH_MM)
+    near = ndimage.gaussian_filter(frames[:, rows, columns], (0, *np.divide(BLUR_MM, pixel_mm)))
+    near /= np.abs(near).max() + np.float32(TINY)
+    down, across = np.gradient(near, *pixel_mm, axis=(1, 2))
+    strength, inside = down**2 + across**2, region[rows, columns]
+    edges = (down + 1j * across) ** 2 / (strength + strength[:, inside].mean(axis=1)[:, None, None] + np.float32(TINY))
+    templates = (edges.sum(axis=0) - edges) * inside
+    scores = fft.ifft2(fft.fft2(edges) * fft.fft2(templates).conj()).real
+
+    row_mm, column_mm = (fft.fftfreq(count, 1 / count) * side for count, side in zip(inside.shape, pixel_mm))
+    distance_mm = np.hypot(row_mm[:, None], column_mm)
+    costs = np.where(distance_mm > REACH_MM, np.inf, COST_PER_MM * distance_mm * np.median(scores.max(axis=(1, 2))))
+    shifts_mm = np.empty((len(frames), 2))
+    for shift_mm, score in zip(shifts_mm, scores):
+        row, column = np.unravel_index(np.argmax(score - costs), score.shape)
+        shift_mm[0] = row_mm[row] + pixel_mm[0] * _peak_offset(score[:, column], int(row))
+        shift_mm[1] = column_mm[column] + pixel_mm[1] * _peak_offset(score[row], int(column))
+    return np.asarray(np.linalg.norm(shifts_mm - np.median(shifts_mm, axis=0), axis=1))
 
 
-def _whole_cells(span: slice, count: int) -> slice:
-    length = min((span.stop - span.start) // CELL_PX + 2 * MARGIN_CELLS, count // CELL_PX) * CELL_PX
-    start = int(np.clip((span.start + span.stop - length) // 2, 0, count - length))
-    return slice(start, start + length)
+def _peak_offset(scores: Floats, index: int) -> float:
+    """From the `index` to the top of the parabola through it and its neighbours, in samples. The scores wrap round."""
+    before, here, after = scores.take([index - 1, index, index + 1], mode="wrap")
+    curvature = 2 * here - before - after
+    return float(np.clip((after - before) / (2 * curvature), -1, 1)) if curvature > 0 else 0.0

@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.models.core.arrays import Floats
-from stillheart.models.core.compute import in_parallel
+from stillheart.models.core.compute import in_parallel, map_in_parallel
 from stillheart.models.registration.guides import Guides
-from stillheart.models.registration.pyramid import JUDGED_LEVEL, WORSE_BY, Level, Pyramid, normalised
+from stillheart.models.registration.pyramid import JUDGED_LEVEL, SEARCHED_LEVEL, WORSE_BY, Level, Pyramid, normalised
+from stillheart.models.registration.search import most_typical
 
 # The frames that a thread takes at a time, for heavy and for light work. Empirical, and only for speed.
 FRAMES_AT_ONCE, LIGHT_FRAMES_AT_ONCE = 4, 16
+CLEAR_GAIN = 0.01  # empirical: in the agreement of edges, for the coarse search to overrule a given start
 
 
 class Round(NamedTuple):
@@ -49,15 +51,17 @@ class Alignment(NamedTuple):
     worse: bool
 
 
-def align(pyramid: Pyramid, images: NDArray[Any], start_mm: Floats | None, backbone: Backbone) -> Alignment:
+def align(
+    pyramid: Pyramid, images: NDArray[Any], start_mm: Floats | None, backbone: Backbone, *, search: bool = False
+) -> Alignment:
     """Register two or more `images` (frame, row, column) to each other.
 
     `start_mm` holds deformations (frame, 2, control row, control column) on the pyramid's grid, as the result does.
-    Without it, the frames start undeformed.
+    Without it, the frames start undeformed. With `search`, each starts where a wide search puts it, unless its given
+    start is as good.
     """
     n_frames = len(images)
     undeformed_mm = np.zeros((n_frames, 2, *pyramid.grid.shape), np.float32)
-    control_mm = undeformed_mm if start_mm is None else pyramid.grid.recentred(start_mm)
     prepared: dict[int, list[Floats]] = {}
 
     def prepare(run: slice) -> None:
@@ -70,6 +74,9 @@ def align(pyramid: Pyramid, images: NDArray[Any], start_mm: Floats | None, backb
     ]
     prepared.clear()  # or the frames would be held twice
 
+    if search:
+        start_mm = _searched(pyramid, sources[SEARCHED_LEVEL], start_mm)
+    control_mm = undeformed_mm if start_mm is None else pyramid.grid.recentred(start_mm)
     for depth, (level, n_rounds) in enumerate(zip(pyramid.levels, backbone.rounds)):
         for number in range(n_rounds):
             warped = _warped(level, sources[depth], control_mm)
@@ -81,10 +88,28 @@ def align(pyramid: Pyramid, images: NDArray[Any], start_mm: Floats | None, backb
     return Alignment(control_mm, made_worse(level, level.warp(source, undeformed_mm), level.warp(source, control_mm)))
 
 
+def _searched(pyramid: Pyramid, sources: Floats, start_mm: Floats | None) -> Floats:
+    """For each frame, the deformation that lays its edges on those of the most typical one."""
+    level, search = pyramid.levels[SEARCHED_LEVEL], pyramid.search
+
+    def edges_under(control_mm: Floats) -> Floats:
+        return search.edges(_warped(level, sources, control_mm))
+
+    acquired = edges_under(np.zeros((len(sources), 2, *pyramid.grid.shape), np.float32))
+    typical = most_typical(acquired)
+    template = acquired[typical]
+    found_mm = np.array(map_in_parallel(lambda edges: search.find(edges, template), list(acquired)))
+    if start_mm is None:
+        return found_mm
+    start_mm = pyramid.grid.recentred(start_mm, on=slice(typical, typical + 1))
+    gains = np.mean((edges_under(found_mm) - edges_under(start_mm)) * template, axis=(1, 2, 3), keepdims=True)
+    return np.where(gains > CLEAR_GAIN, found_mm, start_mm)
+
+
 def made_worse(level: Level, before: Floats, after: Floats) -> bool:
     """Whether frames (frame, row, column), on the pixels of a level, agree less after registration than before."""
-    misfit_before = level.misfit(before, Guides(before, rpca=False)[:])
-    misfit_after = level.misfit(after, Guides(after, rpca=False)[:])
+    misfit_before = level.misfit(before, Guides(before)[:])
+    misfit_after = level.misfit(after, Guides(after)[:])
     return not misfit_after <= misfit_before + WORSE_BY  # NaN is worse too
 
 

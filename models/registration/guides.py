@@ -3,12 +3,11 @@
 import numpy as np
 
 from stillheart.models.core.arrays import Floats
-from stillheart.models.core.rpca import principal_directions, without_outliers
+from stillheart.models.core.rpca import principal_directions
 
-# All are empirical. The rPCA paper (arXiv 2311.01916) takes a rank of half the frames, and states no sparsity.
+# All are empirical. The rPCA paper (arXiv 2311.01916) takes a rank of half the frames.
 RANK = 6  # of the low-rank part, at most
 N_GUIDES = 5  # the prediction, and four components
-SPARSITY = 0.005  # the share of all pixels that are taken for outliers
 PREDICTION_RIDGE = 0.03  # for frames of unit norm
 MIN_NORM = 1e-6  # keeps a featureless frame from dividing by zero
 
@@ -37,11 +36,9 @@ class Guides:
     `warped` is (frame, row, column). A slice of frames, as in `guides[2:5]`, gives their guides (frame, K, pixel).
     """
 
-    def __init__(self, warped: Floats, rpca: bool) -> None:
+    def __init__(self, warped: Floats) -> None:
         n_frames = len(warped)
         matrix = warped.reshape(n_frames, -1)
-        if rpca:
-            matrix = without_outliers(matrix, min(RANK, n_frames // 2), SPARSITY)
         norm = np.sqrt(np.einsum("ij,ij->i", matrix, matrix)) + np.float32(MIN_NORM)
         directions = principal_directions(matrix, RANK, 1 / norm)
         rank, count = len(directions), min(N_GUIDES, n_frames - 1)

@@ -1,18 +1,30 @@
 """Causal registration: one frame in, one corrected frame out."""
 
 import math
+import statistics
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
 
 from stillheart.models.core.arrays import Floats, Shape, checked_pixel_size, checked_pixels
 from stillheart.models.core.compute import kernel, serial_blas
 from stillheart.models.core.rpca import leading_directions
 from stillheart.models.deformation.stiffness import restoring_force
 from stillheart.models.registration.navigator import BreathingModel
-from stillheart.models.registration.pyramid import JUDGED_LEVEL, WORSE_BY, Level, Pyramid, normalised, pyramid_for
+from stillheart.models.registration.optimiser import MAX_BOLDNESS
+from stillheart.models.registration.pyramid import (
+    JUDGED_LEVEL,
+    SEARCHED_LEVEL,
+    WORSE_BY,
+    Level,
+    Pyramid,
+    normalised,
+    pyramid_for,
+)
 from stillheart.models.registration.similarity import Evidence
 
 # All are empirical.
@@ -24,6 +36,12 @@ UNTIMED_INTERVAL_S = 1.0  # about one heartbeat
 ENERGY_MEMORY = 0.9  # the share of the earlier deformation energy that each new frame keeps
 TYPICAL_ENERGY = 0.28  # see `Stiffness.adapted`
 PREDICTION_SHARE = 0.25  # of the start of the finest level; the rest is what the coarser levels found
+# A misfit is the logarithm of a residual variance, and a rise is how far it lies above that of the recent frames.
+N_RECENT = 5  # so a change that lasts, such as the bolus or a new pose, is usual from its fourth frame on
+FAR_RISE, FAR_GAIN = 0.3, 0.05  # from this rise a wide search is tried, and kept if it lowers the misfit by this
+ODD_RISE, ODD_LOCAL_RISE = 0.35, 1.5  # of the whole frame, or of its worst region: PLSR does not learn from it
+REGION_CELLS = 7  # about the size of a left ventricle, at the finest level
+SPOILT_RISE = 1.2  # nothing at all is learned from such a frame, unless the one before it was spoilt too
 
 
 @dataclass(frozen=True)
@@ -99,12 +117,26 @@ class _Appearance:
         self._weight = forgetting * self._weight + 1
 
 
+class _Recent:
+    """The last few values of a misfit."""
+
+    def __init__(self) -> None:
+        self._values: deque[float] = deque(maxlen=N_RECENT)
+
+    def rise(self, value: float, at_first: float = 0.0) -> float:
+        """How far a new value lies above their median. It then joins them."""
+        rise = value - statistics.median(self._values) if self._values else at_first
+        self._values.append(value)
+        return rise
+
+
 class OnlineRegistration:
     """Registers each frame of one slice to the pose of the first, using only the frames before it.
 
     The guides are the leading components of the frames corrected so far. After the coarse levels, PLSR predicts
     the deformation from the navigator; the finest level is then penalised only for departing from it.
-    The state is bounded, however many frames come.
+    A frame that fits much worse than the recent ones is searched for further away. If it still does, PLSR does not
+    learn from it. The state is bounded, however many frames come.
 
     Parameters
     ----------
@@ -127,6 +159,8 @@ class OnlineRegistration:
         self._time_s: float | None = None
         self._mean_mm: Floats = np.zeros(0, np.float32)
         self._energy, self._energy_weight, self._n_frames = np.zeros(1, np.float32), 0.0, 0
+        self._middle_misfits, self._fine_misfits, self._local_misfits = _Recent(), _Recent(), _Recent()
+        self._last_spoilt = False
 
     @serial_blas()
     def push(self, image: ArrayLike, time_s: float | None = None) -> OnlineFrame:
@@ -176,16 +210,18 @@ class OnlineRegistration:
     def _follow(
         self, pyramid: Pyramid, appearance: _Appearance, sources: list[Floats], forgetting: float
     ) -> tuple[Floats, bool]:
-        """Register a frame and, unless that made it worse, learn from it."""
+        """Register a frame and, unless that made it worse or it does not belong, learn from it."""
         coarse, middle, fine = pyramid.levels
         guides = [appearance.guides(n) for n in range(len(sources))]
-        control_mm = prior_mm = self._mean_mm
-        control_mm, _ = _descend(
-            coarse, sources[0], guides[0], control_mm, prior_mm, coarse.stiffness.uniform, STEPS[0]
-        )
+        prior_mm = self._mean_mm
+        control_mm, _ = _descend(coarse, sources[0], guides[0], prior_mm, prior_mm, coarse.stiffness.uniform, STEPS[0])
         control_mm, found = _descend(
             middle, sources[1], guides[1], control_mm, prior_mm, middle.stiffness.uniform, STEPS[1]
         )
+        if self._middle_misfits.rise(_misfit(found), at_first=math.inf) > FAR_RISE:
+            far_mm, far_found = _searched(pyramid, sources[SEARCHED_LEVEL], guides[SEARCHED_LEVEL], prior_mm)
+            if _misfit(far_found) < _misfit(found) - FAR_GAIN:
+                control_mm, found = far_mm, far_found
 
         energy = (self._energy + fine.stiffness.energy(control_mm - prior_mm)) / np.float32(self._energy_weight + 1)
         reading_mm = middle.at_cells(control_mm).reshape(2, -1)
@@ -193,7 +229,7 @@ class OnlineRegistration:
             prior_mm = predicted[None]
             control_mm = control_mm + np.float32(PREDICTION_SHARE) * (prior_mm - control_mm)
         stencil = fine.stiffness.adapted(energy, TYPICAL_ENERGY)
-        control_mm, _ = _descend(fine, sources[2], guides[2], control_mm, prior_mm, stencil, STEPS[2])
+        control_mm, fine_found = _descend(fine, sources[2], guides[2], control_mm, prior_mm, stencil, STEPS[2])
         control_mm = pyramid.grid.unfolded(control_mm[0])[None]
 
         warped = [level.warp(source, control_mm) for level, source in zip(pyramid.levels, sources)]
@@ -202,8 +238,16 @@ class OnlineRegistration:
         if not judged.misfit(warped[JUDGED_LEVEL], judged_guides) <= before + WORSE_BY:
             return control_mm, True
 
+        rise = self._fine_misfits.rise(_misfit(fine_found))
+        local_rise = self._local_misfits.rise(
+            math.log(ndimage.uniform_filter(fine_found.residual[0], REGION_CELLS).max())
+        )
+        self._last_spoilt = rise > SPOILT_RISE and not self._last_spoilt
+        if self._last_spoilt:
+            return control_mm, False
+
         appearance.add(warped, forgetting)
-        if self._breathing:
+        if self._breathing and rise < ODD_RISE and local_rise < ODD_LOCAL_RISE:
             row_row, _, column_column = found.curvature[0]
             self._breathing.learn(reading_mm, (row_row + column_column).ravel(), control_mm[0])
         self._energy = np.float32(ENERGY_MEMORY) * self._energy + fine.stiffness.energy(control_mm - prior_mm)
@@ -216,6 +260,20 @@ class OnlineRegistration:
     def _forgetting_factor(self, time_s: float | None) -> float:
         interval_s = UNTIMED_INTERVAL_S if time_s is None or self._time_s is None else time_s - self._time_s
         return math.exp(-float(np.clip(interval_s, *FRAME_INTERVAL_RANGE_S)) / MEMORY_S)
+
+
+def _misfit(found: Evidence) -> float:
+    return float(np.log(found.residual).mean())
+
+
+def _searched(pyramid: Pyramid, source: Floats, guides: Floats, prior_mm: Floats) -> tuple[Floats, Evidence]:
+    """`_descend` at `SEARCHED_LEVEL`, from where a wide search lays the frame on its first guide."""
+    level, search = pyramid.levels[SEARCHED_LEVEL], pyramid.search
+    acquired, template = search.edges(
+        np.array([level.warp(source, 0 * prior_mm)[0], guides[0, 0].reshape(level.shape)])
+    )
+    start_mm, stencil = search.find(acquired, template)[None], level.stiffness.uniform / np.float32(MAX_BOLDNESS)
+    return _descend(level, source, guides, start_mm, prior_mm, stencil, STEPS[SEARCHED_LEVEL])
 
 
 def _descend(

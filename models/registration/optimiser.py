@@ -14,40 +14,59 @@ from stillheart.models.registration.groupwise import FRAMES_AT_ONCE, LIGHT_FRAME
 from stillheart.models.registration.guides import Guides, LeaveOneOut
 
 # All are empirical.
-ROUNDS_FROM_REST, ROUNDS_FROM_ONLINE = (6, 6, 6), (2, 3, 7)  # at each level, coarsest first
+ROUNDS_FROM_REST, ROUNDS_FROM_ONLINE = (3, 6, 6), (2, 3, 7)  # at each level, coarsest first
 N_MODES = 3  # breathing in, breathing out, and the depth of contraction
 TYPICAL_ENERGY = 0.23  # see `Stiffness.adapted`
 # Frames of like contrast follow each other. Whole steps would make a pair swap places for ever, and without
 # momentum such a group drifts toward the rest only slowly.
 RELAXATION, MOMENTUM = 0.8, 0.4
+# The penalty grows with the square of a deformation, and would pull back a frame that truly lies far away. So beyond
+# this distance, the coarser levels divide it by the square of the distance, up to a limit.
+FAR_MM, MAX_BOLDNESS = 8.0, 4.0
+MOVING_QUANTILE = 0.9  # of the control points' distances; most of an image is still
 
 
 class Optimiser:
-    """A `Backbone` for one series. `started` says that the deformations are already close."""
+    """A `Backbone` for one series at a time. `started` says that the deformations are already close."""
 
-    def __init__(self, *, rpca: bool, started: bool) -> None:
+    def __init__(self, *, started: bool) -> None:
         self.rounds: tuple[int, ...] = ROUNDS_FROM_ONLINE if started else ROUNDS_FROM_REST
-        self._rpca = rpca
+        self._boldness: Floats = np.ones(1, np.float32)
         self._change_mm: Floats = np.zeros(1, np.float32)
 
     def __call__(self, now: Round) -> Floats:
         """What to add to `now.control_mm`: each frame's relaxed step, plus momentum from the round before."""
         level, n_frames, finest = now.level, len(now.warped), now.depth == len(self.rounds) - 1
-        guides, own_mm = Guides(now.warped, self._rpca), level.coarsen(now.control_mm)
+        guides, own_mm = Guides(now.warped), level.coarsen(now.control_mm)
         stencil = level.stiffness.uniform
         if now.depth:
             stencil = level.stiffness.adapted(level.stiffness.energy(own_mm), TYPICAL_ENERGY)
         restoring = restoring_force(stencil, own_mm)
         downdate = _free_shared_modes(own_mm, restoring, min(N_MODES, n_frames - 2) if finest else 0)
 
+        if now.depth == now.number == 0:
+            self._boldness = _boldness(now.control_mm)
         steps = np.empty_like(now.control_mm)
 
         def step(run: slice) -> None:
-            steps[run] = level.step(level.compare(now.warped[run], guides[run]), stencil, restoring[run], downdate[run])
+            found = level.compare(now.warped[run], guides[run])
+            if not finest:
+                found = found._replace(
+                    force=found.force * self._boldness[run], curvature=found.curvature * self._boldness[run]
+                )
+            steps[run] = level.step(found, stencil, restoring[run], downdate[run])
 
         in_parallel(step, n_frames, at_most=FRAMES_AT_ONCE if finest else LIGHT_FRAMES_AT_ONCE)
-        self._change_mm = np.float32(RELAXATION) * steps + np.float32(MOMENTUM if now.number else 0) * self._change_mm
+        momentum_mm = np.float32(MOMENTUM) * self._change_mm if now.number else np.float32(0)
+        self._change_mm = np.float32(RELAXATION) * steps + momentum_mm
         return self._change_mm
+
+
+def _boldness(control_mm: Floats) -> Floats:
+    """The weight (frame, 1, 1, 1) of each frame's image against its penalty, from its distance to the median pose."""
+    distances_mm = np.linalg.norm(control_mm - np.median(control_mm, axis=0), axis=1, keepdims=True)
+    distance_mm = np.quantile(distances_mm, MOVING_QUANTILE, axis=(2, 3), keepdims=True)
+    return np.asarray(np.clip((distance_mm / FAR_MM) ** 2, 1, MAX_BOLDNESS), np.float32)
 
 
 def _free_shared_modes(control_mm: Floats, restoring: Floats, n_modes: int) -> Floats:

@@ -16,6 +16,7 @@ from stillheart.models.deformation.resample import warp_cubic, warp_linear
 from stillheart.models.deformation.solver import overlaps, solve
 from stillheart.models.deformation.spline import SplineGrid
 from stillheart.models.deformation.stiffness import Stiffness
+from stillheart.models.registration.search import Search
 from stillheart.models.registration.similarity import CELL_PX, Evidence, evidence
 
 
@@ -40,6 +41,7 @@ MAX_STEP_PX = 1.2  # in one step; a linearised image holds for about a pixel
 BRIGHTEST = 30.0  # times the mean magnitude; a spike above this would swamp single-precision sums
 # A result is worse than none if, at this level, its mean log residual has risen by more than this.
 JUDGED_LEVEL, WORSE_BY = 1, 0.03
+SEARCHED_LEVEL = 1
 
 
 def _antialiasing(n_image: int, n_level: int, side_mm: float) -> Banded:
@@ -117,13 +119,17 @@ class Level(Resolution):
 
 
 class Pyramid:
-    """The `levels` for one geometry, coarsest first, and the finest `grid`. Raises as `check_geometry` does."""
+    """The `levels` for one geometry, coarsest first, the finest `grid`, and the `search` at `SEARCHED_LEVEL`.
+
+    Raises as `check_geometry` does.
+    """
 
     def __init__(self, shape: Shape, pixel_mm: PixelSize) -> None:
         check_geometry(shape, pixel_mm)
         self._pixel_mm = pixel_mm
         self.grid = SplineGrid((shape[0] * pixel_mm[0], shape[1] * pixel_mm[1]), SCALES[-1].spacing_mm)
         self.levels = [Level(shape, self.grid, scale) for scale in SCALES]
+        self.search = Search(self.levels[SEARCHED_LEVEL].shape, self.levels[SEARCHED_LEVEL].pixel_mm, self.grid)
         self._at_pixels = self.grid.at_pixels(shape)
 
     def apply(self, image: NDArray[Any], control_mm: Floats) -> tuple[NDArray[Any], Floats]:

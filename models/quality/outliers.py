@@ -1,0 +1,151 @@
+"""The frames of a registered series that do not belong with the others.
+
+Aligned frames of any contrast are mixtures of a few tissues, so within a region they form a matrix of low rank. What
+the other frames cannot predict of one is its sparse part (`rpca.sparse_part`). That is measured in tiles all over the
+image, which costs little. But breathing also carries other organs through the slice, so a frame that stands out in
+some tile is only a suspect. The heart is then found, and the suspicion is tested there.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from stillheart.models.anatomy.segmentation import segment_heart
+from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
+from stillheart.models.core.rpca import SparsePart, sparse_part
+from stillheart.models.quality.regions import box_of, bright_pixels, near_the_wall
+
+FOREIGN = "it shows other anatomy than the rest"
+ODD_HEART = "its heart is unlike that of the others, as after an ectopic beat or a cough"
+
+MIN_FRAMES = 5  # two tissues and their surroundings take three frames to predict, and a median needs one more
+FOREIGN_SHARE = 0.5**0.5  # of a frame's SD, unexplained: more than half of its variance is not in the other frames
+
+# The rest are empirical. A ratio is that of a frame's sparse part to the median frame's.
+SCREEN_PIXEL_MM, TILE_MM = 4.0, 64.0  # tiles overlap by half, and one covers a left ventricle
+MIN_UNEXPLAINED = 0.01  # of the usual SD in a tile: the least that a ratio is divided by, for images without noise
+FOREIGN_RATIO = 1.5  # of the unexplained shares, for a series in which all frames are noisy
+SUSPECT_RATIO = 2.2  # in any one tile
+HEART_RATIO = 2.7  # most clean series stay under 2.2
+HEART_BLUR_MM = 1.4  # takes out most of the noise, and leaves a wall
+MAX_SECTORS, FRAME_SECTORS = 4, 48  # a sector has fewer tissues than the ring, but too few pixels for many frames
+MIN_SHIFT_MM = 0.4  # a smaller misfit, expressed as a shift of the heart's edges, does no harm
+FRAMES_A_FINDING = 10  # an odd frame drags the others, so only the worst one in this many is named at a time
+
+Reasons = dict[int, str]  # by the frame's number
+
+
+class Signal:
+    """What is known of how the frames of one series follow each other. This base class knows nothing.
+
+    `samples` are magnitudes (frame, pixel), of at most about 1.
+    """
+
+    def signed(self, samples: Floats) -> Floats:
+        """The samples with any sign restored, so that a pixel of two tissues is a mixture of their curves."""
+        return samples
+
+    def misplaced(self, samples: Floats) -> Reasons:
+        """The frames that would fit another place in the series."""
+        return {}
+
+    def off_the_curve(self, samples: Floats) -> Reasons:
+        """The frames that fit no place, although they may show the right anatomy."""
+        return {}
+
+    def corroboration(self, samples: Floats) -> Doubles:
+        """(frame,): a factor on the suspicion of each frame, under 1 where a misfit is to be expected."""
+        return np.ones(len(samples))
+
+
+# From all corrected images (frame, row, column) and the numbers of some, to the `Signal` of those in that order.
+SignalModel = Callable[[NDArray[Any], NDArray[np.intp]], Signal]
+
+
+def odd_frames(frames: Floats, pixel_mm: PixelSize, signal: Signal) -> Reasons:
+    """The worst of the aligned magnitude `frames` (frame, row, column) that do not belong, and why they do not."""
+    if len(frames) < MIN_FRAMES:
+        return {}
+    coarse, coarse_mm = _pooled(frames, pixel_mm)
+    body = coarse[:, bright_pixels(coarse)]
+    tiles = sparse_part(_tiles(_signed(coarse, signal), coarse_mm))
+    if found := _foreign(tiles) or signal.misplaced(body):
+        return found
+    ratios = _tile_ratios(tiles)
+    if ratios.max() > SUSPECT_RATIO:
+        heart = segment_heart(np.delete(frames, ratios.argmax(), axis=0), pixel_mm)
+        found = _odd_hearts(frames, near_the_wall(heart.labels, pixel_mm), pixel_mm, signal)
+    return found or signal.off_the_curve(body)
+
+
+def _pooled(frames: Floats, pixel_mm: PixelSize) -> tuple[Floats, Doubles]:
+    """The frames in blocks of about `SCREEN_PIXEL_MM`, scaled to at most 1, and the size of those."""
+    n_rows, n_columns = frames.shape[1:]
+    down, across = np.clip(np.rint(np.divide(SCREEN_PIXEL_MM, pixel_mm)), 1, (n_rows // 2, n_columns // 2)).astype(int)
+    whole = frames[:, : n_rows // down * down, : n_columns // across * across]
+    rows = whole.reshape(len(frames), -1, down, whole.shape[2]).sum(axis=2)
+    blocks = np.sum([rows[:, :, first::across] for first in range(across)], axis=0)
+    return blocks / max(blocks.max(), np.float32(TINY)), np.multiply(pixel_mm, (down, across))
+
+
+def _signed(frames: Floats, signal: Signal) -> Floats:
+    return signal.signed(frames.reshape(len(frames), -1)).reshape(frames.shape)
+
+
+def _tiles(frames: Floats, pixel_mm: Doubles) -> Floats:
+    """(tile, frame, pixel)."""
+    down, across = np.clip(np.rint(TILE_MM / 2 / pixel_mm), 1, np.array(frames.shape[1:]) // 2).astype(int)
+    tiles = sliding_window_view(frames, (2 * down, 2 * across), axis=(1, 2))[:, ::down, ::across]
+    return np.asarray(np.moveaxis(tiles, 0, 2).reshape(-1, len(frames), 4 * down * across))
+
+
+def _foreign(tiles: SparsePart) -> Reasons:
+    """Judged in the half of the tiles that show the most."""
+    detail = np.median(tiles.total, axis=1)
+    shown = detail >= np.median(detail)
+    shares = _rms(tiles.unique[shown]) / (_rms(tiles.total[shown]) + TINY)
+    limit = max(FOREIGN_SHARE, FOREIGN_RATIO * np.median(shares))
+    return {n: FOREIGN for n in _worst(shares) if shares[n] > limit}
+
+
+def _tile_ratios(tiles: SparsePart) -> Doubles:
+    """(frame,): the highest ratio in any tile."""
+    usual = np.median(tiles.standardised, axis=1, keepdims=True)
+    least = max(np.median(usual), MIN_UNEXPLAINED * np.median(tiles.total), TINY)
+    return np.asarray((tiles.standardised / np.maximum(usual, least)).max(axis=0))
+
+
+def _odd_hearts(frames: Floats, ring: Mask, pixel_mm: PixelSize, signal: Signal) -> Reasons:
+    if not ring.any():
+        return {}
+    rows, columns = box_of(ring, pixel_mm, 2 * HEART_BLUR_MM)
+    near, inside = frames[:, rows, columns], ring[rows, columns]
+    near = near / max(near.max(), np.float32(TINY))
+    blurred = ndimage.gaussian_filter(_signed(near, signal), (0, *np.divide(HEART_BLUR_MM, pixel_mm)))
+    sectors = _sectors(inside, int(np.clip(FRAME_SECTORS // len(frames), 1, MAX_SECTORS)))
+    found = sparse_part(blurred[:, inside][:, sectors].swapaxes(0, 1))
+
+    slopes_per_mm = np.hypot(*np.gradient(blurred, *pixel_mm, axis=(1, 2)))[:, inside]
+    harmful = _rms(found.residual) > MIN_SHIFT_MM * _rms(slopes_per_mm.T)
+    sizes = _rms(found.standardised)
+    ratios = harmful * sizes / max(np.median(sizes), TINY) * signal.corroboration(near[:, inside])
+    return {n: ODD_HEART for n in _worst(ratios) if ratios[n] > HEART_RATIO}
+
+
+def _sectors(ring: Mask, count: int) -> NDArray[np.intp]:
+    """The numbers (sector, pixel) of a ring's pixels, in sectors of equal area."""
+    at_px = np.argwhere(ring)
+    by_angle = np.argsort(np.arctan2(*(at_px - at_px.mean(axis=0)).T), kind="stable")
+    return by_angle[: len(by_angle) // count * count].reshape(count, -1)
+
+
+def _rms(values: NDArray[Any]) -> Doubles:
+    return np.asarray(np.sqrt(np.mean(values**2, axis=0)))
+
+
+def _worst(sizes: Doubles) -> list[int]:
+    return [int(n) for n in np.argsort(-sizes, kind="stable")[: max(1, len(sizes) // FRAMES_A_FINDING)]]

@@ -1,0 +1,54 @@
+"""What the order of a first pass says about its frames."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stillheart.models.core.arrays import TINY, Doubles, Floats
+from stillheart.models.quality.outliers import Reasons, Signal
+
+OUT_OF_ORDER = "its contrast does not lie between that of the frames before and after it"
+
+# Empirical: how many times further a frame lies from each neighbour than they, and the usual ones, lie from each other.
+MAX_DETOUR = 2.5
+# Blood is uneven while the bolus fills it, and the other frames predict that less well. Both are empirical.
+FILLING_STEP, FILLING_LEEWAY = 3.0, 1.3  # a change of this many times the usual one allows so many times the misfit
+MAX_UNSATURATED = 3  # the frames of proton density with which a sequence may start
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A `SignalModel` for frames whose contrast changes gradually with their `time_s`."""
+
+    time_s: Doubles
+
+    def __call__(self, images: NDArray[Any], numbers: NDArray[np.intp]) -> Signal:
+        """The order of the frames with these `numbers`. Those of equal times are in the order of their numbers."""
+        return _Order(np.lexsort((numbers, self.time_s[numbers])))
+
+
+class _Order(Signal):
+    def __init__(self, in_time: NDArray[np.intp]) -> None:
+        self._in_time = in_time
+
+    def off_the_curve(self, samples: Floats) -> Reasons:
+        """Each frame is scaled to unit norm, since an export may have scaled each for display."""
+        path = samples[self._in_time]
+        path /= np.linalg.norm(path, axis=1, keepdims=True) + np.float32(TINY)
+        steps, shortcuts = _distances(path, 1), _distances(path, 2)
+        detours = np.minimum(steps[:-1], steps[1:]) > MAX_DETOUR * np.maximum(shortcuts, np.median(steps))
+        return {int(n): OUT_OF_ORDER for n in self._in_time[1:-1][detours]}
+
+    def corroboration(self, samples: Floats) -> Doubles:
+        """The first frames are above suspicion: their contrast may be their own, and there is no bolus in them yet."""
+        shortcuts = _distances(samples[self._in_time], 2)
+        factors = np.ones(len(samples))
+        factors[self._in_time[1:-1][shortcuts > FILLING_STEP * np.median(shortcuts)]] = 1 / FILLING_LEEWAY
+        factors[self._in_time[:MAX_UNSATURATED]] = 0
+        return factors
+
+
+def _distances(path: Floats, gap: int) -> Floats:
+    return np.asarray(np.linalg.norm(path[gap:] - path[:-gap], axis=1))

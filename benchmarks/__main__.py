@@ -14,6 +14,7 @@ NAMES = (
     "files",
     "tracking",
     "t1",
+    "t1_trust",
     "perfusion",
     "segmentation",
     "network",

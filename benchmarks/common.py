@@ -1,6 +1,7 @@
 """The reference data, its scoring, timing and tables."""
 
 import functools
+import multiprocessing
 import runpy
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
+from scipy import stats
 
 from stillheart.models import OnlineRegistration, correct_perfusion, correct_series
 
@@ -46,6 +48,18 @@ def timed(work, repeats=1):
 def command_s(*words, repeats=1):
     """The time of one `stillheart` command, as a whole process."""
     return timed(lambda: subprocess.run([*STILLHEART, *words], check=True, capture_output=True), repeats)[1]
+
+
+def on_all_cores(work, cases):
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        return pool.starmap(work, cases, chunksize=1)
+
+
+def roc_area(risks, wrong):
+    """The chance that a wrong result has a higher risk than a right one."""
+    if wrong.all() or not wrong.any():
+        return np.nan
+    return float(stats.mannwhitneyu(risks[wrong], risks[~wrong]).statistic / (wrong.sum() * (~wrong).sum()))
 
 
 def show(title, columns, rows):

@@ -211,7 +211,7 @@ class RefineStage:
                 message = f"{counted(int(marked.sum()), what)} left out"
                 verdict |= Finding(f"frames_{code}", message, Outcome.INCOMPLETE, _numbers(marked), key)
 
-        kept = [frame for frame, keep in zip(frames, finite) if keep]
+        kept, worse = [frame for frame, keep in zip(frames, finite) if keep], False
         try:
             corrected = self.correct(images if finite.all() else images[finite], kept or frames, time_s[finite])
         except Exception as error:
@@ -221,10 +221,8 @@ class RefineStage:
             reasons[finite] = corrected.why_left_out
             if (odd := reasons.astype(bool) & finite & ~blank).any():
                 verdict |= Finding("frames_left_out", _left_out(reasons, odd), Outcome.OK, _numbers(odd), key)
-            if corrected.worse:
-                message = "not corrected: registration made this slice worse"
-                verdict |= Finding("made_worse", message, Outcome.WORSE, key=key)
-            elif finite.all():
+            worse = corrected.worse
+            if finite.all():
                 images, displacement_mm = corrected.images, corrected.displacement_mm
             else:
                 images = images.astype(corrected.images.dtype, copy=False)
@@ -233,6 +231,10 @@ class RefineStage:
         usable, pixel_mm = ~reasons.astype(bool), frames[0].pixel_mm
         if doubt := series_doubt(images, usable, pixel_mm):
             verdict |= Finding(POOR_QUALITY, doubt, Outcome.UNRELIABLE, key=key)
+        elif worse:  # frames of noise have nothing to agree on, so the doubt is the better reason
+            verdict |= Finding(
+                "made_worse", "not corrected: registration made this slice worse", Outcome.WORSE, key=key
+            )
         for source, pixels, field_mm, reason in zip(sources, images, displacement_mm, reasons):
             mark: Meta = {LEFT_OUT_KEY: reason, COMMENT_KEY: f"{MOCO.name} LEFT OUT: {reason}"} if reason else {}
             yield Result(MOCO, magnitude(pixels), source, verdict, mark, revision)

@@ -23,6 +23,7 @@ DISTURBANCES = (
     "noise",
     "earlier_dose",
 )
+BAD_FRAMES = ("ectopic", "cough", "spike", "noise")  # those that spoil one or two frames
 
 HEART_RATE_BPM, BREATH_MM, LEVEL, NOISE = (45, 110), (6, 18), (0.45, 0.75), (0.003, 0.009)
 STEP_MM, DEEP_BREATH_MM = (20, 30), (30, 40)

@@ -1,7 +1,7 @@
 """The judgement on one corrected slice and its map."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,6 +73,8 @@ class Quality:
         (row, column): the pixels whose value cannot be trusted.
     doubt
         Why the slice's numbers should not be used and what to do, or an empty string if they can be.
+    risk
+        The highest of the checks' figures, each over its limit. There is a doubt exactly when this is over 1.
     """
 
     motion_found_mm: float | None = None
@@ -82,6 +84,14 @@ class Quality:
     misfit: float | None = None
     suspect: Mask | None = None
     doubt: str = ""
+    risk: float = 0.0
+
+
+class _Check(NamedTuple):
+    """A figure over its limit, and what to say if that is more than 1. A check without a figure is 0 or infinite."""
+
+    risk: float
+    doubt: str
 
 
 def judge(
@@ -97,33 +107,36 @@ def judge(
     Without a wall, as in a phantom or a long-axis view, the map is judged on all its bright pixels.
     """
     frames, wall = magnitude(images[used]), wall_of(heart.labels, pixel_mm)
-    doubts = [series_doubt(images, used, pixel_mm)]
+    checks = [_certain(series_doubt(images, used, pixel_mm))]
     if heart.why_no_wall == UNCERTAIN:
-        doubts.append(f"there is a heart, but its wall is too unclear for the result to be checked; {HOLD_STILL}")
+        unclear = "there is a heart, but its wall is too unclear for the result to be checked"
+        checks.append(_certain(f"{unclear}; {HOLD_STILL}"))
     found_mm = left_mm = None
     if wall.any() and len(frames) > 1:
         found_mm = motion_found_mm(displacement_mm[used], wall)
         left_mm = float(motion_left_mm(frames, near_the_wall(heart.labels, pixel_mm), pixel_mm).mean())
-        if left_mm > MAX_MOTION_LEFT_MM:
-            doubts.append(f"the heart still moves by {left_mm:.1f} mm; {HOLD_STILL}")
-    if fit is None or not len(frames):
-        return Quality(found_mm, left_mm, doubt=_first(doubts))
+        checks.append(_Check(left_mm / MAX_MOTION_LEFT_MM, f"the heart still moves by {left_mm:.1f} mm; {HOLD_STILL}"))
 
+    valid_share = sd = misfit = suspect = None
     middle = midwall(heart.labels, pixel_mm)
-    valid = middle & np.isfinite(fit.values)
-    valid_share = float(valid.sum() / middle.sum()) if middle.any() else None
-    sd, misfit = (float(np.median(each[valid])) if valid.any() else None for each in (fit.sd, fit.misfit))
-    suspect = None
-    if fit.tolerance is not None:
+    if fit is not None and len(frames):
+        valid = middle & np.isfinite(fit.values)
+        valid_share = float(valid.sum() / middle.sum()) if middle.any() else None
+        sd, misfit = (float(np.median(each[valid])) if valid.any() else None for each in (fit.sd, fit.misfit))
+    if fit is not None and len(frames) and fit.tolerance is not None:
         suspect = (fit.misfit > SUSPECT_MISFIT) & (fit.sd > fit.tolerance / 2)
         if middle.any():
-            doubts.append(_map_doubt(fit, fit.tolerance, middle, "wall", MIN_VALID_SHARE))
+            checks += _map_checks(fit, fit.tolerance, middle, "wall", MIN_VALID_SHARE)
         else:
-            doubts.append(_map_doubt(fit, fit.tolerance, bright_pixels(np.abs(frames)), "body", MIN_BODY_SHARE))
+            checks += _map_checks(fit, fit.tolerance, bright_pixels(np.abs(frames)), "body", MIN_BODY_SHARE)
         near = middle if middle.any() else wall
-        if near.any() and (share := suspect[near].mean()) > MAX_SUSPECT_SHARE:
-            doubts.append(f"{share:.0%} of the wall fits its curve badly; {HOLD_STILL}")
-    return Quality(found_mm, left_mm, valid_share, sd, misfit, suspect, _first(doubts))
+        if near.any():
+            share = suspect[near].mean()
+            badly = f"{share:.0%} of the wall fits its curve badly; {HOLD_STILL}"
+            checks.append(_Check(share / MAX_SUSPECT_SHARE, badly))
+    doubt = next((check.doubt for check in checks if check.risk > 1), "")
+    risk = float(max(check.risk for check in checks))
+    return Quality(found_mm, left_mm, valid_share, sd, misfit, suspect, doubt, risk)
 
 
 def too_many_left_out(n_used: int, n_frames: int) -> bool:
@@ -144,23 +157,28 @@ def series_doubt(images: NDArray[Any], used: Mask, pixel_mm: PixelSize) -> str:
     return ""
 
 
-def _map_doubt(fit: Fit, tolerance: float, region: Mask, name: str, least_valid: float) -> str:
+def _map_checks(fit: Fit, tolerance: float, region: Mask, name: str, least_valid: float) -> list[_Check]:
     valid = region & np.isfinite(fit.values)
-    if fit.gap:
-        return f"{fit.gap}; {REPEAT}"
-    if (valid_share := valid.sum() / region.sum()) < least_valid:
-        return f"only {valid_share:.0%} of the {name} has a value; {REPEAT}"
+    valid_share = valid.sum() / region.sum()
+    checks = [
+        _certain(fit.gap and f"{fit.gap}; {REPEAT}"),
+        _Check((1 - valid_share) / (1 - least_valid), f"only {valid_share:.0%} of the {name} has a value; {REPEAT}"),
+    ]
+    if not valid.any():
+        return checks
     value, sd, misfit = (float(np.median(each[valid])) for each in (fit.values, fit.sd, fit.misfit))
     if fit.loss is not None:
         loss = max(float(np.median(fit.loss[valid])), 1)
-        if loss > MAX_LOSS or sd * np.sqrt(1 - 1 / loss**2) > tolerance:
-            return f"the frames that remain fix the curve {loss:.1f} times less well than all would; {REPEAT}"
-    if misfit > MAX_MISFIT and sd > tolerance / 2:
-        return f"the {name} misfits its curve by {misfit:.1f} times the noise; {HOLD_STILL}"
-    if sd > MAX_RELATIVE_SD * abs(value):
-        return f"the SD in the {name} is {sd / (abs(value) + TINY):.0%} of its value; {MORE_SIGNAL}"
-    return ""
+        added_sd = sd * np.sqrt(1 - 1 / loss**2)
+        looser = f"the frames that remain fix the curve {loss:.1f} times less well than all would; {REPEAT}"
+        checks.append(_Check(max(loss / MAX_LOSS, added_sd / tolerance), looser))
+    # A misfit does no harm while the SD, which it raises, stays small.
+    misfits = f"the {name} misfits its curve by {misfit:.1f} times the noise; {HOLD_STILL}"
+    checks.append(_Check(min(misfit / MAX_MISFIT, sd / (tolerance / 2)), misfits))
+    relative_sd = sd / (abs(value) + TINY)
+    noisy = f"the SD in the {name} is {relative_sd:.0%} of its value; {MORE_SIGNAL}"
+    return [*checks, _Check(relative_sd / MAX_RELATIVE_SD, noisy)]
 
 
-def _first(doubts: list[str]) -> str:
-    return next(filter(None, doubts), "")
+def _certain(doubt: str) -> _Check:
+    return _Check(np.inf if doubt else 0.0, doubt)

@@ -16,6 +16,8 @@ WRONG_MS, RIGHT_MS = 50, 35
 
 
 class Scan(NamedTuple):
+    """A scan is flagged if its risk is over 1."""
+
     error_ms: float
     risk: float
     n_left_out: int

@@ -150,6 +150,7 @@ def baseline_frames(left: Floats, earliest: Floats) -> int:
     base, noise = steady[: peak + 1].min(), np.median(np.abs(np.diff(left, 2))) / SECOND_DIFFERENCE_MEDIAN
     if not steady[peak] - base > max(MIN_RISE_TO_NOISE * noise, MIN_RISE_TO_BASELINE * abs(base)):
         raise NoBolusError("no blood pool brightens clearly, so the series shows no bolus")
+    earliest = ndimage.median_filter(earliest, STEADY_FRAMES, mode="mirror")
     low, top = earliest[: earliest.argmax() + 1].min(), earliest.max()
     half = int(np.argmax(earliest > (low + top) / 2))
     count = int(np.flatnonzero(earliest[: half + 1] <= low + FIRST_SIGN * (top - low)).max(initial=-1)) + 1

@@ -21,6 +21,7 @@ MIN_PASS_S, MIN_PASS_FRAMES = 8.0, 4  # after the input's half rise; empirical, 
 # The rest are empirical too.
 BASELINE_S = 8.0  # before the input arrives; earlier frames add little, and a breath-hold may not have begun
 MAX_CLASSES = 4
+BLOOD_IN_PIXEL = 0.5  # of the input; blood mixes into a pixel as a signal, which saturates
 SPILL_SD = 0.08  # the share of a pixel that may be blood
 MAX_CLASS_SPILL = 0.04  # a pixel with so much more blood than is usual in the wall would distort its class
 PIXEL_ERROR = 0.005  # of the wall's peak: the least noise that is assumed
@@ -86,7 +87,8 @@ def fit_flow(
     wall
         (...), boolean: the curves that are pure muscle, from which the responses are found. By default all are.
     blood
-        (frame,) or (frame, pool): what each blood pool would add to a pixel that it filled. By default it is the input.
+        (frame,) or (frame, pool): what each blood pool would add to a pixel that it filled. By default, half
+        the input.
 
     Returns
     -------
@@ -103,7 +105,7 @@ def fit_flow(
     given = np.atleast_1d(np.asarray(tissue, float))
     times_s, shape = checked_times(time_s, len(given), "time_s"), given.shape[1:]
     muscle = np.ones(shape, bool) if wall is None else np.asarray(wall, bool)
-    pools = np.asarray(arterial.at(times_s) if blood is None else blood, float)
+    pools = np.asarray(BLOOD_IN_PIXEL * arterial.at(times_s) if blood is None else blood, float)
     if muscle.shape != shape or not muscle.any() or pools.shape[:1] != times_s.shape:
         raise ValueError(
             f"for curves shaped {given.shape}, wall must mark some of {shape} and blood match their frames"

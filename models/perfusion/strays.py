@@ -16,6 +16,7 @@ from stillheart.models.core.arrays import TINY, Doubles, Mask
 MEANS = ((0, 2.0), (0, 6.0), (0, 40.0))
 STEP_MEANS = ((2, 0.3), (2, 0.7), (2, 1.5), (0, 6.0), (0, 15.0), (0, 60.0))  # so that no late wall passes for a step
 FINE_S = 0.2  # the spacing at which they are taken
+MIN_FREE_FRAMES = 4  # beyond one for each regressor; with fewer, the noise is not known
 MIN_STEP_FRAMES, STEP_SDS = 2, 3.0  # on either side of a step; and the SDs of its height that chance may give
 STRAY_TO_USUAL = 2.5  # a stray frame's RMS miss, over the usual one of the frames around it
 MIN_MISS = 0.08  # of the usual pixel's enhancement; less does the flow no harm
@@ -60,18 +61,23 @@ def _strays(curves: Doubles, pools: Doubles, time_s: Doubles) -> Mask:
     return stray
 
 
-def lasting_steps(curves: Doubles, pools: Doubles, time_s: Doubles) -> Doubles:
-    """The height (pixel,) of the greatest step in each of `curves` (frame, pixel), less what chance could give."""
+def lasting_steps(curves: Doubles, pools: Doubles, time_s: Doubles, least_power: float = 0.0) -> Doubles:
+    """The height (pixel,) of the greatest step in each of `curves` (frame, pixel), less what chance could give.
+
+    `pools` (frame, pool) has the left ventricle first, and may have other curves that the pixels are mixtures of.
+    A unit step is not tried if the mixture leaves a sum of squares of it that is under `least_power`.
+    """
     basis = np.linalg.qr(_regressors(pools, time_s, STEP_MEANS))[0]
     n_free = len(time_s) - basis.shape[1] - 1
-    if n_free < N_NEIGHBOURS:
+    if n_free < MIN_FREE_FRAMES:
         return np.zeros(curves.shape[1])
     remainder = np.eye(len(time_s)) - basis @ basis.T
     steps = remainder @ np.tri(len(time_s))[:, MIN_STEP_FRAMES : 1 - MIN_STEP_FRAMES]
     residuals, power = remainder @ curves, np.sum(steps**2, axis=0)[:, None] + TINY
     heights = steps.T @ residuals / power
     variances = (np.sum(residuals**2, axis=0) - heights**2 * power).clip(0) / n_free / power
-    return np.asarray(np.max(np.abs(heights) - STEP_SDS * np.sqrt(variances), axis=0).clip(0))
+    beyond_chance = np.abs(heights) - STEP_SDS * np.sqrt(variances)
+    return np.asarray(np.max(beyond_chance, axis=0, initial=0, where=power > least_power))
 
 
 def _dips(pools: Doubles) -> Mask:

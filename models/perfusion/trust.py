@@ -22,10 +22,12 @@ PATCH_MM, NOISE_PATCH_MM = 3.0, 10.0  # residuals are averaged over the one, and
 RUN_FRAMES = 3  # and over these frames, since it is a lasting misfit that moves the flow
 NOISE_ALLOWANCE = 1.1  # the RMS residual, over the noise, that chance gives in a few dozen frames
 MAX_MISFIT = 0.04  # what a patch's RMS residual has beyond that, over the normal wall's enhancement
-MAX_STEP = 0.16  # of that enhancement too; the fit would take much of a step for flow
+MAX_STEP = 0.12  # of that enhancement too; the fit would take much of a step for flow
+MAX_SHARED_STEP = 0.15  # the same for the whole wall, whose real curve has bends that pass for steps of 0.1
+LEAST_SHARED_POWER = 0.08  # as the bolus arrives, a step of the whole wall cannot be told from its rise
 MAX_SUSPECT_SHARE = 0.15  # of the mid-wall, which is about one segment
 MAX_PIXEL_SD = 0.3  # of the usual pixel's flow, over the normal wall's
-MAX_GAP_S, MAX_GAP_TO_STEP = 4.5, 1.6  # a longer pause hides the shape of the bolus, unless the frames are all as slow
+MAX_GAP_S, MAX_GAP_TO_STEP = 3.9, 1.6  # a longer pause hides the shape of the bolus, unless the frames are all as slow
 BOLUS_S = 7.0  # after its half rise, during which the input and the wall change fastest
 CERTAIN_RISK = 2.0  # of what is wrong without being measured: a flow that no muscle has, or a doubtful input
 
@@ -47,7 +49,7 @@ def judge_flow(fit: FlowFit, signal: Doubles, region: Mask, first_pass: FirstPas
     midwall = first_pass.heart.midwall
     inside = midwall[region]
     misfit = _misfit(fit.residuals[:, inside], midwall, first_pass.pixel_mm) / fit.peak
-    by_pixel = np.maximum(misfit / MAX_MISFIT, _steps(signal[:, inside], first_pass, arterial) / MAX_STEP)
+    by_pixel = np.maximum(misfit / MAX_MISFIT, _steps(signal[:, inside], first_pass, arterial))
     by_pixel[np.isnan(fit.flow[inside])] = CERTAIN_RISK
     normal = np.quantile(np.nan_to_num(fit.flow[inside]), NORMAL_QUANTILE)
     risks = {
@@ -63,12 +65,14 @@ def judge_flow(fit: FlowFit, signal: Doubles, region: Mask, first_pass: FirstPas
 
 
 def _steps(signal: Doubles, first_pass: FirstPass, arterial: ArterialInput) -> Doubles:
-    """Each patch's lasting step in the frames that were fitted, over the normal wall's enhancement."""
-    time_s = first_pass.time_s
-    fitted = (time_s >= arterial.arrival_s - BASELINE_S) & (time_s <= arterial.risen_s + AFTER_S)
+    """Each patch's lasting step in the frames that were fitted, or that of the whole wall, over its limit."""
+    fitted = (first_pass.time_s >= arterial.arrival_s - BASELINE_S) & (first_pass.time_s <= arterial.risen_s + AFTER_S)
+    time_s, pools = first_pass.time_s[fitted], first_pass.pools[fitted]
     patches = blurred(signal[fitted], first_pass.heart.midwall, first_pass.pixel_mm, PATCH_MM)
-    enhancement = np.ptp(np.quantile(patches, NORMAL_QUANTILE, axis=1))
-    return np.asarray(lasting_steps(patches, first_pass.pools[fitted], time_s[fitted]) / (enhancement + TINY))
+    wall = np.median(patches, axis=1, keepdims=True)
+    own = lasting_steps(patches, np.column_stack([pools, wall]), time_s) / MAX_STEP
+    shared = lasting_steps(wall, pools, time_s, LEAST_SHARED_POWER) / MAX_SHARED_STEP
+    return np.asarray(np.maximum(own, shared) / (np.ptp(np.quantile(patches, NORMAL_QUANTILE, axis=1)) + TINY))
 
 
 def _misfit(residuals: Doubles, midwall: Mask, pixel_mm: PixelSize) -> Doubles:

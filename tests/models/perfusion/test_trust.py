@@ -133,6 +133,18 @@ def test_a_lasting_change_in_part_of_the_wall_marks_that_part():
     assert not maps.suspect[30:].any()
 
 
+def test_a_lasting_change_in_the_whole_image_is_a_doubt():
+    ring = passes.ring()
+    ring.images[PEAK_FRAME + 6 :] *= 0.8
+    assert "repeat the scan" in mapped(ring)[1].doubt
+
+
+def test_a_dark_frame_does_not_hide_the_baseline():
+    ring = passes.ring(baseline_t1_ms=(600, 450))
+    ring.images[8] = 0.01
+    assert first_pass(ring).heart.n_baseline == first_pass(passes.ring()).heart.n_baseline
+
+
 def in_shared(shared, name, sequence=None):
     with np.load(next(shared.glob(f"*/*/{name}.npz"))) as archive:
         data = dict(archive)

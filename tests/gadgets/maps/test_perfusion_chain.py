@@ -48,6 +48,7 @@ def sector_flows(series):
 
 @pytest.mark.parametrize(("flow", "dual"), [(0.6, False), (3.5, False), (2.0, True)])
 def test_raw_data_under_free_breathing_gives_the_flow_and_both_defects(flow, dual):
+    """The tissue and the pulses are ideal, so that any error is one of reconstruction, registration or masks."""
     scanner = simulate("perfusion", 5, n_slices=1, n_beats=42, flow_ml_min_g=flow, dual=dual, ideal=True)
     series, truth = results(scanner.scan(), displacement=True), truth_of(scanner)
     fields = np.array([image.data[:, 0] for image in series["DISPLACEMENT"] if image.head.slice == dual])
@@ -99,8 +100,8 @@ def test_flow_is_absolute_only_when_the_sequence_is_stated(scan):
 
 
 def test_without_proton_density_frames_flow_needs_the_baseline_t1():
-    options = {"n_slices": 1, "n_beats": 42, "flow_ml_min_g": 1.0, "proton_density": False, "ideal": True}
-    scanner = simulate("perfusion", 6, Subject(earlier_dose=True, lesions=False), Sampling((96, 128)), **options)
+    options = {"n_slices": 1, "n_beats": 42, "flow_ml_min_g": 1.0, "proton_density": False}
+    scanner = simulate("perfusion", 4, Subject(earlier_dose=True, lesions=False), Sampling((96, 128)), **options)
     scan = scanner.scan(images=True)
     scan = Scan(scan.header, list(scan.items))
     assert "baseline_t1_ms is not known" in results(scan)["FLOW"][0].meta["ImageComments"]
@@ -231,6 +232,7 @@ def test_a_replay_gets_the_summary_and_the_curves_of_a_run(dual, port, tmp_path)
 
 
 def test_pixels_as_coarse_as_the_wall_is_thick_show_no_false_defect():
+    """The tissue is ideal, because the level of a stress flow is otherwise less certain than these limits."""
     scanner = simulate("perfusion", 24, sampling=Sampling((64, 96)), n_slices=1, n_beats=42, ideal=True)
     flows = sector_flows(results(scanner.scan(images=True)))
     normal, defect, _ = scanner.protocol.flow_ml_min_g[list(judge.REGIONS)]

@@ -1,8 +1,11 @@
 import numpy as np
 import passes
 import pytest
+from concentrations import fit_concentrations
 
 from stillheart.models import ArterialInput, NoBolusError, fit_flow
+from stillheart.simulator.anatomy import Tissue
+from stillheart.simulator.cohort import draw
 
 TIME_S = np.cumsum(np.random.default_rng(0).choice([0.6, 0.8, 1.5], 48))
 INPUT = ArterialInput(passes.bolus_mmol_l(TIME_S), TIME_S)
@@ -29,6 +32,25 @@ def test_a_faster_transit_leaves_the_flow_uncertain_and_the_fit_says_how_far(res
     assert np.median(np.abs(np.log1p(at_rest)) / rest_sd) < 1.5
     assert np.median(np.abs(np.log1p(stressed)) / stress_sd) < 1.5
     assert stress_sd.mean() > 1.5 * rest_sd.mean()
+
+
+@pytest.mark.parametrize("flow", [0.6, 2, 4])
+def test_the_simulators_exchanging_tissue_has_its_flow_on_average(flow):
+    flows, time_s = [], np.arange(0, 50, 0.9)
+    for seed in range(5):
+        patient = draw("perfusion", seed, n_beats=3).patient
+        curves = patient.agent.first_pass_mmol_l(time_s, patient.tissues, patient.tissues.flows_with(flow))
+        arterial = ArterialInput(curves[:, Tissue.LEFT_BLOOD], time_s)
+        flows.append(fit_flow(curves[:, Tissue.MYOCARDIUM], time_s, arterial).flow)
+    assert np.mean(flows) == pytest.approx(flow, rel=0.1)
+
+
+@pytest.mark.parametrize(("name", "usual"), [("qperf_1", (0.6, 2)), ("qperf_stress", (2, 5))])
+def test_concentrations_in_vivo_give_flows_that_muscle_has(shared, name, usual):
+    """They have no reference flow."""
+    fit, wall = fit_concentrations(shared / "cases" / "invivo" / f"{name}.npz")
+    low, high = np.quantile(fit.flow[wall], [0.1, 0.9], method="nearest")
+    assert usual[0] < low < high < usual[1]
 
 
 def test_each_pixel_has_its_own_flow_and_delay_and_blood_in_it_does_not_count():

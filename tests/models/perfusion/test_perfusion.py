@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import optimize
@@ -9,13 +11,13 @@ from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.phantom.physiology import Subject
 
-SEQUENCE, PIXEL_MM = SaturationRecovery(110, 14, pd_flip_deg=5), (270 / 96, 360 / 128)
+SEQUENCE, PIXEL_MM = SaturationRecovery(110, 14, 2.4, 22, pd_flip_deg=5, te_ms=1.0), (270 / 96, 360 / 128)
 FLOW_ML_MIN_G = 2.8
 
 
 def held(seed=4, **options):
     subject = Subject(breath_mm=0, lesions=options.pop("lesions", True))
-    options |= {"flow_ml_min_g": FLOW_ML_MIN_G, "ideal": True}
+    options |= {"flow_ml_min_g": FLOW_ML_MIN_G}
     scanner = simulate("perfusion", seed, subject, Sampling((96, 128), noise=0.003), n_slices=1, n_beats=40, **options)
     frames = np.array([image.physical() for image in scanner.scan(images=True).items])
     return frames, np.array([shot.time_s for shot in scanner.protocol.shots])
@@ -67,7 +69,7 @@ def test_flow_is_relative_unless_it_can_be_converted(series):
         ((frames, time_s / 2.4, PIXEL_MM, SEQUENCE), "above 5.5"),
         ((frames, None, PIXEL_MM, SEQUENCE), "no time stamps"),
         ((frames, 1000 * time_s, PIXEL_MM, SEQUENCE), "no time stamps"),
-        ((frames, time_s, PIXEL_MM, SaturationRecovery(110, 14, pd_flip_deg=6)), "saturated"),
+        ((frames, time_s, PIXEL_MM, replace(SEQUENCE, pd_flip_deg=6)), "saturated"),
         (
             (frames[2:] / frames[2:].max(axis=(1, 2), keepdims=True), time_s[2:], PIXEL_MM, SEQUENCE),
             "scaled on its own",

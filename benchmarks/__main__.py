@@ -16,6 +16,7 @@ NAMES = (
     "t1",
     "t1_trust",
     "perfusion",
+    "flow_trust",
     "segmentation",
     "network",
     "ablation",

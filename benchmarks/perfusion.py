@@ -2,37 +2,34 @@
 
 import numpy as np
 
-from benchmarks.common import cases, show, timed
-from stillheart.gadgets.pipeline import process
-from stillheart.gadgets.results import SERIES_KEY
-from stillheart.gadgets.settings import Settings
-from stillheart.models import FirstPass, correct_perfusion, map_perfusion
+from benchmarks.common import SHARED, cases, show, timed
+from benchmarks.first_passes import SHAPE, on_all_cores, through_the_chain
+from stillheart.models import ArterialInput, FirstPass, correct_perfusion, fit_flow, map_perfusion
 from stillheart.models.anatomy.bearings import find_bearings
 from stillheart.models.anatomy.sectors import dispersion, sectors
 from stillheart.simulator.acquisition.sampling import Sampling
+from stillheart.simulator.anatomy import Tissue
+from stillheart.simulator.cohort import draw
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.phantom.motion import Pose
 from stillheart.simulator.phantom.physiology import Subject
 from stillheart.simulator.truth import perfusion as judge
-from stillheart.simulator.truth.frames import truth_of
+from tests import passes
+from tests.concentrations import fit_concentrations
 
 SEEDS = (11, 12, 13)
+FLOWS, N_PATIENTS, FLOW_SEED = (0.6, 1.2, 2.5, 4.0), 6, 1000  # no prior was chosen on these seeds
+PROTOCOLS = {
+    "single": {},
+    "dual": {"dual": True},
+    "single, by baseline T1": {"proton_density": False},
+}
 METHODS = {
     "none": None,
     "free-form": {"method": "paper", "plsr": False},
     "the paper's PLSR": {"method": "paper"},
     "default": {},
 }
-
-
-def through_the_chain(scanner):
-    """The results of the last slice by series, its truth, and the tissue that they show."""
-    scan, last, series = scanner.scan(), len(scanner.protocol.planes) - 1, {}
-    for image in process(scan.items, scan.header, Settings("perfusion", displacement=True)):
-        if image.head.slice == last:
-            series.setdefault(image.meta[SERIES_KEY], []).append(image.data.squeeze())
-    series, truth = {name: np.array(images) for name, images in series.items()}, truth_of(scanner)
-    return series, truth, judge.corrected_tissue(truth, last, series["DISPLACEMENT"])
 
 
 def frozen(scanner):
@@ -47,39 +44,67 @@ def frozen(scanner):
 def defects():
     rows = []
     for seed in SEEDS:
-        series, _, labels = through_the_chain(simulate("perfusion", seed, n_slices=1))
-        still, truth, _ = through_the_chain(frozen(simulate("perfusion", seed, n_slices=1)))
-        contrast = judge.defect_contrast(series["MOCO"], labels, 2)
-        change = 100 * (contrast / judge.defect_contrast(np.abs(still["ORIG"]), truth.tissue[0, 0], 2) - 1)
-        rows.append([seed, *judge.defect_dice(series["FACTOR"][3], labels), *change])
+        moving = through_the_chain(simulate("perfusion", seed, n_slices=1), images=False)
+        still = through_the_chain(frozen(simulate("perfusion", seed, n_slices=1)), images=False)
+        contrast = judge.defect_contrast(moving.series["MOCO"], moving.labels, 2)
+        change = 100 * (contrast / judge.defect_contrast(np.abs(still.series["ORIG"]), still.truth.tissue[0, 0], 2) - 1)
+        rows.append([seed, *judge.defect_dice(moving.series["FACTOR"][3], moving.labels), *change])
     columns = ["seed", "Dice, transmural", "subendocardial", "change of contrast (%), transmural", "subendocardial"]
     show("Defects under free breathing", columns, rows)
 
 
+def flow_errors(protocol, flow, seed):
+    """Of the normal wall and the transmural defect, in percent."""
+    options = PROTOCOLS[protocol] | {"shape": SHAPE, "flow_ml_min_g": flow}
+    scanner, settings = draw("perfusion", seed, **options), {}
+    if not options.get("proton_density", True):
+        settings["baseline_t1_ms"] = tuple(scanner.protocol.true_t1_ms[[Tissue.MYOCARDIUM, Tissue.LEFT_BLOOD]])
+    found = through_the_chain(scanner, **settings)
+    return [found.error_percent(tissue) for tissue in (Tissue.MYOCARDIUM, Tissue.TRANSMURAL_DEFECT)]
+
+
+def mean_and_sd(errors):
+    return f"{np.nanmean(errors):+.0f} +/- {np.nanstd(errors):.0f}"
+
+
 def flows():
     rows = []
-    for flow in (0.6, 1.2, 2.0, 3.5):
-        for dual in (False, True):
-            found = []
-            for seed in SEEDS:
-                series, truth, labels = through_the_chain(
-                    simulate("perfusion", seed, n_slices=1, flow_ml_min_g=flow, dual=dual)
-                )
-                found.append(
-                    judge.flow_errors_percent(np.where(series["FLOW"][0], series["FLOW"][0], np.nan), labels, truth)
-                )
-            true = truth.flow_ml_min_g_by_tissue[list(judge.REGIONS)]
-            cells = [f"{f:.2f}: {e.min():+.0f} to {e.max():+.0f}" for f, e in zip(true, np.transpose(found))]
-            rows.append(["dual" if dual else "single", *cells])
-    show(
-        "True flow (mL/min/g): error (%) over three seeds", ["sequence", "normal", "transmural", "subendocardial"], rows
-    )
+    for protocol in PROTOCOLS:
+        scans = [
+            (protocol, flow, FLOW_SEED + N_PATIENTS * n + k) for n, flow in enumerate(FLOWS) for k in range(N_PATIENTS)
+        ]
+        normal, defect = np.reshape(on_all_cores(flow_errors, scans), (len(FLOWS), -1, 2)).transpose(2, 0, 1)
+        counts = [f"{np.sum(np.abs(normal) <= 10)} of {np.isfinite(normal).sum()}", np.isnan(normal).sum()]
+        rows.append([protocol, *map(mean_and_sd, normal), *counts, np.nanmax(np.abs(normal)), mean_and_sd(defect[-2:])])
+    columns = ["protocol", *map(str, FLOWS), "within 10%", "relative", "worst (%)", "defect at the last two"]
+    show("Error (%) of the normal wall by true flow (mL/min/g), over patients", columns, rows)
 
     case = cases("perfusion_still")["perfusion_still"]
     flow = map_perfusion(FirstPass(corrected(case), case["time_s"], case["pixel_mm"])).flow
     defect = case["defect"] > 0
     ratio = np.nanmean(flow[defect]) / np.nanmean(flow[case["myocardium"] & ~defect])
     show("Relative flow, perfusion_still", ["defect / remote (true: 0.32)"], [[float(ratio)]])
+
+
+def responses():
+    def error_percent(residue, flow, seed):
+        wall, blood, time_s = passes.curves(residue, flow, seed)
+        return 100 * (fit_flow(wall, time_s, ArterialInput(blood, time_s)).flow / flow - 1)
+
+    seeds = range(FLOW_SEED, FLOW_SEED + 30)
+    rows = [
+        [residue.__name__, *(mean_and_sd([error_percent(residue, flow, seed) for seed in seeds]) for flow in FLOWS)]
+        for residue in passes.RESIDUES
+    ]
+    show("Error (%) on curves by true flow (mL/min/g)", ["response", *map(str, FLOWS)], rows)
+
+
+def concentrations():
+    rows = []
+    for name in ("qperf_1", "qperf_stress"):
+        fit, wall = fit_concentrations(SHARED / "cases" / "invivo" / f"{name}.npz")
+        rows.append([name, *np.nanquantile(fit.flow[wall], [0.5, 0.1, 0.9]), 100 * fit.shared_sd])
+    show("Flow of the mid-wall (mL/min/g)", ["series", "median", "10%", "90%", "SD of the level (%)"], rows)
 
 
 def corrected(case, **options):
@@ -140,5 +165,7 @@ def speed():
 def main():
     defects()
     flows()
+    responses()
+    concentrations()
     dispersions()
     speed()

@@ -1,6 +1,9 @@
 """Inversion recovery: motion correction, then T1 and SD maps."""
 
 from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.masks import MaskStage
@@ -10,11 +13,12 @@ from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import INVERSION, inversion_times_ms
-from stillheart.gadgets.online import OnlineStage
+from stillheart.gadgets.online import Frame, OnlineStage
 from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.refine import RefineSettings, RefineStage
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
+from stillheart.models import Correction, correct_series
 from stillheart.models.core.arrays import Doubles
 from stillheart.models.quality.inversions import Inversions
 from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
@@ -22,7 +26,13 @@ from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
 
 @dataclass(frozen=True, kw_only=True)
 class MolliSettings(SegmentSettings, T1Settings, RefineSettings):
-    """The settings of the chain's stages."""
+    """The settings of the chain's stages, and the `method` of `correct_molli`."""
+
+    method: str = "groupwise"
+
+    def method_options(self) -> dict[str, Any]:
+        """The `method`."""
+        return {"method": self.method}
 
 
 class MolliRefineStage(RefineStage):
@@ -42,12 +52,21 @@ class MolliRefineStage(RefineStage):
             return None
 
 
+class LowRankRefineStage(MolliRefineStage):
+    """Refines as the rPCA paper does."""
+
+    def correct(self, images: NDArray[Any], frames: list[Frame], time_s: Doubles) -> Correction:
+        """Frames that do not belong are found and left out as they are by default."""
+        model = self.model([frame.image for frame in frames], time_s)
+        return correct_series(images, frames[0].pixel_mm, rpca=self._settings.rpca, model=model, method="paper")
+
+
 def stages(header: Header, settings: MolliSettings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
     return [
         OriginalsStage(),
         OnlineStage(header, settings),
-        MolliRefineStage(header, settings),
+        (LowRankRefineStage if settings.method == "paper" else MolliRefineStage)(header, settings),
         MaskStage(settings.mask),
         T1Stage(header, settings),
         SegmentStage(header, settings),

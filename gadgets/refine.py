@@ -221,6 +221,8 @@ class RefineStage:
             reasons[finite] = corrected.why_left_out
             if (odd := reasons.astype(bool) & finite & ~blank).any():
                 verdict |= Finding("frames_left_out", _left_out(reasons, odd), Outcome.OK, _numbers(odd), key)
+            if corrected.why_misaligned:
+                verdict |= Finding(POOR_QUALITY, corrected.why_misaligned, Outcome.UNRELIABLE, key=key)
             worse = corrected.worse
             if finite.all():
                 images, displacement_mm = corrected.images, corrected.displacement_mm

@@ -5,7 +5,7 @@ Images are (frame, row, column), real or complex, in any order and at any scale.
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -21,10 +21,12 @@ from stillheart.models.quality.inversions import Inversions, t1_fit
 from stillheart.models.quality.judgement import Quality, judge, too_many_left_out
 from stillheart.models.quality.outliers import Signal, SignalModel, odd_frames
 from stillheart.models.quality.passage import Passage
-from stillheart.models.registration.groupwise import Backbone, align, made_worse
+from stillheart.models.quality.second_opinion import disagreement
+from stillheart.models.registration.groupwise import Backbone, align, images_made_worse
 from stillheart.models.registration.online import OnlineRegistration
 from stillheart.models.registration.optimiser import Optimiser
-from stillheart.models.registration.pyramid import JUDGED_LEVEL, normalised, pyramid_for
+from stillheart.models.registration.progressive import align_low_rank
+from stillheart.models.registration.pyramid import pyramid_for
 from stillheart.models.registration.retrospective import register_to_last
 from stillheart.models.relaxometry.recovery import check_inversion_times
 from stillheart.models.relaxometry.t1 import T1Map, check_efficiency, fit_t1
@@ -54,12 +56,16 @@ class Correction:
         displacement is zero.
     why_left_out
         For each frame, why it does not belong with the others, or an empty string if it does.
+    why_misaligned
+        Why the registration should not be trusted and what to do, or an empty string. Only the method "paper" of
+        `correct_series` gives one, when it disagrees with the default at the heart.
     """
 
     images: NDArray[Any]
     displacement_mm: Floats
     worse: bool
     why_left_out: tuple[str, ...]
+    why_misaligned: str = field(default="", kw_only=True)
 
     @property
     def left_out(self) -> Mask:
@@ -73,7 +79,7 @@ class MolliCorrection(Correction):
 
     Attributes
     ----------
-    images, displacement_mm, worse, why_left_out
+    images, displacement_mm, worse, why_left_out, why_misaligned
         As in `Correction`.
     t1_ms, sd_ms
         (row, column): T1 and its standard deviation, on the pixels of `images`. Both are NaN where not `valid`.
@@ -105,7 +111,9 @@ class MolliCorrection(Correction):
     @property
     def doubt(self) -> str:
         """Why the map should not be used and what to do, or an empty string if it can be."""
-        return "registration made the frames agree less; repeat the scan" if self.worse else self.quality.doubt
+        if self.worse:
+            return "registration made the frames agree less; repeat the scan"
+        return self.why_misaligned or self.quality.doubt
 
 
 @serial_blas()
@@ -117,6 +125,7 @@ def correct_series(
     start_mm: Sequence[Floats | None] | Floats | None = None,
     backbone: "str | Network" = "optimiser",
     model: SignalModel | None = None,
+    method: str = "groupwise",
 ) -> Correction:
     """Register frames of any contrast to their mean pose. Blank frames are left as they are.
 
@@ -136,6 +145,9 @@ def correct_series(
         `load_network`.
     model
         What is known of the signal, such as the `Inversions` of `correct_molli`. It finds further odd frames.
+    method
+        "groupwise" registers the frames themselves. "paper" registers their low-rank part, as the rPCA paper does
+        for MOLLI (see `registration.progressive`). It is less accurate, and takes no `start_mm` and no `backbone`.
 
     Returns
     -------
@@ -146,21 +158,26 @@ def correct_series(
     ------
     ValueError
         If the images have another shape, are not finite or have a side under 8 pixels; if the pixel size is not
-        positive, or gives a field of view outside 8 to 2000 mm; if `start_mm` is not that of these frames; or if
-        the backbone is unknown, or needs PyTorch and that is not installed.
+        positive, or gives a field of view outside 8 to 2000 mm; if `start_mm` is not that of these frames; if the
+        options are unknown or do not go together; or if the backbone needs PyTorch and that is not installed.
     """
     frames = checked_pixels(images, _AXES)
     pixel = checked_pixel_size(pixel_mm)
     pyramid = pyramid_for((frames.shape[1], frames.shape[2]), pixel)
-    check_options(backbone=backbone)
+    check_options(method=method, backbone=backbone)
+    if method == "paper" and start_mm is not None:
+        raise ValueError("the method paper starts from rest, and takes no start_mm")
     starts_mm = None if start_mm is None else _filled_in(start_mm, (len(frames), 2, *pyramid.grid.shape))
     chosen = _backbone(backbone, rpca, starts_mm is not None)
     corrected, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
 
     def register(used: NDArray[np.intp]) -> bool:
-        control_mm, worse = align(
-            pyramid, frames[used], None if starts_mm is None else starts_mm[used], chosen, search=True
-        )
+        if method == "paper":
+            control_mm, worse = align_low_rank(pyramid, frames[used], chosen)
+        else:
+            control_mm, worse = align(
+                pyramid, frames[used], None if starts_mm is None else starts_mm[used], chosen, search=True
+            )
 
         def resample(run: slice) -> None:
             for t, control in zip(used[run], control_mm[run]):
@@ -194,7 +211,11 @@ def correct_series(
             break
         for n, reason in odd.items():
             reasons[used[n]] = reason
-    return Correction(corrected, displacement_mm, worse, tuple(reasons))
+    misaligned = ""
+    if method == "paper" and len(used) > 1 and not worse:
+        default = correct_series(frames[used], pixel, rpca=False)
+        misaligned = disagreement(displacement_mm[used], default.displacement_mm, default.images, pixel)
+    return Correction(corrected, displacement_mm, worse, tuple(reasons), why_misaligned=misaligned)
 
 
 def _blanks(frames: NDArray[Any]) -> list[str]:
@@ -287,6 +308,7 @@ def correct_molli(
     inversion_efficiency: float = 1.0,
     rpca: bool = True,
     backbone: "str | Network" = "optimiser",
+    method: str = "groupwise",
 ) -> MolliCorrection:
     """Correct an inversion-recovery series with `correct_series`, and map its T1 with `fit_t1`.
 
@@ -302,7 +324,7 @@ def correct_molli(
         (frame,): when each frame was taken, from any origin. With it, the fit allows for short rests.
     look_locker, short_rests, inversion_efficiency
         As in `fit_t1`. By default, a sequence with one image to an inversion (STONE) is recognised.
-    rpca, backbone
+    rpca, backbone, method
         As in `correct_series`.
 
     Returns
@@ -313,12 +335,14 @@ def correct_molli(
     Raises
     ------
     ValueError
-        For images, a pixel size or a backbone that `correct_series` refuses, and for whatever `fit_t1` does.
+        For images, a pixel size or options that `correct_series` refuses, and for whatever `fit_t1` does.
     """
     frames = checked_pixels(images, _AXES)
     check_inversion_times(checked_times(ti_ms, len(frames), "ti_ms"))
     check_efficiency(inversion_efficiency)
-    corrected = correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone, model=Inversions(ti_ms, time_s))
+    corrected = correct_series(
+        frames, pixel_mm, rpca=rpca, backbone=backbone, model=Inversions(ti_ms, time_s), method=method
+    )
     maps = fit_t1(
         corrected.images,
         ti_ms,
@@ -403,9 +427,6 @@ def _as_published(
     in_time_order_mm = register_to_last(frames[order], pixel_mm, use_plsr=plsr, navigator=navigator)
     displacement_mm = in_time_order_mm[np.argsort(order)]
     corrected = np.array([warp_cubic(frame, field_mm, pixel_mm) for frame, field_mm in zip(frames, displacement_mm)])
-    level, undeformed_mm = pyramid.levels[JUDGED_LEVEL], np.zeros((len(frames), 2, *pyramid.grid.shape), np.float32)
-    before = level.warp(level.sources(normalised(frames)), undeformed_mm)
-    after = level.warp(level.sources(normalised(corrected)), undeformed_mm)
-    if len(frames) > 1 and made_worse(level, before, after):
+    if len(frames) > 1 and images_made_worse(pyramid, frames, corrected):
         return Correction(frames.copy(), np.zeros_like(displacement_mm), True, tuple(_blanks(frames)))
     return Correction(corrected, displacement_mm, False, tuple(_blanks(frames)))

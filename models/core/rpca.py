@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats
-from stillheart.models.core.compute import kernel
 
 SPARSITY = 0.005  # the share of all pixels that GoDec takes for outliers; empirical, since the rPCA paper states none
 # These trade accuracy for speed, and are empirical.
 THRESHOLD_SAMPLES = 4096  # entries from which the threshold for outliers is estimated
+GODEC_TOLERANCE, MAX_GODEC_ITERATIONS = 1e-4, 200  # it has converged when its error falls by less than this share
 MAX_EXACT_FRAMES = 128  # with more, subspace iteration takes the place of the full eigendecomposition
 SUBSPACE_ITERATIONS = 2
 SPARE_DIRECTIONS = 2  # iterated beyond the rank, so that the last wanted ones converge too
@@ -74,12 +74,29 @@ def without_outliers(matrix: Floats, rank: int, sparsity: float, iterations: int
     """
     cleaned = matrix
     for _ in range(iterations):
-        cleaned = low_rank(cleaned, rank)
-        stride = (matrix.size // THRESHOLD_SAMPLES) | 1  # odd, since an even one may meet only a few image columns
-        sample = np.abs(matrix.ravel()[::stride] - cleaned.ravel()[::stride])
-        kept = int((1 - sparsity) * (len(sample) - 1))
-        _restore_inliers(matrix.ravel(), np.partition(sample, kept)[kept], cleaned.ravel())
+        cleaned = _outliers_replaced(matrix, low_rank(cleaned, rank), sparsity)
     return cleaned
+
+
+def converged_low_rank(matrix: Floats, rank: int, sparsity: float) -> Floats:
+    """L of the GoDec in `without_outliers`, once an iteration no longer lowers the error |M - L - S|^2."""
+    fitted, last_error = low_rank(matrix, rank), math.inf
+    for _ in range(MAX_GODEC_ITERATIONS):
+        cleaned = _outliers_replaced(matrix, fitted, sparsity)
+        fitted = low_rank(cleaned, rank)
+        error = float(np.sum(np.square(cleaned - fitted), dtype=float))
+        if error >= (1 - GODEC_TOLERANCE) * last_error:
+            break
+        last_error = error
+    return fitted
+
+
+def _outliers_replaced(matrix: Floats, fitted: Floats, sparsity: float) -> Floats:
+    """M - S: the `matrix`, with the `fitted` values in the share `sparsity` of entries where the two differ most."""
+    stride = (matrix.size // THRESHOLD_SAMPLES) | 1  # odd, since an even one may meet only a few image columns
+    sample = np.abs(matrix.ravel()[::stride] - fitted.ravel()[::stride])
+    kept = int((1 - sparsity) * (len(sample) - 1))
+    return np.where(np.abs(matrix - fitted) > np.partition(sample, kept)[kept], fitted, matrix)
 
 
 def sparse_part(matrices: Floats) -> SparsePart:
@@ -133,10 +150,3 @@ def low_rank(matrix: Floats, rank: int) -> Floats:
     """The least-squares approximation of a matrix (frame, pixel) by one of at most that `rank`."""
     directions = principal_directions(matrix, rank)
     return directions.T @ (directions @ matrix)
-
-
-@kernel
-def _restore_inliers(entries: Floats, threshold: float, fitted: Floats) -> None:
-    """Put the `entries` back into `fitted`, except those further from it than the `threshold`."""
-    for j in range(len(entries)):
-        fitted[j] = fitted[j] if abs(entries[j] - fitted[j]) > threshold else entries[j]

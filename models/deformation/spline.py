@@ -105,20 +105,24 @@ class SplineGrid:
 
     def recentred(self, control_mm: Floats, on: slice = slice(None)) -> Floats:
         """Deformations (frame, ...) composed with the inverse of the mean of those `on`, which then is zero."""
-
-        def sampled(fields: Floats, at_mm: Floats) -> Floats:
-            out = np.empty_like(fields)
-            size_mm = (self.shape[0] * self._spacings_mm[0], self.shape[1] * self._spacings_mm[1])
-            for component, into in zip(fields.reshape(-1, *self.shape), out.reshape(-1, *self.shape)):
-                warp_linear(component, at_mm, size_mm, into)
-            return out
-
         mean = control_mm[on].mean(axis=0)
         inverse = -mean
         for _ in range(INVERSE_ITERATIONS):
-            inverse = -sampled(mean, inverse)
-        moved = sampled(control_mm, inverse)
+            inverse = -self._sampled(mean, inverse)
+        moved = self._sampled(control_mm, inverse)
         return np.asarray(moved - moved[on].mean(axis=0))
+
+    def composed(self, first_mm: Floats, then_mm: Floats) -> Floats:
+        """The one deformation v(x) + u(x + v(x)) that warps a frame as u, `first_mm`, and then v, `then_mm`, do."""
+        return then_mm + self._sampled(first_mm, then_mm)
+
+    def _sampled(self, fields: Floats, at_mm: Floats) -> Floats:
+        """The control points of `fields`, interpolated linearly at a distance `at_mm` from each."""
+        out = np.empty_like(fields)
+        size_mm = (self.shape[0] * self._spacings_mm[0], self.shape[1] * self._spacings_mm[1])
+        for component, into in zip(fields.reshape(-1, *self.shape), out.reshape(-1, *self.shape)):
+            warp_linear(component, at_mm, size_mm, into)
+        return out
 
     def _basis(self, axis: int, at_mm: Doubles, derivative: int = 0) -> Doubles:
         n, degree = self._intervals[axis], self._degree

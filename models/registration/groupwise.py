@@ -113,6 +113,13 @@ def made_worse(level: Level, before: Floats, after: Floats) -> bool:
     return not misfit_after <= misfit_before + WORSE_BY  # NaN is worse too
 
 
+def images_made_worse(pyramid: Pyramid, acquired: NDArray[Any], corrected: NDArray[Any]) -> bool:
+    """`made_worse`, for whole images (frame, row, column) that have already been resampled."""
+    level, undeformed_mm = pyramid.levels[JUDGED_LEVEL], np.zeros((len(acquired), 2, *pyramid.grid.shape), np.float32)
+    before, after = (level.warp(level.sources(normalised(images)), undeformed_mm) for images in (acquired, corrected))
+    return made_worse(level, before, after)
+
+
 def _warped(level: Level, sources: Floats, control_mm: Floats) -> Floats:
     out = np.empty((len(sources), *level.shape), np.float32)
     in_parallel(lambda run: level.warp(sources[run], control_mm[run], out[run]), len(out), at_most=LIGHT_FRAMES_AT_ONCE)

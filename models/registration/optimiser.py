@@ -1,7 +1,7 @@
 """The default backbone of the groupwise rounds: one Gauss-Newton step for every frame.
 
 This departs from the rPCA paper (arXiv 2311.01916), which registers the low-rank frames themselves: here they
-are the guides, and the frames keep their own edges.
+are the guides, and the frames keep their own edges. `progressive` runs the paper's scheme on this backbone.
 """
 
 import numpy as np

@@ -11,7 +11,7 @@ from stillheart.simulator.cohort import BAD_FRAMES, DISTURBANCES, draw
 from stillheart.simulator.truth.frames import truth_of
 from stillheart.simulator.truth.wall import wall_t1_error_ms
 
-SEEDS = range(3000, 3108)  # no limit was chosen on these
+SEEDS = range(4000, 4108)  # no limit was chosen on these
 WRONG_MS, RIGHT_MS = 50, 35
 
 
@@ -28,16 +28,21 @@ class Scan(NamedTuple):
 
 
 def scanned(seed, disturbance):
+    """The scan by default, and with its odd frames left in, which gives the verdict wrong maps to find."""
     scanner = draw("molli", seed, disturbance)
     truth, frames = truth_of(scanner), np.array([image.physical() for image in scanner.scan(images=True).items])
-    result = correct_molli(frames, truth.ti_ms[0], truth.pixel_mm, time_s=truth.time_s[0])
-    return Scan.of(result, wall_t1_error_ms(result.t1_ms, result.displacement_mm, truth))
+    results = [correct_molli(frames, truth.ti_ms[0], truth.pixel_mm, time_s=truth.time_s[0])]
+    if results[0].left_out.any():
+        results.append(correct_molli(frames, truth.ti_ms[0], truth.pixel_mm, time_s=truth.time_s[0], rpca=False))
+    scans = [Scan.of(each, wall_t1_error_ms(each.t1_ms, each.displacement_mm, truth)) for each in results]
+    return scans[0], scans[-1]
 
 
 def cohort():
     cases = [(seed, None) for seed in SEEDS]
     cases += [(seed, DISTURBANCES[(2 * seed + n) % len(DISTURBANCES)]) for seed in SEEDS for n in range(2)]
-    error_ms, risk, n_left_out = np.transpose(on_all_cores(scanned, cases))
+    by_default, left_in = np.transpose(on_all_cores(scanned, cases), (1, 2, 0))
+    error_ms, risk, n_left_out = by_default
     kinds, ok = np.array([kind or "clean" for _, kind in cases]), risk <= 1
     groups = {kind: kinds == kind for kind in ("clean", *DISTURBANCES)}
     groups |= {"one or two bad frames": np.isin(kinds, BAD_FRAMES), "all disturbed": kinds != "clean"}
@@ -54,7 +59,11 @@ def cohort():
         counts = [each[among].sum() for each in counted.values()]
         rows.append([name, among.sum(), *counts, np.median(trusted_ms), trusted_ms.max()])
     show("Simulated MOLLI", ["disturbance", "scans", *counted, "median ok error (ms)", "worst (ms)"], rows)
-    show("The risk as a test of a wrong wall", ["area under the ROC curve"], [[roc_area(risk, error_ms > WRONG_MS)]])
+    rows = [
+        [name, np.sum(error_ms > WRONG_MS), roc_area(risk, error_ms > WRONG_MS)]
+        for name, (error_ms, risk, _) in {"by default": by_default, "odd frames left in": left_in}.items()
+    ]
+    show("The risk as a test of a wrong wall", ["maps", "wrong", "area under the ROC curve"], rows)
 
 
 def corrected(data, **changed):

@@ -172,9 +172,9 @@ def _map_checks(fit: Fit, tolerance: float, region: Mask, name: str, least_valid
         added_sd = sd * np.sqrt(1 - 1 / loss**2)
         looser = f"the frames that remain fix the curve {loss:.1f} times less well than all would; {REPEAT}"
         checks.append(_Check(max(loss / MAX_LOSS, added_sd / tolerance), looser))
-    # A misfit does no harm while the SD, which it raises, stays small.
+    # Noise alone gives a misfit of 1. A greater one does no harm while the SD, which it raises, stays small.
     misfits = f"the {name} misfits its curve by {misfit:.1f} times the noise; {HOLD_STILL}"
-    checks.append(_Check(min(misfit / MAX_MISFIT, sd / (tolerance / 2)), misfits))
+    checks.append(_Check(min((misfit - 1) / (MAX_MISFIT - 1), sd / (tolerance / 2)), misfits))
     relative_sd = sd / (abs(value) + TINY)
     noisy = f"the SD in the {name} is {relative_sd:.0%} of its value; {MORE_SIGNAL}"
     return [*checks, _Check(relative_sd / MAX_RELATIVE_SD, noisy)]

@@ -18,6 +18,7 @@ SATURATED_RATIO = 0.7  # B / A is over this after a saturation pulse, and about 
 SATURATED_SHARE = 0.6  # of the body
 MAX_UNDRIVEN_RATIO = 2.15  # B / A is at most 2 if no readout comes before the one that is measured
 TELLING_SHARE = 0.05  # of the body: about its share of blood
+MAX_TELLING_MISFIT = 2.0  # times the median residual
 MIN_TRACE = 0.005  # of B; a smaller one changes T1 by under 1%, so it is not worth doubting the times for
 BLOOD_LIKE_MS = 1300.0  # of T1*; that of muscle is shorter, even at 3 T
 HIDDEN_TRACE_FACTOR = 2.0  # the trace must be this many times what the drive can hide
@@ -101,7 +102,10 @@ def _recovered_fully(samples: NDArray[Any], plain: Recovery, carried: Recovery) 
 
     Only the pixels with the largest trace are asked, and only if their readouts drive them little, as in blood. In
     muscle, the Look-Locker curve is too steep between the first frames of two inversions, which hides a small trace.
+    A pixel that neither model fits has no say: where breathing carries the liver through it, its curve is arbitrary.
     """
+    misfit = np.minimum(*(each.curves(samples, plain.used).residual for each in (plain, carried)))
+    samples = samples[:, misfit <= MAX_TELLING_MISFIT * np.median(misfit)]
     curves, frames = plain.curves(samples, plain.used), plain.in_order(plain.used)
     as_plain, as_carried = (
         signals(curves.a, curves.b, curves.time_ms, each.timing.of(frames)) for each in (plain, carried)

@@ -4,9 +4,11 @@ import magnetisation
 import numpy as np
 import pytest
 
-from stillheart.models import fit_t1
+from stillheart.models import correct_molli, fit_t1
 from stillheart.models.relaxometry.rests import Rests, trains_of
 from stillheart.models.relaxometry.untimed import rest_bias
+from stillheart.simulator.cohort import draw
+from stillheart.simulator.truth.frames import truth_of
 
 SCHEMES = ("5(3)3", "3(3)3(3)5", "4(1)3(1)2")
 NATIVE, POST_CONTRAST = ([1150, 1900], [45, 200]), ([480, 300], [42, 150])  # T1 and T2 of muscle and blood
@@ -57,6 +59,13 @@ def test_frames_that_recovered_fully_are_not_held_to_their_times():
     fit = fit_t1(frames, rested.ti_ms, time_s=short_s)
     assert fit.rests is Rests.RECOVERED
     np.testing.assert_array_equal(fit.t1_ms, fit_t1(frames, rested.ti_ms).t1_ms)
+
+
+def test_pixels_that_change_their_tissue_cannot_pass_short_rests_for_recovered():
+    scanner = draw("molli", 3026, "deep_breaths")
+    truth, frames = truth_of(scanner), [image.physical() for image in scanner.scan(images=True).items]
+    result = correct_molli(frames, truth.ti_ms[0], truth.pixel_mm, time_s=truth.time_s[0])
+    assert result.fit.rests is Rests.TIMED
 
 
 @pytest.mark.parametrize("rate", [60, 80, 120])

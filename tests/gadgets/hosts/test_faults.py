@@ -201,9 +201,9 @@ def test_a_silent_client_is_told_so(port, monkeypatch, limit, data, n_frames):
 
 def test_a_client_that_never_reads_is_dropped(monkeypatch, caplog):
     monkeypatch.setattr(limits, "STALL_S", 0.5)
-    large = changed(FRAMES[0], np.ones((1024, 1024)))
+    scan = sent(*[changed(FRAMES[0], np.ones((1024, 1024)))] * 8, pipeline="recon")
     with listening("127.0.0.1", 0) as port, dial(port) as sock:
-        sock.sendall(sent(*[large] * 8, pipeline="recon"))
+        sock.sendall(scan)
         deadline = time.monotonic() + TIMEOUT_S
         while "has read nothing" not in caplog.text and time.monotonic() < deadline:
             time.sleep(0.05)

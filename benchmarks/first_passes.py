@@ -1,6 +1,5 @@
 """A simulated first pass, through the whole chain."""
 
-import multiprocessing
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,8 +59,3 @@ def through_the_chain(scanner, images=True, **settings):
         risk = next((each.value for each in figures if each.name[-1] == "flow_risk"), risk)
     series, truth = {name: np.array(images) for name, images in series.items()}, truth_of(scanner)
     return Mapped(series, shown_tissue(series["DISPLACEMENT"], truth, last), truth, absolute, verdict, risk)
-
-
-def on_all_cores(work, cases):
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        return pool.starmap(work, cases, chunksize=1)

@@ -3,17 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
-from benchmarks.common import SHARED, show
-from benchmarks.first_passes import SHAPE, on_all_cores, through_the_chain
+from benchmarks.common import SHARED, on_all_cores, roc_area, show
+from benchmarks.first_passes import SHAPE, through_the_chain
 from stillheart.gadgets.verdict import Outcome
 from stillheart.models import FirstPass, NoBolusError, SaturationRecovery, correct_perfusion, map_perfusion
 from stillheart.simulator.anatomy import Tissue
-from stillheart.simulator.cohort import DISTURBANCES, draw
+from stillheart.simulator.cohort import BAD_FRAMES, DISTURBANCES, draw
 
 SEEDS = range(3000, 3054)  # no limit was chosen on these
-BAD_FRAMES = ("ectopic", "cough", "spike", "noise")
 WRONG_PERCENT, RIGHT_PERCENT = 20, 15
 N_SECTORS, MIN_SECTOR_PIXELS = 6, 10
 SPOILERS = {
@@ -54,12 +52,6 @@ def off_percent(scan, twin):
     ratios = scan.flows / twin.flows
     off = 100 * np.abs((ratios if scan.absolute == twin.absolute else ratios / ratios[0]) - 1)
     return off[0], np.fmax.reduce(off)
-
-
-def roc_area(risks, wrong):
-    if wrong.all() or not wrong.any():
-        return np.nan
-    return float(stats.mannwhitneyu(risks[wrong], risks[~wrong]).statistic / (wrong.sum() * (~wrong).sum()))
 
 
 def cohort():

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from benchmarks.common import SHARED, cases, show, timed
-from benchmarks.first_passes import SHAPE, on_all_cores, through_the_chain
+from benchmarks.common import SHARED, cases, on_all_cores, show, timed
+from benchmarks.first_passes import SHAPE, through_the_chain
 from stillheart.models import ArterialInput, FirstPass, correct_perfusion, fit_flow, map_perfusion
 from stillheart.models.anatomy.bearings import find_bearings
 from stillheart.models.anatomy.sectors import dispersion, sectors

@@ -62,7 +62,7 @@ def collect(
         for name, make in chain.documents.items():
             if text := make(header, results.images):
                 (partial / name).write_text(text, encoding="utf-8")
-        exports.write(partial, header, results, folder.formats)
+        exports.write(partial, header, results, folder.formats, settings)
         summary["files"] = sorted(path.name for path in partial.iterdir())
         (partial / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
     if failure:

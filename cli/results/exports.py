@@ -1,25 +1,27 @@
 """A result in other forms: CSV, displacement fields, DICOM and NIfTI."""
 
-import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from stillheart.cli.results.folder import write_csv
+from stillheart.cli.results.names import DICOM, NIFTI, dicom_paths, file_name, nifti_paths
 from stillheart.cli.results.slices import ScanResults
 from stillheart.gadgets.measurements import Table
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.results import DISPLACEMENT
+from stillheart.gadgets.results import DISPLACEMENT, FRAME_SERIES, ORIG
 from stillheart.models import SlicePlane
 
 FIELDS = "displacement.npz"
 
 
-def write(folder: Path, header: Header, results: ScanResults, formats: Sequence[str]) -> None:
+def write(
+    folder: Path, header: Header, results: ScanResults, formats: Sequence[str], settings: Mapping[str, object]
+) -> None:
     """The tables and fields that the results have, and the `formats` that were asked for."""
     _write_tables(folder, results)
     fields: dict[str, Any] = {}
@@ -30,23 +32,37 @@ def write(folder: Path, header: Header, results: ScanResults, formats: Sequence[
     if fields:
         np.savez(folder / FIELDS, **fields)
 
-    pictures = [(each.label, _file_name(name), each.series[name]) for each in results.slices for name in each.pictures]
-    if "nifti" in formats:
-        from stillheart.gadgets.files.nifti import write_nifti
+    if NIFTI in formats:
+        _write_nifti(folder, header, results)
+    if DICOM in formats:
+        _write_dicom(folder, header, results, settings)
 
-        (folder / "nifti").mkdir()
-        for label, name, images in pictures:
-            write_nifti(folder / "nifti" / f"{name}_slice{label}", images, _plane(images[0], header))
-    if "dicom" in formats:
-        from stillheart.gadgets.files.dicom.writer import DicomWriter
 
-        writer = DicomWriter(header)
-        series: dict[str, list[tuple[Image, SlicePlane]]] = defaultdict(list)
-        for _, name, images in pictures:
-            series[name] += [(image, _plane(image, header)) for image in images if len(image.data) == 1]
-        for name, members in series.items():
-            if members:
-                writer.write(folder / "dicom" / name, name, members)
+def _write_nifti(folder: Path, header: Header, results: ScanResults) -> None:
+    from stillheart.gadgets.files.nifti_writer import write_nifti
+
+    (folder / NIFTI).mkdir()
+    for each in results.slices:
+        for name in each.pictures:
+            path, sidecar = nifti_paths(name, each.label)
+            write_nifti(folder / path, folder / sidecar, each.series[name], _plane(each.series[name][0], header))
+
+
+def _write_dicom(folder: Path, header: Header, results: ScanResults, settings: Mapping[str, object]) -> None:
+    from stillheart.gadgets.files.dicom.writer import DicomWriter, Exported
+
+    writer, frame_names = DicomWriter(header, settings), [series.name for series in FRAME_SERIES]
+    series = defaultdict(list)
+    for each in results.slices:
+        for name in each.pictures:
+            for image in each.series[name]:
+                sources = [image] if name in frame_names else each.series.get(ORIG.name, [])
+                if len(image.data) == 1:
+                    series[name].append(Exported(image, _plane(image, header), sources))
+    for name, members in series.items():
+        paths = [folder / path for path in dicom_paths(name, len(members))]
+        paths[0].parent.mkdir(parents=True)
+        writer.write(paths, file_name(name), members)
 
 
 def _write_tables(folder: Path, results: ScanResults) -> None:
@@ -56,7 +72,7 @@ def _write_tables(folder: Path, results: ScanResults) -> None:
     tables = defaultdict(list)
     for key in (*keys, None):
         for table in results.measured(Table, key):
-            tables[_file_name(table.name)].append(table)
+            tables[file_name(table.name)].append(table)
     for name, members in tables.items():
         rows = [
             (table.key and table.key.slice, *row, *[table.key and table.key.repeat] * repeated)
@@ -64,11 +80,6 @@ def _write_tables(folder: Path, results: ScanResults) -> None:
             for row in table.rows
         ]
         write_csv(folder / f"{name}.csv", ("slice", *members[0].columns, *["repeat"] * repeated), rows)
-
-
-def _file_name(name: str) -> str:
-    """A server chooses these names."""
-    return re.sub(r"\W+", "_", name)[:60]
 
 
 def _plane(image: Image, header: Header) -> SlicePlane:

@@ -3,13 +3,13 @@
 import contextlib
 import csv
 import json
-import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stillheart.cli.results.names import exported_paths
 from stillheart.gadgets.mrd.errors import printable
 
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -27,18 +27,21 @@ def refuse_existing(paths: Iterable[Path], force: bool) -> None:
 def all_at_once(folder: Path, replacing: Callable[[list[str]], Iterable[Path]] = lambda _: ()) -> Iterator[Path]:
     """A scratch folder whose files move into `folder` only when all of them are whole.
 
-    `replacing` gets their names, and says which paths must go first. The summary comes last, so a folder with a
-    summary is a whole result.
+    `replacing` gets their names, and says which files must go first. A subfolder that this leaves empty goes too.
+    The summary comes last, so a folder with a summary is a whole result.
     """
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        yield Path(name)
-        for path in sorted(
-            replacing([path.name for path in Path(name).iterdir()]), key=lambda path: path.name != SUMMARY
-        ):
-            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
-        for path in sorted(Path(name).iterdir(), key=lambda path: path.name == SUMMARY):
-            path.replace(folder / path.name)
+        yield (partial := Path(name))
+        written = [path.relative_to(partial) for path in partial.rglob("*") if path.is_file()]
+        for path in sorted(replacing(list(map(str, written))), key=lambda path: path.name != SUMMARY):
+            path.unlink(missing_ok=True)
+            for subfolder in path.relative_to(folder).parents[:-1]:
+                with contextlib.suppress(OSError):  # it still holds something
+                    (folder / subfolder).rmdir()
+        for path in sorted(written, key=lambda path: path.name == SUMMARY):
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (partial / path).replace(folder / path)
 
 
 @dataclass(frozen=True)
@@ -66,16 +69,17 @@ class ResultFolder:
         return all_at_once(self.path, self._replaced)
 
     def _replaced(self, names: list[str]) -> list[Path]:
-        """What a result with these files replaces. It raises if that was not asked for, or is not ours."""
-        present = [path.name for path in self.path.glob("*")]
-        earlier = [name for name in self.summary().get("files", ()) if name in present]
-        paths = [self.path / name for name in dict.fromkeys(names + earlier)]
+        """The files that a result with these `names` replaces. It raises if that was not asked for, or is not ours."""
+        summary, present = self.summary(), [path.name for path in self.path.glob("*")]
+        earlier = [name for name in summary.get("files", ()) if name in present]
+        paths = [self.path / name for name in dict.fromkeys([*names, *earlier, *map(str, exported_paths(summary))])]
         for source in (path.resolve() for path in self.inputs):
             if any(source.is_relative_to(path.resolve()) for path in paths):
                 raise FileExistsError(f"{source} is the input; choose another output folder")
         for path in paths:
             if path.is_dir() and path.name not in earlier:
                 raise FileExistsError(f"{path} is not part of an earlier result; choose another output folder")
+        paths = [path for path in paths if not path.is_dir()]
         refuse_existing(paths, self.force)
         return paths
 

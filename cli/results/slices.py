@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from stillheart.cli.results.names import slice_label
 from stillheart.gadgets.measurements import Measurement
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image
@@ -86,7 +87,7 @@ class ScanResults:
                 self._measurements[each.key, type(each), each.name] = each, reply.name in _NEVER_REVISED
         self.slices = [found[key] for key in sorted(found, key=lambda key: (key.slice, key.repeat, key.arterial))]
         for results in self.slices:
-            results.label = _label(results.key, found)
+            results.label = slice_label(results.key, found)
 
     def measured(self, kind: type[Kind], key: SliceKey | None) -> list[Kind]:
         """The measurements of one type, on one slice or, with None, on the whole scan."""
@@ -98,10 +99,3 @@ class ScanResults:
             for name, (each, for_good) in self._measurements.items()
             if for_good or each.key != key
         }
-
-
-def _label(key: SliceKey, keys: Iterable[SliceKey]) -> str:
-    namesakes = [other for other in keys if other.slice == key.slice]
-    repeat = f"_repeat{key.repeat}" if key.repeat > min(other.repeat for other in namesakes) else ""
-    role = "_arterial" if key.arterial and not all(other.arterial for other in namesakes) else ""
-    return f"{key.slice}{repeat}{role}"

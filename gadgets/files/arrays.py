@@ -1,7 +1,7 @@
 """Plain arrays as a scan."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -14,7 +14,7 @@ from stillheart.gadgets.chain import Frames
 from stillheart.gadgets.mrd.errors import ScanError, printable
 from stillheart.gadgets.mrd.header import NAMESPACE, Header
 from stillheart.gadgets.mrd.limits import MAX_FRAMES_A_SLICE, MAX_SLICES, check_limit
-from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image, Scan, field_of_view, pose_fields
+from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image, Meta, Scan, field_of_view, pose_fields
 from stillheart.gadgets.mrd.timing import INVERSION, Preparation, ticks
 from stillheart.gadgets.tracking.pulse import INTERVAL_KEY
 from stillheart.models import SlicePlane
@@ -37,6 +37,7 @@ class Picture:
     time_s: float = 0.0
     trigger_ms: float = 0.0
     beat_ms: float = 0.0
+    meta: Meta = field(default_factory=dict)
 
 
 def read_archive(path: Path, frames: Frames) -> Scan:
@@ -130,7 +131,7 @@ def _image(picture: Picture, preparation: Preparation, **counters: int) -> Image
         **counters,
     )
     meta = {preparation.keys[0]: picture.prepared_ms, INTERVAL_KEY: picture.beat_ms or None}
-    return Image.of(pixels, head, {key: str(value) for key, value in meta.items() if value is not None})
+    return Image.of(pixels, head, picture.meta | {key: str(value) for key, value in meta.items() if value is not None})
 
 
 def _header(fields: Mapping[str, str]) -> Header:

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from stillheart.gadgets.chain import Frames
 from stillheart.gadgets.files.arrays import pictures, scan_of
 from stillheart.gadgets.mrd.errors import ScanError, describe
-from stillheart.gadgets.mrd.records import Image, Scan
-from stillheart.gadgets.mrd.timing import INVERSION, times_s
+from stillheart.gadgets.mrd.records import Scan
+from stillheart.gadgets.mrd.timing import INVERSION
 from stillheart.models import SlicePlane
-from stillheart.models.core.arrays import Doubles, magnitude
+from stillheart.models.core.arrays import Doubles
 from stillheart.models.core.geometry import unit
 
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -72,27 +72,3 @@ def _timing(sidecar: Path, key: str) -> tuple[Any, Any]:
     except (AttributeError, TypeError, ValueError) as error:
         raise ScanError(f"{sidecar.name} is not a JSON object with lists of numbers: {describe(error)}") from None
     return ti, time_s
-
-
-def write_nifti(stem: Path, images: list[Image], plane: SlicePlane) -> None:
-    """One series of one slice, and its sidecar. A displacement's two components lie along the fifth axis."""
-    first, shape = images[0], (images[0].data.shape[2], images[0].data.shape[3])
-    frames = np.array([[magnitude(channel) for channel in image.channels()] for image in images])
-    steps_mm = np.array([plane.read_dir, plane.phase_dir, plane.normal]).T * [
-        *plane.pixel_mm(shape)[::-1],
-        plane.thickness_mm or 1,
-    ]
-    affine = RAS_TO_LPS @ nibabel.affines.from_matvec(steps_mm, plane.to_patient(np.zeros(2), shape))  # type: ignore[no-untyped-call]
-    data = frames.transpose(3, 2, 0, 1)[:, :, None]
-    file: Any = nibabel.Nifti1Image(data if data.shape[4] > 1 else data[..., 0], affine)  # type: ignore[no-untyped-call]
-    file.set_qform(affine, "scanner")
-    file.set_sform(affine, "scanner")
-    file.header.set_xyzt_units("mm", "sec")
-    file.to_filename(stem.with_suffix(".nii.gz"))
-
-    sidecar: dict[str, object] = {"Units": first.meta["Units"]} if "Units" in first.meta else {}
-    if None not in (ti_ms := [image.number("InversionTime") for image in images]):
-        sidecar["InversionTime"] = (np.array(ti_ms) / 1000).tolist()
-    if (seconds := times_s(images, first.head.acquisition_time_stamp)).any():
-        sidecar["VolumeTiming"] = seconds.tolist()
-    stem.with_suffix(".json").write_text(json.dumps(sidecar, indent=1) + "\n", encoding="utf-8")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.arrays import Picture, scan_of
 from stillheart.gadgets.files.dicom.frames import DicomFrame, read_frames
+from stillheart.gadgets.files.dicom.provenance import provenance
 from stillheart.gadgets.files.dicom.series import PREFERENCE, choose, same_slice, slices_of
 from stillheart.gadgets.files.dicom.study import header_fields
 from stillheart.gadgets.files.dicom.timing import Slice, beat_ms, inversion_times_ms, times_s
@@ -59,6 +60,7 @@ def _pictures(frames: Slice, phases: list[Slice], layout: Frames, timing: str | 
             seconds[n],
             frame.trigger_ms * in_beat,
             beat_ms(frame),
+            provenance(frame),
         )
         for n, (frame, pixels) in enumerate(zip(frames, _with_phase(frames, phases if ti_ms else [])))
     ]

@@ -8,7 +8,7 @@ import pydicom
 from stillheart.gadgets.mrd.header import Header
 
 GAUSS_PER_T = 10_000
-_FIELD = "acquisitionSystemInformation/systemFieldStrength_T"
+FIELD_PATH = "acquisitionSystemInformation/systemFieldStrength_T"
 _ACCESSION = "userParameters/userParameterString"
 # In the order of the MRD schema.
 _PATHS = {
@@ -42,7 +42,7 @@ def header_fields(dataset: pydicom.Dataset) -> dict[str, str]:
         fields[path] = text
     with contextlib.suppress(TypeError, ValueError):
         field = float(dataset.get("MagneticFieldStrength"))
-        fields[_FIELD] = str(field / GAUSS_PER_T if field > 100 else field)
+        fields[FIELD_PATH] = str(field / GAUSS_PER_T if field > 100 else field)
     if accession := dataset.get("AccessionNumber"):  # the header's own field holds only digits
         fields |= {f"{_ACCESSION}/name": "AccessionNumber", f"{_ACCESSION}/value": str(accession)}
     fields[_PATHS["PatientPosition"]] = fields[_PATHS["PatientPosition"]] or "HFS"  # the schema requires one

@@ -1,16 +1,19 @@
 """Results as DICOM MR images, which a viewer files in the study that they came from."""
 
 import datetime
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
 from pydicom import uid
 from pydicom.valuerep import format_number_as_ds
 
-from stillheart.gadgets.files.dicom.study import study_attributes
+from stillheart.gadgets.files.dicom.provenance import sequence_parameters, source_images
+from stillheart.gadgets.files.dicom.quantities import image_type, value_mappings
+from stillheart.gadgets.files.dicom.study import FIELD_PATH, study_attributes
 from stillheart.gadgets.mrd.errors import printable
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
@@ -21,23 +24,34 @@ from stillheart.models import SlicePlane
 
 BITS = 16
 SERIES_NUMBER_STRIDE = 1000
-LONGEST_TEXT = {"LO": 64, "PN": 64, "SH": 16, "CS": 16, "LT": 10240}
+LONGEST_TEXT = {"LO": 64, "PN": 64, "SH": 16, "CS": 16, "ST": 1024, "LT": 10240}
+
+
+class Exported(NamedTuple):
+    """An image to be written, where it lies, and the frames that it was made from."""
+
+    image: Image
+    plane: SlicePlane
+    sources: Sequence[Image]
 
 
 class DicomWriter:
     """Writes the series of one result. A header without UIDs gets a new study and frame of reference."""
 
-    def __init__(self, header: Header) -> None:
-        self._study = study_attributes(header)
+    def __init__(self, header: Header, settings: Mapping[str, object]) -> None:
+        self._header, self._study = header, study_attributes(header)
+        self._settings = ", ".join(
+            f"{name}={value}" for name, value in settings.items() if value not in (None, "", [], ())
+        )
         for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
             self._study[keyword] = self._study[keyword] or uid.generate_uid(None)
         self._source_number = int(header.number("measurementInformation/initialSeriesNumber", 0)) % 10**6
         self._made = datetime.datetime.now()
 
-    def write(self, folder: Path, name: str, images: list[tuple[Image, SlicePlane]]) -> None:
-        """One series, with one scale and one window."""
-        values = np.concatenate([values_of(image).ravel() for image, _ in images])
-        first, top = images[0][0], float(np.quantile(values[::7], 0.995)) or 1.0
+    def write(self, paths: Sequence[Path], name: str, images: Sequence[Exported]) -> None:
+        """One series, with one scale and one window, as a file for each of `paths`."""
+        values = np.concatenate([values_of(each.image).ravel() for each in images])
+        first, top = images[0].image, float(np.quantile(values[::7], 0.995)) or 1.0
         step = step_for(values, BITS, whole=keeps_whole_numbers(first))
         shared = self._study | {
             "SeriesInstanceUID": uid.generate_uid(None),
@@ -49,14 +63,23 @@ class DicomWriter:
             "ContentDate": f"{self._made:%Y%m%d}",
             "ContentTime": f"{self._made:%H%M%S}",
             "SoftwareVersions": f"Stillheart {version('stillheart')}",
+            "DerivationDescription": f"Stillheart {name}: {self._settings}",
+            "ImageType": image_type(name, first),
+            "MagneticFieldStrength": _decimals(self._header.number(FIELD_PATH, 0) or None),
         }
-        folder.mkdir(parents=True)
-        for number, (image, plane) in enumerate(images, start=1):
+        for number, (path, (image, plane, sources)) in enumerate(zip(paths, images), start=1):
             dataset, whole = pydicom.Dataset(), as_integers(image, step)
-            for keyword, value in (shared | _own(whole, plane) | {"InstanceNumber": number}).items():
+            own = _own(whole, plane) | {"InstanceNumber": number}
+            own |= {keyword: _decimals(value) for keyword, value in sequence_parameters(image, self._header).items()}
+            sequences = {
+                "SourceImageSequence": source_images(sources),
+                "RealWorldValueMappingSequence": value_mappings(name, whole, BITS),
+            }
+            own |= {keyword: items for keyword, items in sequences.items() if items}
+            for keyword, value in (shared | own).items():
                 setattr(dataset, keyword, _fitted(keyword, value))
             dataset.set_pixel_data(whole.data[0, 0], "MONOCHROME2", BITS, generate_instance_uid=False)
-            dataset.save_as(folder / f"{number:05d}.dcm", enforce_file_format=True)
+            dataset.save_as(path, enforce_file_format=True)
 
 
 def _own(image: Image, plane: SlicePlane) -> dict[str, Any]:
@@ -68,7 +91,6 @@ def _own(image: Image, plane: SlicePlane) -> dict[str, Any]:
         "SOPInstanceUID": uid.generate_uid(None),
         "Modality": "MR",
         "BodyPartExamined": "HEART",
-        "ImageType": ["DERIVED", "SECONDARY", "OTHER"],
         "ImageComments": f"{image.meta.get(COMMENT_KEY, '')}. Research use only.",
         "PositionReferenceIndicator": "",
         "ImagePositionPatient": _decimals(*plane.to_patient(np.zeros(2), shape)),
@@ -82,17 +104,15 @@ def _own(image: Image, plane: SlicePlane) -> dict[str, Any]:
         "SequenceVariant": "NONE",
         "ScanOptions": "CG",
         "MRAcquisitionType": "2D",
-        "RepetitionTime": None,
-        "EchoTime": None,
         "EchoTrainLength": None,
-        "TriggerTime": _decimals(trigger_delay_ms(image)) if trigger_delay_ms(image) else None,
+        "TriggerTime": _decimals(image.number("TriggerTime") or trigger_delay_ms(image) or None),
         "AcquisitionTime": f"{taken:%H%M%S.%f}",
         **({} if ti_ms is None else {"InversionTime": _decimals(ti_ms)}),
     }
 
 
 def _decimals(*numbers: Any) -> list[str]:
-    return [format_number_as_ds(float(f"{number:.8g}")) for number in numbers]
+    return [format_number_as_ds(float(f"{number:.8g}")) for number in numbers if number is not None]
 
 
 def _fitted(keyword: str, value: Any) -> Any:

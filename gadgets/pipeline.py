@@ -38,7 +38,7 @@ def replies(items: Iterable[object], header: Header, settings: Settings, store: 
     """
     chain = settings.chain
     stages: list[Stage] = [DicomMetaStage(), ReconStage(header), IdentityStage(header, chain.frames)]
-    stages += [*chain.stages(header, settings, store), GatherStage(), LabelStage()]
+    stages += [*chain.stages(header, settings, store), GatherStage(), LabelStage(f"{header.document!r}{settings}")]
     if settings.bits:
         stages.append(IntegerStage(settings.bits))
     return cast("Iterator[Reply]", flow(items, stages))

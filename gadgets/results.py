@@ -13,6 +13,8 @@ from stillheart.gadgets.verdict import Verdict
 SERIES_KEY, COMMENT_KEY, UNITS_KEY = "SeriesDescriptionAdditional", "ImageComments", "Units"
 PART_KEY = "StillheartPart"  # tells apart the images of one slice in a series of maps
 LEFT_OUT_KEY = "StillheartLeftOut"  # why no map has used this frame
+WINDOW_KEYS = ("WindowCenter", "WindowWidth")
+EXACT_WINDOW_KEY = "StillheartWindow"  # the centre and width, where whole numbers cannot give them
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ class Series:
     palette: str = ""
     role: str = ""
     live: bool = False
+
+    @property
+    def is_map(self) -> bool:
+        """Whether its pixels are values to be read as they are, which a scanner must not rescale."""
+        return bool(self.units or self.palette)
 
 
 ORIG = Series("ORIG", 1, "Original", role="Image", live=True)
@@ -101,3 +108,11 @@ class SliceEnd:
 def window(low: float, high: float) -> Meta:
     """The meta attributes that show a map from `low` to `high`, and say that zero is no value."""
     return {"InvalidValue": 0, "WindowCenter": (low + high) / 2, "WindowWidth": high - low}
+
+
+def window_of(image: Image) -> tuple[float, float] | None:
+    """The centre and width of an image's window in physical units, before any rounding; None if it has none."""
+    if exact := image.texts(EXACT_WINDOW_KEY):
+        return float(exact[0]), float(exact[1])
+    centre, width = map(image.number, WINDOW_KEYS)
+    return (centre, width) if centre is not None and width else None

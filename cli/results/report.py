@@ -14,7 +14,7 @@ from stillheart.gadgets.chain import Chain
 from stillheart.gadgets.measurements import Chart, Figure, Table
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import trigger_delay_ms
-from stillheart.gadgets.results import FRAME_SERIES, PART_KEY, UNITS_KEY, Series
+from stillheart.gadgets.results import FRAME_SERIES, PART_KEY, UNITS_KEY, Series, window_of
 from stillheart.gadgets.tracking.updates import scheduled_model
 from stillheart.models import MotionModel
 from stillheart.models.core.arrays import Floats
@@ -105,7 +105,8 @@ def _around(maps: list[Image]) -> Box:
 def _map(image: Image, box: Box, aspect: float, series: Series) -> dict[str, Any]:
     whole = np.nan_to_num(np.real(image.physical()))
     values = whole[box]
-    top = (image.number("WindowCenter") or 0) + (image.number("WindowWidth") or 0) / 2 or float(values.max()) or 1.0
+    centre, width = window_of(image) or (0, 0)
+    top = centre + width / 2 or float(values.max()) or 1.0
     picture, bar = pictures.coloured(values, top, series.palette)
     return {
         "title": f"{series.title}: {image.meta[PART_KEY]}" if PART_KEY in image.meta else series.title,

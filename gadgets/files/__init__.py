@@ -7,7 +7,7 @@ import h5py
 
 from stillheart.gadgets import chain
 from stillheart.gadgets.files.arrays import read_archive
-from stillheart.gadgets.files.mrd import read_mrd
+from stillheart.gadgets.files.mrd import read_mrd, refuse_version_2
 from stillheart.gadgets.mrd.errors import ScanError, reading
 from stillheart.gadgets.mrd.records import Scan
 
@@ -46,6 +46,7 @@ def read_scan(
         raise ScanError(f"{path} is not a file or folder")
     wanted = chain.find(pipeline)
     with reading(path):
+        refuse_version_2(path)
         if h5py.is_hdf5(path):
             return read_mrd(path, wanted.frames, series, group_name)
         if zipfile.is_zipfile(path):

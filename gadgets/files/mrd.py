@@ -1,6 +1,7 @@
 """Scans in MRD (HDF5) files."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,8 @@ from stillheart.gadgets.recon.identity import is_arterial
 from stillheart.gadgets.results import ORIG, SERIES_KEY
 
 GROUP = "dataset"
+# Version 2 is written by yardl: in binary, as lines of JSON, or in HDF5 with its schema as a dataset.
+_VERSION_2_START, _VERSION_2_SCHEMA = re.compile(rb'yardl|\s*\{\s*"yardl"'), "$yardl_schema"
 
 
 def read_mrd(path: Path, frames: Frames, series: str | None, group_name: str | None) -> Scan:
@@ -32,6 +35,20 @@ def read_mrd(path: Path, frames: Frames, series: str | None, group_name: str | N
             return Scan(header, read_raw(path, group.name), count)
         images = _choose(_series(group), series, frames)
         return Scan(header, images, len(images))
+
+
+def refuse_version_2(path: Path) -> None:
+    """Raise `ScanError` if this is a file of MRD version 2, in any of its three forms."""
+    if h5py.is_hdf5(path):
+        with h5py.File(path, "r") as file:
+            found = any(f"{name}/{_VERSION_2_SCHEMA}" in file for name in file)
+    elif path.is_file():
+        with path.open("rb") as stream:
+            found = bool(_VERSION_2_START.match(stream.read(64)))
+    else:
+        return
+    if found:
+        raise ScanError(f"{path} is an MRD version 2 file; convert it to version 1 (ISMRMRD) in HDF5")
 
 
 def write_scan(path: Path, scan: Scan) -> None:

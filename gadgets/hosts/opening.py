@@ -1,31 +1,36 @@
 """The opening of a scan: its chain, its header and, from OpenRecon and FIRE, its parameters as JSON."""
 
 import itertools
-import json
+import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from stillheart.gadgets.hosts import chain_xml
+from stillheart.gadgets.hosts.adjustments import is_adjustment_chain, is_adjustment_scan
 from stillheart.gadgets.hosts.defaults import Defaults
+from stillheart.gadgets.hosts.parameters import Parameters, read_parameters
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.settings import Settings, all_kinds, path_names
+from stillheart.gadgets.settings import Settings, path_names
+
+log = logging.getLogger(__name__)
 
 SCANNER_BITS = 12
 _PARALLEL = "encoding[1]/parallelImaging"
 
 
 class Opening(NamedTuple):
-    """What a peer asked for, and the messages that follow."""
+    """What a peer asked for, the messages that follow, and those of its parameters that mean nothing here."""
 
     settings: Settings
     header: Header
     rest: Iterator[wire.Message]
+    ignored: list[str]
 
 
 def read_opening(messages: Iterator[wire.Message], defaults: Defaults, *, direct: bool) -> Opening | None:
-    """None if the peer only came to see that the server answers. A peer that is not `direct` is Gadgetron.
+    """None if the peer wants no images, as in an adjustment or a query. A peer that is not `direct` is Gadgetron.
 
     The JSON parameters outrank the server's `defaults`, which outrank only those of a shipped chain.
     """
@@ -34,17 +39,20 @@ def read_opening(messages: Iterator[wire.Message], defaults: Defaults, *, direct
         return None
     if not isinstance(request, wire.ChainName | wire.ChainXml):
         raise ScanError("A scan must start with its chain (message 1 or 2)")
-    header = next(messages, None)
-    if not isinstance(header, Header):
-        raise ScanError("The MRD header (message 3) must follow the chain")
+    document = request.document if isinstance(request, wire.ChainXml) else b""
+    header = None if is_adjustment_chain(_name(request), document) else _header(messages)
+    if header is None or is_adjustment_scan(header):
+        n_messages = sum(1 for _ in messages)
+        log.info("Passed over an adjustment scan or a query of %d further messages", n_messages)
+        return None
     following = list(itertools.islice(messages, 1))
-    parameters = _parameters(following[0]) if following else None
+    parameters = read_parameters(following[0]) if following else None
 
-    asked = dict(parameters or {})
-    if name := asked.pop("config", "") or _name(request):
+    name, asked, ignored = parameters or Parameters("", {}, [])
+    if name := name or _name(request):
         properties = chain_xml.properties(chain_xml.shipped(name))
     else:
-        asked = chain_xml.properties(request.document) | asked  # type: ignore[union-attr]
+        asked = chain_xml.properties(document) | asked
         properties = {"pipeline": defaults.pipeline}
     pipeline = (properties | asked)["pipeline"]
     properties |= defaults.of(pipeline)
@@ -60,7 +68,15 @@ def read_opening(messages: Iterator[wire.Message], defaults: Defaults, *, direct
     accelerated = header.number(f"{_PARALLEL}/accelerationFactor/kspace_encoding_step_1", 1) > 1
     if settings.calibrates_each_frame and not direct and accelerated and mode in ("separate", "interleaved"):
         raise ScanError(f"This chain would leave {mode} calibration aliased; use {settings.pipeline}_raw.xml")
-    return Opening(settings, header, itertools.chain(following, messages))
+    return Opening(settings, header, itertools.chain(following, messages), ignored)
+
+
+def _header(messages: Iterator[wire.Message]) -> Header | None:
+    """None if the peer closes at once, as a query does."""
+    header = next(messages, None)
+    if header is None or isinstance(header, Header):
+        return header
+    raise ScanError("The MRD header (message 3) must follow the chain")
 
 
 def _name(request: wire.ChainName | wire.ChainXml) -> str:
@@ -68,21 +84,3 @@ def _name(request: wire.ChainName | wire.ChainXml) -> str:
     if isinstance(request, wire.ChainName):
         return request.name or " "
     return "" if b"<" in request.document else request.document.decode(errors="replace") or " "
-
-
-def _parameters(message: wire.Message) -> dict[str, str] | None:
-    """OpenRecon allows only letters and digits in a name, so `lookLocker` stands for `look_locker`.
-
-    Its dialog cannot leave a number blank either, so a zero there leaves a setting that may be unknown unset.
-    """
-    if not (isinstance(message, wire.Text) and message.text.lstrip("\ufeff \t\r\n").startswith("{")):
-        return None
-    kinds = all_kinds()
-    names = {name.replace("_", ""): name for name in kinds}
-    try:
-        given = json.loads(message.text.encode()).get("parameters", {}).items()
-    except (AttributeError, RecursionError, ValueError) as error:
-        raise ScanError(f"The JSON parameters cannot be read: {error}") from None
-    texts = {names.get(key.lower(), key): str(value) for key, value in given if value not in (None, "")}
-    optional = {name for name, kind in kinds.items() if kind in (float | None, int | None)}
-    return {name: text for name, text in texts.items() if name not in optional or text.strip("0.")}

@@ -8,11 +8,12 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from stillheart.gadgets.hosts.adjustments import Watched
 from stillheart.gadgets.hosts.connection import Connection
 from stillheart.gadgets.hosts.defaults import Defaults
 from stillheart.gadgets.hosts.opening import read_opening
 from stillheart.gadgets.mrd import wire
-from stillheart.gadgets.mrd.errors import ScanError, describe
+from stillheart.gadgets.mrd.errors import ScanError, describe, one_line
 from stillheart.gadgets.output.tally import Tally
 from stillheart.gadgets.pipeline import replies
 from stillheart.gadgets.store import Store
@@ -61,13 +62,21 @@ def _run(connection: Connection, host: Host, preamble: Iterable[wire.Message]) -
     messages = itertools.chain(preamble, connection.messages)
     if not (opening := read_opening(messages, host.defaults, direct=not host.for_gadgetron)):
         return
-    tally = Tally()
-    for reply in replies(opening.rest, opening.header, opening.settings, host.store):
-        if opening.settings.feedback and reply.image.meta.get(updates.KIND_KEY) == updates.APPLY:
-            connection.send(updates.feedback(reply.image))
-        connection.send(reply.image)
-        tally.add(reply)
+    tally, watched = Tally(), Watched(opening.rest)
+    try:
+        for reply in replies(watched, opening.header, opening.settings, host.store):
+            if opening.settings.feedback and reply.image.meta.get(updates.KIND_KEY) == updates.APPLY:
+                connection.send(updates.feedback(reply.image))
+            connection.send(reply.image)
+            tally.add(reply)
+    except ScanError:
+        if not watched.only_adjusted:
+            raise
+        log.info("Passed over a scan of noise or coil maps alone")
+    warnings = tally.warnings()
+    if opening.ignored:
+        warnings.append(one_line(f"These parameters are not Stillheart's, and were ignored: {opening.ignored}"))
     if not host.for_gadgetron:  # Gadgetron aborts on text
-        for warning in tally.warnings():
+        for warning in warnings:
             connection.send(wire.Text(f"WARNING {warning}"))
     log.info("Finished a %s scan", opening.settings.pipeline)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import ismrmrd
 import numpy as np
 
+from stillheart.gadgets.mrd import minihead
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.output.reply import Reply
 from stillheart.gadgets.results import FRAME_SERIES, UNITS_KEY
@@ -35,6 +36,8 @@ def as_integers(image: Image, step: float) -> Image:
     counts = np.rint(values_of(image).astype(float) / step)
     lowest = counts.min(initial=0)
     meta = image.meta | {"RescaleSlope": str(step), "RescaleIntercept": f"{lowest * step + 0:.10g}"}
+    if record := minihead.MiniHead(meta):
+        meta[minihead.KEY] = record.edited({"RescaleSlope": float(step), "RescaleIntercept": float(lowest * step + 0)})
     kind = ismrmrd.IMTYPE_MAGNITUDE if np.iscomplexobj(image.data) else image.head.image_type
     return Image.of((counts - lowest).astype(np.uint16)[:, None], image.head, meta, image_type=kind)
 
@@ -55,7 +58,9 @@ class IntegerStage:
 
     def push(self, item: object) -> Iterator[Reply]:
         """Convert one image."""
-        if isinstance(item, Reply):
+        if isinstance(item, Reply) and self._is_scanners_phase(item.image):
+            yield item
+        elif isinstance(item, Reply):
             values, whole = values_of(item.image), keeps_whole_numbers(item.image)
             step = step_for(values, self._bits, whole=whole)
             if any(item.name == series.name for series in FRAME_SERIES) and values.any():
@@ -66,3 +71,8 @@ class IntegerStage:
     def close(self) -> tuple[()]:
         """Nothing is held back."""
         return ()
+
+    def _is_scanners_phase(self, image: Image) -> bool:
+        """Its stored integers fill the range, so any other scale would be coarser."""
+        is_phase = image.head.image_type == ismrmrd.IMTYPE_PHASE
+        return bool(is_phase and image.data.dtype == np.uint16 and image.data.max() < 2**self._bits)

@@ -1,33 +1,52 @@
-"""Images that python-ismrmrd-server converted from DICOM.
+"""The DICOM attributes that come inside an image's meta, as `IceMiniHead` or `DicomJson`.
 
-Its converter gives the corner as the position, swaps the sides of the field of view, and leaves the inversion time
-out. It also attaches the DICOM header as JSON, from which all three are put right.
+A Siemens scanner states the inversion time and the scale only in the first. The second is the DICOM header that
+python-ismrmrd-server's converter attaches. That converter gives the corner as the position, swaps the sides of the
+field of view, and leaves the inversion time out; all three are put right.
 """
 
 import base64
+import dataclasses
 import json
 from collections.abc import Iterator
 
 import numpy as np
 
 from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.minihead import MiniHead
 from stillheart.gadgets.mrd.records import Image, field_of_view
 from stillheart.models import SlicePlane
 
 KEY = "DicomJson"
 SPACING, CORNER, INVERSION_TIME = "00280030", "00200032", "00180082"
+# The entries of IceMiniHead that stand in for a meta attribute.
+_ENTRIES = {
+    "InversionTime": ("TI", "InversionTime"),
+    "RescaleSlope": ("RescaleSlope",),
+    "RescaleIntercept": ("RescaleIntercept",),
+}
 
 
 class DicomMetaStage:
-    """Images in and out. Those without the DICOM header pass as they are."""
+    """Images in and out. Those with neither attribute pass as they are."""
 
     def push(self, item: object) -> Iterator[object]:
         """Mend one image."""
+        if isinstance(item, Image) and (record := MiniHead(item.meta)):
+            item = _with_entries(item, record)
         yield _mended(item) if isinstance(item, Image) and KEY in item.meta else item
 
     def close(self) -> tuple[()]:
         """Nothing is held back."""
         return ()
+
+
+def _with_entries(image: Image, record: MiniHead) -> Image:
+    meta = dict(image.meta)
+    for key, names in _ENTRIES.items():
+        if not image.number(key) and (text := next(filter(None, map(record.text, names)), "")):
+            meta[key] = text
+    return dataclasses.replace(image, meta=meta)
 
 
 def _mended(image: Image) -> Image:

@@ -19,7 +19,7 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import TICK_MS, trigger_delay_ms
 from stillheart.gadgets.output.integers import as_integers, keeps_whole_numbers, step_for, values_of
-from stillheart.gadgets.results import COMMENT_KEY
+from stillheart.gadgets.results import COMMENT_KEY, window_of
 from stillheart.models import SlicePlane
 
 BITS = 16
@@ -53,12 +53,13 @@ class DicomWriter:
         values = np.concatenate([values_of(each.image).ravel() for each in images])
         first, top = images[0].image, float(np.quantile(values[::7], 0.995)) or 1.0
         step = step_for(values, BITS, whole=keeps_whole_numbers(first))
+        centre, width = window_of(first) or (top / 2, top)
         shared = self._study | {
             "SeriesInstanceUID": uid.generate_uid(None),
             "SeriesNumber": SERIES_NUMBER_STRIDE * self._source_number + first.head.image_series_index,
             "SeriesDescription": f"{self._study['SeriesDescription'][:44]} Stillheart {name}".strip(),
-            "WindowCenter": _decimals(first.number("WindowCenter") or top / 2),
-            "WindowWidth": _decimals(first.number("WindowWidth") or top),
+            "WindowCenter": _decimals(centre),
+            "WindowWidth": _decimals(width),
             "VOILUTFunction": "LINEAR_EXACT",
             "ContentDate": f"{self._made:%Y%m%d}",
             "ContentTime": f"{self._made:%H%M%S}",

@@ -1,16 +1,21 @@
 import base64
 import json
+import os
 import re
+import socket
+import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
 import disc
+import ismrmrd
 import numpy as np
 import pytest
-from support import exchange, mrd_header, mrd_images, pixels, stillheart
+from support import exchange, exchange_bytes, mrd_header, mrd_images, pixels, stillheart
 
 from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.hosts.server import listening
+from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.output.integers import IntegerStage
 from stillheart.gadgets.output.reply import Reply
@@ -57,6 +62,8 @@ def test_the_parameters_outrank_the_chains_name(port):
         ('{"parameters": ', "cannot be read"),
         ('{"parameters": {"config": "../x"}}', "Unknown chain"),
         ('{"parameters": {"weights": "x"}}', "names a file"),
+        ('{"parameters": {"lookLoker": "true"}}', "did you mean look_locker"),
+        ('{"parameters": {"flipAngle": 12}}', "did you mean flip_deg"),
     ],
 )
 def test_wrong_parameters_end_the_scan(port, text, cause):
@@ -93,3 +100,108 @@ def test_the_dockerfile_carries_the_label_of_this_version():
     assert LABEL["general"]["version"] == version("stillheart")
     assert len(LABEL["parameters"]) <= 14
     assert all(parameter["id"].isalnum() for parameter in LABEL["parameters"])
+
+
+def test_the_start_script_sets_the_images_environment_by_itself(tmp_path):
+    stub = tmp_path / "stillheart"
+    stub.write_text("#!/bin/sh\nenv\n")
+    stub.chmod(0o755)
+    script, log = ROOT / "docker" / "serve.sh", tmp_path / "log" / "server.log"
+    (tmp_path / "serve.sh").write_text(script.read_text().replace("/opt/stillheart/bin", str(tmp_path)))
+    subprocess.run(["/bin/sh", tmp_path / "serve.sh", log], env={"PATH": os.defpath}, check=True)
+    dockerfile = (ROOT / "Dockerfile").read_text()
+    assert set(log.read_text().split()) >= set(re.findall(r"NUMBA_\w+=\S+", dockerfile)) != set()
+    assert dockerfile.endswith('"/src/docker/serve.sh"]\n')
+
+
+RECORD = """<XProtocol>
+{{
+  <ParamMap."DICOM">
+  {{
+    <ParamString."SOPInstanceUID">{{ "1.2.3.4.{n}" }}
+    <ParamString."SequenceDescription">{{ "Herz ""{{ä}}" }}
+    <ParamString."ImageType">{{ "ORIGINAL\\PRIMARY\\M\\ND" }}
+    <ParamString."ImageTypeValue3">{{ "M" }}
+    <ParamArray."ImageTypeValue4">
+    {{
+      <DefaultSize> 1
+      <Default> <ParamString."">{{ }}
+      {{ "ND" }}
+    }}
+    <ParamLong."SliceNo">{{ }}
+    {ti}
+  }}
+  <ParamMap."CONTROL">
+  {{
+    <ParamString."SeriesInstanceUID">{{ "1.2.3.4" }}
+    <ParamString."SeriesNumberRangeNameUID">{{ "group" }}
+  }}
+}}
+"""
+
+
+@pytest.mark.parametrize("entry", ['<ParamLong."TI">{{ {:.0f} }}', '<ParamDouble."TI">\n{{\n<Precision> 6\n{:f}\n}}'])
+def test_a_scanners_images_give_results_with_identities_of_their_own(port, entry):
+    images = mrd_images(np.abs(MOLLI.images), MOLLI.pixel_mm, "set")
+    for n, (image, ti_ms) in enumerate(zip(images, disc.MOLLI_TI_MS)):
+        record = base64.b64encode(RECORD.format(n=n, ti=entry.format(ti_ms)).encode()).decode()
+        image.meta.update(IceMiniHead=record, PSSeriesInstanceUID="1.2.3.4", WindowCenter="0.4", WindowWidth="0.8")
+    series = exchange(port, "molli", mrd_header(set=8), images)
+    np.testing.assert_allclose(pixels(series["T1"]), pixels(scan(port, None, "molli")["T1"]), atol=1)
+
+    metas = [image.meta for images in series.values() for image in images]
+    assert len({meta["SOPInstanceUID"] for meta in metas}) == len(metas)
+    for key in ("SeriesInstanceUID", "SeriesNumberRangeNameUID", "SequenceDescription"):
+        assert len({meta[key] for meta in metas}) == len(series)
+    for meta in metas:
+        record = base64.b64decode(meta["IceMiniHead"]).decode()
+        assert not re.search(r'"1\.2\.3\.4|ImageTypeValue3', record + json.dumps(dict(meta)))
+        for key in ("SOPInstanceUID", "SeriesInstanceUID", "SeriesNumberRangeNameUID"):
+            assert re.findall(rf'"{key}">{{ "(.*)" }}', record) == [meta[key]]
+        assert '<ParamLong."SliceNo">{ }' in record
+        assert meta.get("WindowCenter", "1").isdigit()
+        assert meta.get("WindowWidth", "1").isdigit()
+
+    t1, moco = series["T1"][0].meta, series["MOCO"][0].meta
+    record = base64.b64decode(t1["IceMiniHead"]).decode()
+    assert (t1["SequenceDescription"], t1["SequenceDescriptionAdditional"]) == ('Herz "{ä}_T1', "T1")
+    assert '"Herz ""{ä}_T1"' in record
+    assert r'"DERIVED\PRIMARY\M\T1 MAP"' in record
+    assert not re.search('"ND"|"TI"', record)
+    assert (t1["ImageType"][0], t1["DataRole"], moco["DataRole"]) == ("DERIVED", ["T1", "Quantitative"], "MOCO")
+    assert (moco["WindowCenter"], moco["WindowWidth"], moco["StillheartWindow"]) == ("1", "2", ["0.4", "0.8"])
+
+
+def test_stock_parameters_are_taken_and_foreign_ones_named(port):
+    stock = {"config": "molli", "customconfig": "recon", "sendOriginal": "False", "options": "roi"}
+    assert set(scan(port, stock)) == {"ORIG"}
+    series = scan(port, stock | {"freetext": "x"})
+    assert len(series["ORIG"]) == 8
+    assert re.fullmatch("WARNING .*freetext.*", *series["text"])
+
+
+def adjustments():
+    noise = ismrmrd.Acquisition.from_array(np.ones((2, 16), np.complex64))
+    noise.set_flag(ismrmrd.ACQ_IS_NOISE_MEASUREMENT)
+    line, coil_map = ismrmrd.Acquisition.from_array(np.ones((2, 16), np.complex64)), mrd_header()
+    coil_map.measurementInformation = ismrmrd.xsd.measurementInformationType(
+        patientPosition=ismrmrd.xsd.patientPositionType.HFS, protocolName="AdjCoilSens"
+    )
+    local = "<configuration><stream><gadget><classname>NoiseAdjustGadget</classname></gadget></stream></configuration>"
+    return [
+        ("default_measurement_dependencies.xml", mrd_header(), [noise, line]),
+        (local, mrd_header(), [noise, line]),
+        ("molli", coil_map, [noise, line]),
+        ("molli", mrd_header(), [noise]),
+    ]
+
+
+@pytest.mark.parametrize(("chain", "header", "items"), adjustments())
+def test_an_adjustment_scan_is_closed_without_a_word(port, chain, header, items):
+    assert not exchange(port, chain, header, items)
+
+
+@pytest.mark.parametrize("chain", ["default_measurement_dependencies.xml", "molli"])
+def test_a_query_without_a_header_is_closed_without_a_word(port, chain):
+    query = wire.encode(wire.ChainName(chain)) + wire.CLOSE
+    assert exchange_bytes(socket.create_connection(("127.0.0.1", port)), query) == wire.CLOSE

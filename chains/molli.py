@@ -14,6 +14,7 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import INVERSION, inversion_times_ms
 from stillheart.gadgets.online import Frame, OnlineStage
+from stillheart.gadgets.recon.given_times import GivenTimesStage
 from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.refine import RefineSettings, RefineStage
 from stillheart.gadgets.stage import Stage
@@ -26,9 +27,10 @@ from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
 
 @dataclass(frozen=True, kw_only=True)
 class MolliSettings(SegmentSettings, T1Settings, RefineSettings):
-    """The settings of the chain's stages, and the `method` of `correct_molli`."""
+    """The settings of the stages, the `method` of `correct_molli`, and `ti_ms` in place of the scan's own times."""
 
     method: str = "groupwise"
+    ti_ms: tuple[float, ...] = ()
 
     def method_options(self) -> dict[str, Any]:
         """The `method`."""
@@ -64,6 +66,7 @@ class LowRankRefineStage(MolliRefineStage):
 def stages(header: Header, settings: MolliSettings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
     return [
+        GivenTimesStage(INVERSION, settings.ti_ms),
         OriginalsStage(),
         OnlineStage(header, settings),
         (LowRankRefineStage if settings.method == "paper" else MolliRefineStage)(header, settings),
@@ -77,6 +80,6 @@ CHAIN = Chain(
     MolliSettings,
     stages,
     Frames("set", repeats="repetition", preparation=INVERSION, fewest=MIN_INVERSION_TIMES),
-    recognises=lambda traits: traits.inverted,
+    recognises=lambda traits: traits.inverted and not traits.cine,  # a TI scout is both
     series=(T1, T1SD, *SEGMENT_SERIES),
 )

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.timing import Preparation
+from stillheart.gadgets.mrd.timing import INVERSION, Preparation
 from stillheart.gadgets.results import COMMON_SERIES, Series
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
@@ -70,14 +70,22 @@ class Traits:
 
     Attributes
     ----------
-    inverted
-        Each frame has an inversion time of its own.
+    varied
+        The kinds of preparation time of which each frame has its own.
     cine
         The frames are the phases of one heartbeat.
+    n_frames
+        How many there are.
     """
 
-    inverted: bool
+    varied: frozenset[Preparation]
     cine: bool
+    n_frames: int
+
+    @property
+    def inverted(self) -> bool:
+        """Each frame has an inversion time of its own."""
+        return INVERSION in self.varied
 
 
 @dataclass(frozen=True)

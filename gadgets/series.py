@@ -9,6 +9,8 @@ from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.online import Frame
 from stillheart.gadgets.verdict import Finding, Outcome, counted
 
+MISSING_FILES_KEY = "StillheartMissingFiles"  # how many files the export that a frame was read from lacks
+
 
 class FrameSeries:
     """Frames that are numbered along `counter`, of which the header expects some number, or one if silent."""
@@ -46,6 +48,10 @@ class FrameSeries:
             found["frames_missing"] = f"only {self.n_distinct} of {self._n_expected} frames arrived"
         elif n_gaps:
             found["frames_missing"] = f"the sequence of {self._counter} lacks {counted(n_gaps, 'frame')}"
+        elif n_files := max((frame.image.number(MISSING_FILES_KEY) or 0 for frame in self.frames), default=0):
+            found["frames_missing"] = (
+                f"its export lacks {counted(round(n_files), 'file')}, or holds an empty one instead"
+            )
         if n_doubled := len(self.frames) - self.n_distinct:
             found["frames_doubled"] = (
                 f"{counted(n_doubled, 'frame')} with the {self._counter} of another differed from it"

@@ -66,6 +66,11 @@ class Settings:
         """The record of the chain."""
         return chains.find(self.pipeline)
 
+    def prepared_ms(self) -> tuple[float, ...]:
+        """The preparation times that the user gives. Their setting is named as their array is, such as `ti_ms`."""
+        preparation = self.chain.frames.preparation
+        return tuple(getattr(self, preparation.array, ())) if preparation else ()
+
     def paths(self) -> dict[str, Path]:
         """The files that the settings name, by setting."""
         return {name: Path(value) for name in path_names(self.pipeline) if (value := getattr(self, name))}

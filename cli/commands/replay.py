@@ -13,7 +13,7 @@ from stillheart.cli.results.folder import REPORT, ResultFolder
 from stillheart.cli.results.summary import announce
 from stillheart.gadgets import chain as chains
 from stillheart.gadgets.files import read_scan
-from stillheart.gadgets.hosts.chain_xml import load, with_changes
+from stillheart.gadgets.hosts.chain_xml import load, settings_of, with_changes
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.output.reply import Reply
@@ -46,7 +46,10 @@ def main(
     shown = {name: "given" if name in path_names(pipeline) else value for name, value in changes}
     settings = {"pipeline": pipeline if known else Path(chain).stem, **shown, "realtime": realtime}
     folder = ResultFolder(output, force, tuple(formats), (source,))
-    scan = read_scan(source, pipeline, **choice)
+    preparation = chains.find(pipeline).frames.preparation
+    gives_times = preparation and preparation.array in dict(changes)  # any other setting is for the server to judge
+    given_ms = settings_of(chain, dict(changes)).prepared_ms() if gives_times else ()
+    scan = read_scan(source, pipeline, prepared_ms=given_ms, **choice)
     send(scan, request, (host, port), chains.find(pipeline), settings, folder, realtime=realtime)
 
 

@@ -39,7 +39,7 @@ def run(
     about: Summary | None = None,
 ) -> Summary:
     """One scan from its input to its folder. `choice` goes to `read_scan`. The result is the summary."""
-    scan, latencies_ms = read_scan(source, settings.pipeline, **choice), []
+    scan, latencies_ms = read_scan(source, settings.pipeline, prepared_ms=settings.prepared_ms(), **choice), []
 
     def results() -> Iterator[Reply]:
         """A frame's latency is the time from its original to its correction."""

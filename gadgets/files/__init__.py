@@ -1,12 +1,13 @@
 """Scans in files: MRD (HDF5), NumPy, DICOM and NIfTI. An input is only ever opened for reading."""
 
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import h5py
 
 from stillheart.gadgets import chain
-from stillheart.gadgets.files.arrays import read_archive
+from stillheart.gadgets.files.arrays import Choice, read_archive
 from stillheart.gadgets.files.mrd import read_mrd, refuse_version_2
 from stillheart.gadgets.mrd.errors import ScanError, reading
 from stillheart.gadgets.mrd.records import Scan
@@ -21,13 +22,14 @@ def read_scan(
     series: str | None = None,
     group_name: str | None = None,
     timing: str | None = None,
+    prepared_ms: Sequence[float] = (),
 ) -> Scan:
     """The scan in a file or a DICOM folder.
 
     Parameters
     ----------
     path
-        An MRD, NIfTI or `.npz` file, or a folder of DICOM files.
+        An MRD, NIfTI or `.npz` file, a folder of DICOM files, or a folder with a NIfTI file for each frame.
     pipeline
         The chain that the scan is for. Where the input holds several series, it takes those that the chain knows.
     series
@@ -36,6 +38,8 @@ def read_scan(
         The group of an MRD file that holds several scans.
     timing
         The DICOM clock that times the frames: "acquisition" or "trigger".
+    prepared_ms
+        The preparation time of each frame of a slice, such as the setting `ti_ms`, for DICOM or NIfTI that lacks them.
 
     Raises
     ------
@@ -44,7 +48,7 @@ def read_scan(
     """
     if not path.exists():
         raise ScanError(f"{path} is not a file or folder")
-    wanted = chain.find(pipeline)
+    wanted, choice = chain.find(pipeline), Choice(series, timing, prepared_ms)
     with reading(path):
         refuse_version_2(path)
         if h5py.is_hdf5(path):
@@ -52,10 +56,15 @@ def read_scan(
         if zipfile.is_zipfile(path):
             return read_archive(path, wanted.frames)
         # These libraries take a while to import.
-        if path.name.lower().endswith(NIFTI_SUFFIXES):
-            from stillheart.gadgets.files.nifti import read_nifti
+        volumes = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
+        volumes = [file for file in volumes if file.name.lower().endswith(NIFTI_SUFFIXES)]
+        if path.is_dir() or not volumes:
+            from stillheart.gadgets.files.dicom.folder import read_export
+            from stillheart.gadgets.files.dicom.reader import read_dicom
 
-            return read_nifti(path, wanted.frames)
-        from stillheart.gadgets.files.dicom.reader import read_dicom
+            export = read_export(path)
+            if export.frames or not volumes:
+                return read_dicom(path, export, wanted, choice)
+        from stillheart.gadgets.files.nifti import read_nifti
 
-        return read_dicom(path, wanted, series, timing)
+        return read_nifti(volumes, wanted.frames, choice)

@@ -22,6 +22,23 @@ from stillheart.models.core.arrays import checked_pixel_size, checked_times
 from stillheart.models.relaxometry.recognition import SATURATION
 
 NOMINAL_THICKNESS_MM = 8.0
+GAUSS_PER_T = 10_000
+FIELD_PATH = "acquisitionSystemInformation/systemFieldStrength_T"
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the user says of an input. `read_scan` describes the attributes."""
+
+    series: str | None = None
+    timing: str | None = None
+    prepared_ms: Sequence[float] = ()
+
+    def given_ms(self, preparation: Preparation, n_frames: int) -> list[float] | None:
+        """The user's preparation times for a slice of so many frames, if there are any."""
+        if self.prepared_ms:
+            preparation.check_count(len(self.prepared_ms), n_frames)
+        return list(self.prepared_ms) or None
 
 
 @dataclass(frozen=True)
@@ -83,6 +100,11 @@ def pictures(
     if prepared_ms is not None:
         each_ms = checked_times(prepared_ms, len(images), preparation.array).tolist()
     return [Picture(pixels, plane, ms, time) for pixels, ms, time in zip(images, each_ms, times_s.tolist())]
+
+
+def field_strength(stated: float) -> dict[str, str]:
+    """The header's field for a strength in tesla or, as older GE scanners state it, in gauss; none for zero."""
+    return {FIELD_PATH: str(stated / GAUSS_PER_T if stated > 100 else stated)} if stated else {}
 
 
 def scan_of(

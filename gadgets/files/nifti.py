@@ -1,25 +1,35 @@
 """NIfTI files, with their timing in a JSON sidecar. Their axes are (column, row, slice, frame), and RAS."""
 
-import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import nibabel
 import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Frames
-from stillheart.gadgets.files.arrays import pictures, scan_of
-from stillheart.gadgets.mrd.errors import ScanError, describe
+from stillheart.gadgets.files.arrays import Choice, field_strength, pictures, scan_of
+from stillheart.gadgets.files.sidecar import Sidecar, as_ms
+from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.records import Scan
-from stillheart.gadgets.mrd.timing import INVERSION
+from stillheart.gadgets.mrd.timing import INVERSION, Preparation
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Doubles
 from stillheart.models.core.geometry import unit
 
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
-LONGEST_INVERSION_S = 50.0  # BIDS has seconds; a longer time can only be in milliseconds
+S_PER_UNIT = {"sec": 1.0, "msec": 0.001, "usec": 1e-6}
+SAME_AFFINE_MM = 0.5
+
+
+class _Series(NamedTuple):
+    """Pixels (column, row, slice, frame), and the times of the frames where they are known."""
+
+    data: NDArray[Any]
+    affine: Doubles
+    prepared_ms: Doubles | None
+    time_s: Doubles | None
 
 
 def read_volume(path: Path) -> tuple[NDArray[Any], Doubles]:
@@ -30,45 +40,95 @@ def read_volume(path: Path) -> tuple[NDArray[Any], Doubles]:
     )
 
 
-def read_nifti(path: Path, layout: Frames) -> Scan:
-    """The scan in a NIfTI file. The sidecar gives `InversionTime` or `VolumeTiming`, with one number a frame."""
-    data, affine = read_volume(path)
-    sidecar = path.with_name(f"{path.name.removesuffix('.gz')[:-4]}.json")
+def read_nifti(paths: list[Path], layout: Frames, choice: Choice) -> Scan:
+    """The scan in one NIfTI file, or in a file for each frame. Phase images and maps among them are passed over."""
+    sidecars = {path: sidecar for path in paths if (sidecar := Sidecar(path)).is_magnitude}
+    if not sidecars:
+        raise ScanError(f"{paths[0].name} is a phase image or a map, by its sidecar; the magnitude images are needed")
+    path, sidecar = next(iter(sidecars.items()))
+    if len(sidecars) == 1:
+        data, affine, prepared_ms, time_s = _whole(path, sidecar, layout, choice)
+    else:
+        data, affine, prepared_ms, time_s = _joined(sidecars, layout, choice)
     preparation = layout.preparation or INVERSION
-    key = preparation.keys[0]
-    ti, time_s = _timing(sidecar, key) if sidecar.exists() else (None, None)
-    if layout.preparation and ti is None:
-        raise ScanError(f"{sidecar.name} must lie beside the image, with its {key} in seconds for each frame")
-    if data.ndim == 3 and data.shape[2] in [len(values) for values in (ti, time_s) if values is not None]:
-        data = data[:, :, None]
+    (columns, rows), spacing_mm = data.shape[:2], np.linalg.norm(affine[:, :3], axis=0)
+    size_mm = (rows * spacing_mm[1], columns * spacing_mm[0])
+    slices = []
+    for number, frames in enumerate(data.transpose(2, 3, 1, 0)):
+        centre_mm = affine @ [columns // 2, rows // 2, number, 1]
+        plane = SlicePlane(centre_mm, unit(affine[:, 0]), unit(affine[:, 1]), size_mm, spacing_mm[2])
+        each_ms = choice.given_ms(preparation, len(frames)) or prepared_ms
+        slices.append(pictures(frames, plane, each_ms, time_s, preparation))
+    counter = "repetition" if slices[0][0].prepared_ms is None else "set"
+    return scan_of(slices, counter, field_strength(sidecar.number("MagneticFieldStrength")), preparation=preparation)
+
+
+def _whole(path: Path, sidecar: Sidecar, layout: Frames, choice: Choice) -> _Series:
+    data, affine = read_volume(path)
+    key = (layout.preparation or INVERSION).keys[0]
+    prepared, time_s = sidecar.each(key), sidecar.each("VolumeTiming", "FrameTimesStart")
+    if choice.prepared_ms:
+        prepared = None
+    elif layout.preparation and prepared is None:
+        raise ScanError(_lost_times(sidecar, layout.preparation, data.shape))
+    if data.ndim > 4 and sum(length > 1 for length in data.shape[3:]) <= 1:  # ITK puts a series along the fifth axis
+        data = data.reshape(*data.shape[:3], -1)
+    n_times = [len(values) for values in (prepared, time_s, choice.prepared_ms) if values is not None]
+    if data.ndim > 2 and data.shape[3:] in ((), (1,)) and data.shape[2] in n_times:
+        data = data.reshape(*data.shape[:2], 1, -1)
     if data.ndim != 4 or data.dtype.kind not in "uifc" or not data.size:
         raise ScanError(
             f"{path.name} is {data.dtype} {data.shape}; it must be numbers shaped (column, row, slice, frame), "
             "or have a time in its sidecar for each step along its third axis"
         )
-    for name, values in ((key, ti), ("VolumeTiming", time_s)):
-        if values is not None and len(values) != data.shape[3]:
-            raise ScanError(f"{sidecar.name} has {len(values)} values of {name} for {data.shape[3]} frames")
-
-    (columns, rows), spacing_mm = data.shape[:2], np.linalg.norm(affine[:, :3], axis=0)
-    ti_ms = ti if ti is None or ti.max() > LONGEST_INVERSION_S else 1000 * ti
-    slices = []
-    for number, frames in enumerate(data.transpose(2, 3, 1, 0)):
-        centre_mm, size_mm = (
-            affine @ [columns // 2, rows // 2, number, 1],
-            (rows * spacing_mm[1], columns * spacing_mm[0]),
-        )
-        plane = SlicePlane(centre_mm, unit(affine[:, 0]), unit(affine[:, 1]), size_mm, spacing_mm[2])
-        slices.append(pictures(frames, plane, ti_ms, time_s, preparation))
-    return scan_of(slices, "repetition" if ti is None else "set", preparation=preparation)
+    n_frames = data.shape[3]
+    for name, values in ((key, prepared), ("VolumeTiming", time_s)):
+        if values is not None and len(values) != n_frames:
+            raise ScanError(f"{sidecar.path.name} has {len(values)} values of {name} for {n_frames} frames")
+    # A prepared series rests between its inversions, so an even step would be only a mean.
+    if time_s is None and not layout.preparation and (step_s := sidecar.even_step_s(n_frames, _header_step_s(path))):
+        time_s = step_s * np.arange(n_frames, dtype=float)
+    return _Series(data, affine, None if prepared is None else as_ms(prepared), time_s)
 
 
-def _timing(sidecar: Path, key: str) -> tuple[Any, Any]:
-    """A single number is a sequence parameter, and no frame's own time."""
-    try:
-        document = json.loads(sidecar.read_bytes())
-        found = (document.get(key), document.get("VolumeTiming", document.get("FrameTimesStart")))
-        ti, time_s = (np.array(values, float).ravel() if isinstance(values, list) else None for values in found)
-    except (AttributeError, TypeError, ValueError) as error:
-        raise ScanError(f"{sidecar.name} is not a JSON object with lists of numbers: {describe(error)}") from None
-    return ti, time_s
+def _header_step_s(path: Path) -> float:
+    """Zero if it has no unit, or is exactly 1, which is what writers put where they were given none."""
+    file: Any = nibabel.load(path)
+    step = float(file.header["pixdim"][4])
+    return 0.0 if step == 1 else step * S_PER_UNIT.get(file.header.get_xyzt_units()[1], 0.0)
+
+
+def _lost_times(sidecar: Sidecar, preparation: Preparation, shape: tuple[int, ...]) -> str:
+    name, key = sidecar.path.name, preparation.keys[0]
+    if np.prod(shape[2:]) == 1:
+        return "The NIfTI file holds one frame; if each frame has a file of its own, give their folder"
+    if not sidecar.path.exists():
+        return f"{name} must lie beside the image, with its {key} in seconds for each frame; or {preparation.remedy}"
+    kept = f"only one {key}" if key in sidecar.values else f"no {key}"
+    return (
+        f"The {preparation.name}s were lost in the conversion to NIfTI: {name} has {kept}, and dcm2niix keeps no more "
+        f"than one. Use the DICOM files, or {preparation.remedy}"
+    )
+
+
+def _joined(sidecars: dict[Path, Sidecar], layout: Frames, choice: Choice) -> _Series:
+    """dcm2niix writes a file for each series, and for each of Philips's trigger delays."""
+    refusal = f"The folder holds several NIfTI files ({', '.join(path.name for path in sidecars)})"
+    volumes, each = [read_volume(path) for path in sidecars], list(sidecars.values())
+    first, affine = volumes[0]
+    numbers = {sidecar.number("SeriesNumber") for sidecar in each}
+    alike = all(
+        data.shape == first.shape and np.allclose(own, affine, rtol=0, atol=SAME_AFFINE_MM) for data, own in volumes
+    )
+    if not (layout.preparation and alike and np.prod(first.shape[3:]) == 1 and len(numbers) in (1, len(each))):
+        raise ScanError(f"Give one file, or use batch. {refusal} that are not the frames of one scan")
+    key = "TriggerDelayTime" if choice.timing == "trigger" else layout.preparation.keys[0]
+    prepared = np.array([sidecar.number(key) for sidecar in each])
+    if len(set(prepared)) < len(each):
+        delays = len({sidecar.number("TriggerDelayTime") for sidecar in each}) == len(each)
+        hint = "If their trigger delays are the inversion times, add --timing trigger. " * delays
+        raise ScanError(f"{hint}{refusal} without a different {key} for each")
+    time_s = np.array([sidecar.clock_s for sidecar in each])
+    order = np.lexsort((prepared, time_s))
+    data = np.stack([volumes[n][0].reshape(*first.shape[:2], -1) for n in order], axis=3)
+    return _Series(data, affine, as_ms(prepared[order]), time_s[order] if time_s.all() else None)

@@ -33,6 +33,16 @@ class Preparation:
     array: str
     keys: tuple[str, ...]
 
+    @property
+    def remedy(self) -> str:
+        """What to do where an input has lost these times."""
+        return f"give them in the order of the frames with --set {self.array}=MS,MS,..."
+
+    def check_count(self, n_given: int, n_frames: int) -> None:
+        """Refuse a setting that has not one time for each frame of a slice."""
+        if n_given != n_frames:
+            raise ScanError(f"The setting {self.array} has {n_given} {self.name}s for a slice of {n_frames} frames")
+
 
 INVERSION = Preparation("inversion time", "ti_ms", ("InversionTime", "GADGETRON_TI"))
 

@@ -1,17 +1,14 @@
-"""The frames in a folder of DICOM files, classic or enhanced, with what each says about itself."""
+"""One frame of a DICOM file, classic or enhanced, with what it says about itself."""
 
 import functools
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
-from pydicom import uid
-from pydicom.errors import InvalidDicomError
 from pydicom.valuerep import TM
 
 from stillheart.gadgets.files.arrays import NOMINAL_THICKNESS_MM
@@ -19,11 +16,19 @@ from stillheart.gadgets.mrd.errors import ScanError, reading
 from stillheart.models import SlicePlane
 from stillheart.models.core.geometry import unit
 
-MR_CLASSES = (uid.MRImageStorage, uid.EnhancedMRImageStorage, uid.LegacyConvertedEnhancedMRImageStorage)
-# Private tags, each with the start of its owner's name.
-PHILIPS_INVERSION_TIME, PHILIPS_SCALE_SLOPE = (0x20051572, "PHILIPS"), (0x2005100E, "PHILIPS")
-GE_COMPONENT = (0x0043102F, "GE")  # 0 magnitude, 1 phase, 2 real, 3 imaginary
-READ_LATER_BYTES = 4096
+_FORMAT_OF_SIZE = {2: "<h", 4: "<f", 8: "<d"}
+_GEOMETRY = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
+
+
+class Private(NamedTuple):
+    """A vendor's own attribute: the tag that the scanner gives it, and the creator of its block."""
+
+    tag: int
+    creator: str
+
+
+PHILIPS_SCALE_SLOPE = Private(0x2005100E, "Philips MR Imaging DD 001")
+GE_COMPONENT = Private(0x0043102F, "GEMS_PARM_01")  # 0 magnitude, 1 phase, 2 real, 3 imaginary
 
 
 @dataclass(frozen=True)
@@ -43,22 +48,46 @@ class DicomFrame:
 
     def number(self, *keys: str | int) -> float:
         """The first of these attributes as a number, or zero."""
-        value = self.get(*keys)
-        if isinstance(value, bytes):  # a private tag in a file that does not state its types
-            return float(struct.unpack("<f" if len(value) == 4 else "<h", value)[0])
-        return float(np.ravel(value)[0]) if value is not None else 0.0
+        return _number(self.get(*keys))
 
-    def _private(self, tag: int, owner: str) -> float:
-        """Anonymisers may keep a private tag and drop the name of its owner."""
-        stated = str(self.get(tag & 0xFFFF0000 | tag >> 8 & 0xFF) or self.get("Manufacturer") or owner)
-        return self.number(tag) if stated.upper().startswith(owner) else 0.0
+    def private(self, attribute: Private) -> float:
+        """A vendor's attribute as a number, or zero. An archive may move its block; an anonymiser may drop the name."""
+        group, creator = attribute.tag >> 16, attribute.creator
+        usual_owner = attribute.tag & 0xFFFF0000 | attribute.tag >> 8 & 0xFF
+        vendor = creator.upper().replace("GEMS_", "GE ").split()[0]
+        for layer in self.layers:
+            tag = attribute.tag
+            if creator in layer.private_creators(group):
+                tag = layer.private_block(group, creator).get_tag(tag & 0xFF)
+            elif tag in layer:
+                owner = layer[usual_owner].value if usual_owner in layer else self.get("Manufacturer")
+                if not str(owner or vendor).upper().startswith(vendor):
+                    continue
+            if tag in layer and not layer[tag].is_empty:
+                return _number(layer[tag].value)
+        return 0.0
+
+    @functools.cached_property
+    def series(self) -> tuple[str, str]:
+        """The number and the UID of its series."""
+        return str(self.get("SeriesNumber")), str(self.get("SeriesInstanceUID"))
+
+    @functools.cached_property
+    def study(self) -> tuple[str, str]:
+        """The patient's id and the study's UID."""
+        return str(self.get("PatientID")), str(self.get("StudyInstanceUID"))
+
+    @property
+    def description(self) -> str:
+        """The name of its series, or an empty string."""
+        return str(self.get("SeriesDescription") or "")
 
     @functools.cached_property
     def kind(self) -> str:
         """`magnitude`, `phase`, `corrected`, our own `copy` of an original, or `other`, such as a map."""
         words = {str(word).upper() for word in np.ravel(self.get("FrameType", "ImageType") or [])}
         words |= {str(self.get("ComplexImageComponent"))}
-        words |= {("M", "P", "R", "I")[int(self._private(*GE_COMPONENT)) % 4]}
+        words |= {("M", "P", "R", "I")[int(self.private(GE_COMPONENT)) % 4]}
         description = str(self.get("SeriesDescription")).upper()
         is_map = any("MAP" in word for word in words - {"PHASE MAP"})
         if is_map or words & {"R", "I", "REAL", "IMAGINARY"} or self.get("PhotometricInterpretation") != "MONOCHROME2":
@@ -69,17 +98,22 @@ class DicomFrame:
             return "copy" if description.endswith(" ORIG") else "corrected"
         return "corrected" if "MOCO" in words or "_MOCO" in description else "magnitude"
 
-    @property
-    def inversion_ms(self) -> float:
+    @functools.cached_property
+    def echo_ms(self) -> float:
         """Zero if it is not stated."""
-        return self.number("InversionTimes") or self.number("InversionTime") or self._private(*PHILIPS_INVERSION_TIME)
+        return self.number("EchoTime", "EffectiveEchoTime")
 
-    @property
+    @functools.cached_property
+    def temporal_position(self) -> float:
+        """Its place in a dynamic series, counted from one, or zero."""
+        return self.number("TemporalPositionIndex", "TemporalPositionIdentifier")
+
+    @functools.cached_property
     def trigger_ms(self) -> float:
         """The delay after the R wave. GE counts it up over the whole series."""
         return self.number("NominalCardiacTriggerDelayTime", "TriggerTime")
 
-    @property
+    @functools.cached_property
     def clock_s(self) -> float:
         """The time of day, or zero."""
         stamp = self.get("FrameAcquisitionDateTime", "AcquisitionDateTime")
@@ -87,20 +121,22 @@ class DicomFrame:
         time = TM(text.replace(":", "")) if text else None
         return 3600 * time.hour + 60 * time.minute + time.second + time.microsecond / 1e6 if time else 0.0
 
-    @property
+    @functools.cached_property
     def shape(self) -> tuple[int, int]:
         """Rows and columns."""
         return int(self.dataset.Rows), int(self.dataset.Columns)
 
+    @property
+    def is_placed(self) -> bool:
+        """Whether it states its position, orientation and pixel spacing."""
+        return [np.size(self.get(key)) for key in _GEOMETRY] == [3, 6, 2]
+
     @functools.cached_property
     def plane(self) -> SlicePlane:
         """Where the frame lies in the patient."""
-        corner_mm, directions, spacing_mm = (
-            np.array(self.get(key) or [], float)
-            for key in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
-        )
-        if (corner_mm.size, directions.size, spacing_mm.size) != (3, 6, 2):
+        if not self.is_placed:
             raise ScanError(f"{self.path.name} lacks its position, orientation or pixel spacing")
+        corner_mm, directions, spacing_mm = (np.array(self.get(key), float) for key in _GEOMETRY)
         thickness_mm = self.number("SliceThickness") or NOMINAL_THICKNESS_MM
         return SlicePlane.from_corner(corner_mm, unit(directions.reshape(2, 3)), spacing_mm, self.shape, thickness_mm)
 
@@ -109,7 +145,7 @@ class DicomFrame:
         with reading(self.path.name):
             stored = self.dataset.pixel_array.reshape(-1, *self.shape)[self.index]
         slope, intercept = self.number("RescaleSlope") or 1.0, self.number("RescaleIntercept")
-        if self.kind != "phase" and (scale := self._private(*PHILIPS_SCALE_SLOPE)):
+        if self.kind != "phase" and (scale := self.private(PHILIPS_SCALE_SLOPE)):
             slope, intercept = 1 / scale, intercept / (slope * scale)
         return stored if (slope, intercept) == (1, 0) else np.asarray(stored * slope + intercept, np.float32)
 
@@ -119,30 +155,10 @@ class DicomFrame:
         return np.asarray(self.pixels() * (np.pi / (abs(self.number("RescaleIntercept")) or unscaled)), np.float32)
 
 
-def read_frames(source: Path) -> list[DicomFrame]:
-    """Every MR frame in or under `source`, once. Other files are passed over, but a damaged MR file is an error."""
-    frames: dict[object, DicomFrame] = {}
-    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
-        if path.is_file():
-            with reading(path.name):
-                for frame in _frames_in(path):
-                    frames.setdefault((frame.get("SOPInstanceUID") or path, frame.index), frame)
-    return list(frames.values())
+Slice = list[DicomFrame]
 
 
-def _frames_in(path: Path) -> Iterator[DicomFrame]:
-    try:
-        dataset = pydicom.dcmread(path, READ_LATER_BYTES)
-    except InvalidDicomError:
-        return
-    if dataset.get("SOPClassUID", dataset.file_meta.get("MediaStorageSOPClassUID", MR_CLASSES[0])) not in MR_CLASSES:
-        return
-    if not all(key in dataset for key in ("Rows", "Columns", "PixelData")):
-        raise ScanError(f"{path.name} is damaged: it is an MR image without pixels")
-    shared, each = (dataset.get(f"{key}FunctionalGroupsSequence", []) for key in ("Shared", "PerFrame"))
-    for index, own in enumerate(each or [pydicom.Dataset()]):
-        macros = [element for group in (own, *shared) for element in group if element.VR == "SQ"]
-        standard, private = (
-            [item for macro in macros if macro.is_private == kind for item in macro.value] for kind in (False, True)
-        )
-        yield DicomFrame(path, dataset, index, [*standard, dataset, *private])
+def _number(value: Any) -> float:
+    if isinstance(value, bytes):  # a private tag in a file that does not state its types
+        return float(struct.unpack(_FORMAT_OF_SIZE[len(value)], value)[0]) if len(value) in _FORMAT_OF_SIZE else 0.0
+    return float(np.ravel(value)[0]) if value is not None else 0.0

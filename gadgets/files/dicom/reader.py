@@ -1,6 +1,5 @@
 """A DICOM export as a scan."""
 
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -8,75 +7,119 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Chain, Frames
-from stillheart.gadgets.files.arrays import Picture, scan_of
-from stillheart.gadgets.files.dicom.frames import DicomFrame, read_frames
+from stillheart.gadgets.files.arrays import Choice, Picture, scan_of
+from stillheart.gadgets.files.dicom.choice import choose
+from stillheart.gadgets.files.dicom.folder import Export
+from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
+from stillheart.gadgets.files.dicom.gaps import missing_counts
+from stillheart.gadgets.files.dicom.preparation import prepared_ms, stated_ms
 from stillheart.gadgets.files.dicom.provenance import provenance
-from stillheart.gadgets.files.dicom.series import PREFERENCE, choose, same_slice, slices_of
+from stillheart.gadgets.files.dicom.scans import KINDS, name_of
+from stillheart.gadgets.files.dicom.slices import within
 from stillheart.gadgets.files.dicom.study import header_fields
-from stillheart.gadgets.files.dicom.timing import Slice, beat_ms, inversion_times_ms, times_s
+from stillheart.gadgets.files.dicom.timing import beat_ms, in_order, numbering, times_s
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.records import Scan
+from stillheart.gadgets.mrd.timing import INVERSION
+from stillheart.gadgets.series import MISSING_FILES_KEY
 from stillheart.models.core.heartbeat import BEAT_RANGE_MS
 
 
-def read_dicom(source: Path, chain: Chain[Any], series: str | None, timing: str | None) -> Scan:
-    """The series that suit a `chain`, or those whose numbers `series` lists. `timing` names the clock to use."""
-    frames = read_frames(source)
-    if not frames:
+def read_dicom(source: Path, export: Export, chain: Chain[Any], choice: Choice) -> Scan:
+    """The scan that suits a `chain`, or the series that the `choice` names, among those read from `source`."""
+    if not export.frames:
         raise ScanError(f"{source} holds no DICOM MR images, and is not an MRD, NIfTI or .npz file")
-    by_series: dict[str, list[DicomFrame]] = defaultdict(list)
-    for frame in frames:
-        if frame.kind in PREFERENCE:
-            by_series[str(frame.get("SeriesInstanceUID"))].append(frame)
-    if not by_series:
+    if not any(frame.kind in KINDS for frame in export.frames):
         raise ScanError(f"{source} holds only phase images and maps; the magnitude images are needed")
-    candidates = [slices_of(members, moving=chain.frames.first_pass) for members in by_series.values()]
-    candidates.sort(key=lambda slices: slices[0][0].number("SeriesNumber"))
-    chosen = choose(candidates, chain, series, timing)
-    slices = [each for members in chosen for each in members]
-    phases = slices_of(frame for frame in frames if frame.kind == "phase")
-    pictures = [_pictures(each, phases, chain.frames, timing) for each in slices]
-    equally_long = len({max(map(len, members)) for members in chosen}) == 1
-    return scan_of(pictures, chain.frames.counter, header_fields(slices[0][0].dataset), equally_long=equally_long)
+    return scan_from(choose(export.frames, chain, choice), export, chain.frames, choice)
 
 
-def _pictures(frames: Slice, phases: list[Slice], layout: Frames, timing: str | None) -> list[Picture]:
-    ti_ms = inversion_times_ms(frames, timing) if layout.preparation else None
-    if layout.preparation and ti_ms is None:
-        hint = "; if their trigger delays are the inversion times, add --timing trigger"
-        raise ScanError(
-            f"Series {frames[0].get('SeriesNumber')} has a slice without {layout.fewest} inversion times"
-            + hint * (len({frame.trigger_ms for frame in frames}) > 1)
-        )
-    if ti_ms and len({frame.number("EchoTime", "EffectiveEchoTime") for frame in frames}) > 1:
-        raise ScanError(f"Series {frames[0].get('SeriesNumber')} has several echo times, which one T1 fit cannot take")
-    seconds = times_s(frames, "acquisition" if ti_ms else timing)
-    in_beat = not ti_ms and max(frame.trigger_ms for frame in frames) < BEAT_RANGE_MS[1]
+def scan_from(slices: list[Slice], export: Export, layout: Frames, choice: Choice) -> Scan:
+    """Slices of an export, such as those of a `DicomScan`, as the MRD images that a chain takes."""
+    phases = [frame for frame in export.frames if frame.kind == "phase" and layout.preparation and frame.is_placed]
+    missing = missing_counts(slices, export, needs_first=layout.preparation is not None or layout.counter == "phase")
+    pictures = [_pictures(frames, phases, layout, choice, count) for frames, count in zip(slices, missing)]
+    longest = {frames[0].series: 0 for frames in slices}
+    for frames in slices:
+        longest[frames[0].series] = max(longest[frames[0].series], len(frames))
+    return scan_of(
+        pictures,
+        layout.counter,
+        header_fields(slices[0][0].dataset, name_of(slices)),
+        preparation=layout.preparation or INVERSION,
+        equally_long=len(set(longest.values())) == 1,
+    )
+
+
+def _pictures(frames: Slice, phases: Slice, layout: Frames, choice: Choice, n_missing: int) -> list[Picture]:
+    timing = "acquisition" if layout.preparation else choice.timing
+    frames = in_order(frames, timing)
+    each_ms = _prepared_ms(frames, layout, choice)
+    seconds = times_s(frames, timing)
+    in_beat = not each_ms and max(frame.trigger_ms for frame in frames) < BEAT_RANGE_MS[1]
+    pixels, n_unpaired = _with_phase(frames, phases)
+    n_missing = max(n_missing, n_unpaired)
+    lacks = {MISSING_FILES_KEY: str(n_missing)} if n_missing else {}
     pictures = [
         Picture(
-            pixels,
+            pixels[n],
             frame.plane,
-            ti_ms[n] if ti_ms else None,
+            each_ms[n] if each_ms else None,
             seconds[n],
             frame.trigger_ms * in_beat,
             beat_ms(frame),
-            provenance(frame),
+            provenance(frame) | lacks,
         )
-        for n, (frame, pixels) in enumerate(zip(frames, _with_phase(frames, phases if ti_ms else [])))
+        for n, frame in enumerate(frames)
     ]
-    return sorted(pictures, key=lambda picture: picture.trigger_ms if layout.counter == "phase" else picture.time_s)
+
+    def rank(n: int) -> tuple[object, ...]:
+        """Where nothing else orders them, frames go by what they state of themselves, and never by their files."""
+        frame, own_ms = frames[n], each_ms[n] if each_ms and not choice.prepared_ms else 0
+        order = seconds[n], numbering(frame), own_ms, frame.echo_ms
+        return (frame.trigger_ms, *order) if layout.counter == "phase" else order
+
+    ranks = [rank(n) for n in range(len(frames))]
+    if len(set(ranks)) < len(ranks):
+        raise ScanError(
+            f"The order of the frames of series {frames[0].series[0]} is not known: some share their acquisition time, "
+            "TemporalPositionIdentifier and InstanceNumber, or lack them. Export it again with these kept"
+        )
+    return [pictures[n] for n in sorted(range(len(frames)), key=ranks.__getitem__)]
 
 
-def _with_phase(frames: Slice, phases: list[Slice]) -> list[NDArray[Any]]:
-    """Complex frames if each has one phase image of the same place and moment; else magnitudes."""
+def _prepared_ms(frames: Slice, layout: Frames, choice: Choice) -> list[float] | None:
+    preparation, number = layout.preparation, frames[0].series[0]
+    if preparation is None:
+        return None
+    if preparation is INVERSION and len({frame.echo_ms for frame in frames}) > 1:
+        raise ScanError(f"Series {number} has several echo times, which one T1 fit cannot take")
+    each_ms = choice.given_ms(preparation, len(frames)) or prepared_ms(frames, preparation, choice.timing)
+    if each_ms is None:
+        hint = "if their trigger delays are the inversion times, add --timing trigger; or "
+        raise ScanError(
+            f"Series {number} has a slice without {layout.fewest} {preparation.name}s; "
+            + hint * (len({frame.trigger_ms for frame in frames}) > 1)
+            + preparation.remedy
+        )
+    return each_ms
+
+
+def _with_phase(frames: Slice, phases: Slice) -> tuple[list[NDArray[Any]], int]:
+    """Complex frames if each has one phase image of the same place and moment; else magnitudes.
+
+    Also how many images of the two kinds lack the other, if any are paired.
+    """
 
     def moment(frame: DicomFrame) -> tuple[object, ...]:
-        return frame.get("StudyInstanceUID"), frame.clock_s, frame.inversion_ms, frame.trigger_ms
+        return frame.study, frame.clock_s, stated_ms(frame), frame.trigger_ms
 
-    there = [phase for each in phases if same_slice(each[0], frames[0]) for phase in each]
-    matches = [[phase for phase in there if moment(phase) == moment(frame)] for frame in frames]
+    there = [(moment(phase), phase) for phase in phases if within(phase, frames[0])]
+    matches = [[phase for when, phase in there if when == own] for own in map(moment, frames)]
+    paired = {found[0].series for found in matches if len(found) == 1}
+    n_phases = sum(phase.series in paired for _, phase in there)
+    n_unpaired = abs(len(frames) - n_phases) if paired else 0
     if any(len(found) != 1 for found in matches):
-        return [frame.pixels() for frame in frames]
-    return [
-        (frame.pixels() * np.exp(1j * phase.radians())).astype(np.complex64) for frame, (phase,) in zip(frames, matches)
-    ]
+        return [frame.pixels() for frame in frames], n_unpaired
+    whole = [frame.pixels() * np.exp(1j * phase.radians()) for frame, (phase,) in zip(frames, matches)]
+    return [pixels.astype(np.complex64) for pixels in whole], n_unpaired

@@ -5,10 +5,9 @@ import re
 
 import pydicom
 
+from stillheart.gadgets.files.arrays import field_strength
 from stillheart.gadgets.mrd.header import Header
 
-GAUSS_PER_T = 10_000
-FIELD_PATH = "acquisitionSystemInformation/systemFieldStrength_T"
 _ACCESSION = "userParameters/userParameterString"
 # In the order of the MRD schema.
 _PATHS = {
@@ -30,8 +29,8 @@ _PATHS = {
 }
 
 
-def header_fields(dataset: pydicom.Dataset) -> dict[str, str]:
-    """The MRD header's fields, by path."""
+def header_fields(dataset: pydicom.Dataset, name: str) -> dict[str, str]:
+    """The MRD header's fields, by path, for a scan of this `name`."""
     fields = {}
     for keyword, path in _PATHS.items():
         text = str(dataset.get(keyword) or "")
@@ -39,10 +38,9 @@ def header_fields(dataset: pydicom.Dataset) -> dict[str, str]:
             text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", text)
         elif keyword.endswith("Time") and text:
             text = re.sub(r"^(\d\d)(\d\d)(\d\d)", r"\1:\2:\3", text.ljust(6, "0"))
-        fields[path] = text
+        fields[path] = name if keyword == "SeriesDescription" else text
     with contextlib.suppress(TypeError, ValueError):
-        field = float(dataset.get("MagneticFieldStrength"))
-        fields[FIELD_PATH] = str(field / GAUSS_PER_T if field > 100 else field)
+        fields |= field_strength(float(dataset.get("MagneticFieldStrength")))
     if accession := dataset.get("AccessionNumber"):  # the header's own field holds only digits
         fields |= {f"{_ACCESSION}/name": "AccessionNumber", f"{_ACCESSION}/value": str(accession)}
     fields[_PATHS["PatientPosition"]] = fields[_PATHS["PatientPosition"]] or "HFS"  # the schema requires one

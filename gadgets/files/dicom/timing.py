@@ -2,22 +2,21 @@
 
 import numpy as np
 
-from stillheart.gadgets.chain import Traits
-from stillheart.gadgets.files.dicom.frames import DicomFrame
+from stillheart.gadgets.files.dicom.frames import DicomFrame, Private, Slice
 from stillheart.models.core.arrays import Doubles
 from stillheart.models.core.heartbeat import BEAT_RANGE_MS, is_beat
-from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
 
-Slice = list[DicomFrame]
+PHILIPS_DYNAMIC_START_S = Private(0x200510A0, "Philips MR Imaging DD 001")
+DAY_S = 24 * 3600
+SHORTEST_PHASE_MS = 4.0  # delays that differ by less are one delay, with jitter
 
 
-def traits(frames: Slice, timing: str | None) -> Traits:
-    """What the timing of a slice says about the kind of scan that it is."""
-    triggers_ms = {frame.trigger_ms for frame in frames}
-    return Traits(
-        inverted=inversion_times_ms(frames, timing) is not None,
-        cine=len(triggers_ms) == len(frames) and is_beat(max(triggers_ms) - min(triggers_ms)),
-    )
+def is_cine(frames: Slice) -> bool:
+    """Whether the frames are the phases of one heartbeat: each has a delay of its own, soon after the last."""
+    delays_ms = np.sort([frame.trigger_ms for frame in frames])
+    steps_ms = np.diff(delays_ms)
+    close = len(frames) > 1 and steps_ms.min() > SHORTEST_PHASE_MS and steps_ms.max() < BEAT_RANGE_MS[0]
+    return bool(close and np.ptp(delays_ms) < BEAT_RANGE_MS[1])
 
 
 def beat_ms(frame: DicomFrame) -> float:
@@ -26,20 +25,42 @@ def beat_ms(frame: DicomFrame) -> float:
     return stated_ms if is_beat(stated_ms) else 0.0
 
 
-def inversion_times_ms(frames: Slice, timing: str | None) -> list[float] | None:
-    """Philips's enhanced files state an inversion time of zero, and give the real one as the trigger delay."""
-    stated, delays, first = [frame.inversion_ms for frame in frames], [frame.trigger_ms for frame in frames], frames[0]
-    if timing != "trigger" and len(set(stated)) >= MIN_INVERSION_TIMES:
-        return stated
-    zeroed = first.get("InversionTime", "InversionTimes") is not None and not any(stated)
-    by_delay = timing == "trigger" or (zeroed and first.get("NominalCardiacTriggerDelayTime") is not None)
-    return delays if by_delay and len(set(delays)) > 1 else None
-
-
 def times_s(frames: Slice, timing: str | None) -> Doubles:
-    """From `AcquisitionTime` or, where it counts up over the series as GE's does, from `TriggerTime`."""
+    """The time of day of each frame, which runs on past midnight. All are equal if it is not known.
+
+    It comes from the clock, unless the series counts its own time: GE's in `TriggerTime`, and Philips's, whose clock
+    stands still, in the start of each dynamic.
+    """
     clock_s, counted_s = np.array([[frame.clock_s, frame.trigger_ms / 1000] for frame in frames]).T
+    if np.count_nonzero(clock_s) < len(frames) - 1 or (not clock_s.all() and not _nears_midnight(clock_s)):
+        clock_s[:] = 0  # some frames lack it
+    clock_s += DAY_S * (clock_s < clock_s.max() - DAY_S / 2)
     if timing == "trigger" or (timing is None and np.ptp(counted_s) > BEAT_RANGE_MS[1] / 1000):
         return np.asarray(clock_s.min() + counted_s)
-    after_midnight = clock_s < clock_s.max() - 12 * 3600
-    return np.asarray(clock_s + 24 * 3600 * after_midnight)
+    if timing is None and not np.ptp(clock_s):
+        return np.asarray(clock_s + [frame.private(PHILIPS_DYNAMIC_START_S) for frame in frames])
+    return np.asarray(clock_s)
+
+
+def _nears_midnight(clock_s: Doubles) -> bool:
+    """Then a frame whose clock reads zero was really taken at that time."""
+    return bool(clock_s.max() > DAY_S - 60)
+
+
+def seconds_between(earlier: DicomFrame, later: DicomFrame) -> float:
+    """By the clock, also across midnight. Zero if either lacks it."""
+    if not (earlier.clock_s and later.clock_s):
+        return 0.0
+    return (later.clock_s - earlier.clock_s + DAY_S / 2) % DAY_S - DAY_S / 2
+
+
+def numbering(frame: DicomFrame) -> tuple[float, ...]:
+    """What orders frames that have the same time."""
+    counters = (frame.number(key) for key in ("SeriesNumber", "AcquisitionNumber", "InstanceNumber"))
+    return frame.temporal_position, *counters, frame.index
+
+
+def in_order(frames: Slice, timing: str | None) -> Slice:
+    """By time, and then as the scanner numbered them."""
+    keys = [(time_s, numbering(frame)) for time_s, frame in zip(times_s(frames, timing), frames)]
+    return [frames[n] for n in sorted(range(len(frames)), key=keys.__getitem__)]

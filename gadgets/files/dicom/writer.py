@@ -11,9 +11,10 @@ import pydicom
 from pydicom import uid
 from pydicom.valuerep import format_number_as_ds
 
+from stillheart.gadgets.files.arrays import FIELD_PATH
 from stillheart.gadgets.files.dicom.provenance import sequence_parameters, source_images
 from stillheart.gadgets.files.dicom.quantities import image_type, value_mappings
-from stillheart.gadgets.files.dicom.study import FIELD_PATH, study_attributes
+from stillheart.gadgets.files.dicom.study import study_attributes
 from stillheart.gadgets.mrd.errors import printable
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image

@@ -1,0 +1,82 @@
+"""Choosing the scan of a DICOM export that a chain is to process."""
+
+import itertools
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from stillheart.gadgets.chain import Chain, Frames
+from stillheart.gadgets.files.arrays import Choice
+from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
+from stillheart.gadgets.files.dicom.scans import KINDS, TOGETHER_S, DicomScan, name_of, scans_in
+from stillheart.gadgets.files.dicom.slices import within
+from stillheart.gadgets.files.dicom.timing import numbering, seconds_between
+from stillheart.gadgets.mrd.errors import ScanError
+
+FIRST_PASS_FRAMES = 15  # a bolus takes longer to pass; beside a series of this length, a shorter one is something else
+
+
+def choose(frames: list[DicomFrame], chain: Chain[Any], choice: Choice) -> list[Slice]:
+    """The slices of the one scan that suits a chain, or of the series that the user names."""
+    if choice.series is None:
+        scans = _suitable(scans_in(frames, choice.timing), chain, choice)
+    else:
+        names = {name.strip() for name in choice.series.split(",")}
+        named = [frame for frame in frames if frame.kind in KINDS and names.intersection(frame.series)]
+        if missing := names.difference(*(frame.series for frame in named)):
+            there = _listed(scans_in(frames, choice.timing))
+            raise ScanError(f"There is no magnitude series {', '.join(sorted(missing))}; there are: {there}")
+        scans = scans_in(named, choice.timing)
+    if cause := _why_not_one(scans, chain.frames, asked_for=choice.series is not None):
+        raise ScanError(f"Several series {cause} pick with --series: {_listed(scans)}")
+    slices = [frames for scan in scans for frames in scan.slices]
+    return sorted(slices, key=lambda frames: numbering(frames[0])[1:])
+
+
+def _suitable(scans: list[DicomScan], chain: Chain[Any], choice: Choice) -> list[DicomScan]:
+    layout = chain.frames
+    long_enough = [scan for scan in scans if scan.traits.n_frames >= layout.fewest]
+    found = [scan for scan in long_enough if chain.recognises(scan.traits)]
+    if choice.prepared_ms:
+        found = [scan for scan in found or long_enough if scan.traits.n_frames == len(choice.prepared_ms)]
+    if layout.preparation and not found and len(long_enough) == 1 and not long_enough[0].traits.varied:
+        found = long_enough  # the reader says what it lacks
+    if layout.first_pass:
+        found = [scan for scan in found if scan.traits.n_frames >= FIRST_PASS_FRAMES] or found
+    if not found:
+        advice = " To take one all the same, name it with --series." * bool(long_enough)
+        raise ScanError(f"No series has the frames that this chain needs; there are: {_listed(scans)}.{advice}")
+    best = min((scan.kind for scan in found), key=KINDS.index)
+    return [scan for scan in found if scan.kind == best]
+
+
+def _why_not_one(scans: list[DicomScan], layout: Frames, *, asked_for: bool) -> str:
+    """Why scans cannot be taken as one, or an empty string. The user may join any that show different slices."""
+    firsts = [frames[0] for scan in scans for frames in scan.slices]
+    if len({frame.study for frame in firsts}) > 1:
+        return "are of different patients or studies, so give one study's folder or"
+    if layout.n_views and len(firsts) > layout.n_views and len({frame.series for frame in firsts}) > 1:
+        return f"are more than {layout.n_views} views, so"
+    if len(scans) == 1:
+        return ""
+    if any(itertools.starmap(within, itertools.combinations(firsts, 2))):
+        return "show the same slice, so"
+    if layout.first_pass and np.ptp([seconds_between(firsts[0], frame) for frame in firsts]) > TOGETHER_S:
+        return "are different first passes, so"
+    return "" if asked_for or layout.n_views else "are different scans, such as before and after contrast, so"
+
+
+def _listed(scans: list[DicomScan]) -> str:
+    """The series as `--series` takes them: by number or, where two share one, by UID. Joined ones are one entry."""
+    entries: dict[tuple[tuple[str, str], ...], list[Slice]] = defaultdict(list)
+    for frames in sorted((frames for scan in scans for frames in scan.slices), key=lambda each: numbering(each[0])[1:]):
+        entries[tuple(dict.fromkeys(frame.series for frame in frames))].append(frames)
+    numbers = [number for entry in entries for number in {series[0] for series in entry}]
+    field = 0 if len(set(numbers)) == len(numbers) else 1
+    described = (
+        f"{','.join(dict.fromkeys(series[field] for series in entry))} "
+        f"({name_of(slices)}, {sum(map(len, slices))} images)"
+        for entry, slices in entries.items()
+    )
+    return "; ".join(described) or "none"

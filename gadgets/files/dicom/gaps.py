@@ -1,0 +1,87 @@
+"""How many files a DICOM slice lacks, as far as the rest of its export shows."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from stillheart.gadgets.files.dicom.folder import Export
+from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
+from stillheart.gadgets.files.dicom.timing import is_cine
+
+
+def missing_counts(slices: list[Slice], export: Export, *, needs_first: bool) -> list[int]:
+    """The least number of frames that each slice lacks.
+
+    With `needs_first`, a series whose numbering starts late lacks its first files. That is not said of a dynamic
+    series, whose proton-density frames are often exported apart.
+    """
+    by_series: dict[tuple[str, str], Slice] = defaultdict(list)
+    for frame in export.frames:
+        by_series[frame.series].append(frame)
+    counts = [_of_slice(frames, by_series) for frames in slices]
+    if any(counts):
+        return counts
+    # What no slice accounts for may be of any, or be a whole slice.
+    own = {frame.series for frames in slices for frame in frames}
+    folders = {frame.path.parent for frames in slices for frame in frames}
+    skipped = {
+        series: _of_series(frames, needs_first and len(own) <= len(slices))
+        for series, frames in by_series.items()
+        if any(frame.path.parent in folders for frame in frames)
+    }
+    patterns = {_pattern(frame.path) for frames in slices for frame in frames}
+    n_empty = sum(_pattern(path) in patterns for path in export.empty_files)
+    n_empty -= sum(count for series, count in skipped.items() if series not in own)
+    return [max(n_empty, sum(skipped[series] for series in own))] * len(slices)
+
+
+def _of_slice(frames: Slice, by_series: dict[tuple[str, str], Slice]) -> int:
+    first, series = frames[0], {frame.series for frame in frames}
+    positions = {round(frame.temporal_position) for frame in frames}
+    counts = [0, _skipped(positions, ())]
+    if len(positions) > 1:
+        counts += [min(positions) - 1, round(first.number("NumberOfTemporalPositions")) - len(frames)]
+    if is_cine(frames):
+        counts.append(round(first.number("CardiacNumberOfImages")) - len(frames))
+    if len(series) == 1:
+        counts.append(_skipped(_numbers(frames), _numbers(by_series[first.series])))
+    elif len(series) == len(frames):
+        everything = (members[0] for members in by_series.values())
+        counts.append(_skipped(_numbers(frames, "SeriesNumber"), _numbers(everything, "SeriesNumber")))
+    return max(counts)
+
+
+def _of_series(frames: Slice, needs_first: bool) -> int:
+    """Numbers that leave out more than they hold follow some other scheme, or run on from another series."""
+    numbers = _numbers(frames)
+    late = min(numbers) - _step(numbers) if needs_first else 0
+    return sum(count for count in (_skipped(numbers, ()), late) if 0 < count < len(numbers))
+
+
+def _numbers(frames: Iterable[DicomFrame], key: str = "InstanceNumber") -> set[int]:
+    return {round(frame.number(key)) for frame in frames}
+
+
+def _step(numbers: set[int]) -> int:
+    return math.gcd(*np.diff(sorted(numbers)).tolist()) or 1
+
+
+def _skipped(numbers: set[int], elsewhere: Iterable[int]) -> int:
+    """How many are left out of numbers that count in even steps, but for those that are found `elsewhere`."""
+    ordered, step = sorted(numbers), _step(numbers)
+    if len(ordered) < 3 or np.median(np.diff(ordered)) > 2 * step:
+        return 0
+    expected = range(ordered[0], ordered[-1] + 1, step)
+    return len(expected) - sum(number in expected for number in numbers.union(elsewhere))
+
+
+def _pattern(path: Path) -> tuple[Path, str]:
+    """What the files of an export have in common: the folder, and the name but for its numbers."""
+    name = path.name.lower()
+    return path.parent, path.suffix.lower() if name.endswith((".dcm", ".ima")) else re.sub(
+        r"[0-9a-f.]*\d[0-9a-f]*", "#", name
+    )

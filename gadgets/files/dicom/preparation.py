@@ -1,0 +1,79 @@
+"""The time that prepares each DICOM frame of a slice, from whichever of its known places varies."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from stillheart.gadgets.files.dicom.frames import DicomFrame, Private, Slice
+from stillheart.gadgets.files.dicom.timing import is_cine
+from stillheart.gadgets.mrd.timing import INVERSION, Preparation
+
+PHILIPS_INVERSION_TIME = Private(0x20051572, "Philips MR Imaging DD 006")
+PHILIPS_PREPULSE_DELAY = Private(0x2001101B, "Philips Imaging DD 001")
+PHILIPS_PREPULSE_TYPE = 0x2001101C
+SIEMENS_INVERSION_TIME = Private(0x00211189, "SIEMENS MR SDI 02")
+LEAST_RATIO = 2.0  # of the longest time to the shortest. Less is jitter, or late enhancement that follows its null
+LONGEST_INVERSION_MS = 12_000.0  # a delay beyond this counts the time of a dynamic series
+EVEN_STEPS = 1.5  # the longest step over the shortest
+
+
+def _commented_ms(frame: DicomFrame) -> float:
+    """Siemens's mapping sequences write "TIeff 1100 ms"."""
+    found = re.search(r"TIeff[\s=:]*(\d+(\.\d+)?)", str(frame.get("FrameComments", "ImageComments")), re.IGNORECASE)
+    return float(found[1]) if found else 0.0
+
+
+# Where a frame may state each kind of time, in ms, with zero for none. The earlier place wins a tie.
+PLACES: dict[Preparation, tuple[Callable[[DicomFrame], float], ...]] = {
+    INVERSION: (
+        lambda frame: frame.number("InversionTimes"),
+        lambda frame: frame.number("InversionTime"),
+        lambda frame: frame.private(PHILIPS_INVERSION_TIME),
+        lambda frame: frame.private(SIEMENS_INVERSION_TIME),
+        lambda frame: frame.private(PHILIPS_PREPULSE_DELAY),
+        _commented_ms,
+    ),
+}
+
+
+def stated_ms(frame: DicomFrame) -> tuple[float, ...]:
+    """What each place of each preparation holds. Frames that were prepared alike agree in all."""
+    return tuple(place(frame) for places in PLACES.values() for place in places)
+
+
+def prepared_ms(frames: Slice, preparation: Preparation, timing: str | None) -> list[float] | None:
+    """Each frame's time, from the place with the most different values; None if it varies nowhere.
+
+    A scanner may repeat the protocol's first time in the public tag, and keep each frame's own elsewhere.
+    With the `timing` "trigger", the trigger delays are the inversion times.
+    """
+    delays_ms = [frame.trigger_ms for frame in frames]
+    if preparation is INVERSION and timing == "trigger":
+        return delays_ms if len(set(delays_ms)) > 1 else None
+    stated = ([place(frame) for frame in frames] for place in PLACES.get(preparation, ()))
+    if varying := [times_ms for times_ms in stated if _varies(times_ms)]:
+        return max(varying, key=lambda times_ms: len(set(times_ms)))
+    return delays_ms if preparation is INVERSION and _delays_are_inversion_times(frames) else None
+
+
+def _varies(times_ms: Sequence[float]) -> bool:
+    positive = [time_ms for time_ms in times_ms if time_ms > 0]
+    return bool(positive) and max(positive) >= LEAST_RATIO * min(positive)
+
+
+def _delays_are_inversion_times(frames: Slice) -> bool:
+    """Philips's enhanced files all state an inversion time of zero, and a MOLLI has its own as the trigger delays.
+
+    A cine has delays too, and a dynamic series counts its time in them. Theirs come in even steps, as those of several
+    inversions do not. So even steps are taken only from a file that says that it inverts.
+    """
+    first, delays_ms = frames[0], sorted(frame.trigger_ms for frame in frames)
+    zeroed = first.get("InversionTime", "InversionTimes") is not None and not any(stated_ms(first))
+    if not zeroed or first.get("NominalCardiacTriggerDelayTime") is None or is_cine(frames):
+        return False
+    if not _varies(delays_ms) or delays_ms[0] <= 0 or delays_ms[-1] > LONGEST_INVERSION_MS:
+        return False
+    steps_ms = np.diff(np.unique(delays_ms))
+    inverts = first.get("InversionRecovery") == "YES" or "INV" in str(first.get(PHILIPS_PREPULSE_TYPE))
+    return inverts or bool(steps_ms.max() > EVEN_STEPS * steps_ms.min())

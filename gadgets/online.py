@@ -13,7 +13,7 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.limits import MAX_SLICES, Budget, check_limit
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.timing import elapsed_ms
+from stillheart.gadgets.mrd.timing import times_s
 from stillheart.gadgets.recon.identity import IdentityStage
 from stillheart.gadgets.results import MOCO_ONLINE, Result
 from stillheart.gadgets.settings import Settings
@@ -93,7 +93,7 @@ class OnlineStage:
         key = self._identity.key_of(item)
         image, pixels = dataclasses.replace(item, key=key), item.physical()
         current = self._slice(key, image)
-        time_s = elapsed_ms(image.head.acquisition_time_stamp, current.first.head.acquisition_time_stamp) / 1000
+        time_s = float(times_s([image], current.first.head.acquisition_time_stamp)[0])
         start_mm, verdict = None, Verdict()
         try:
             corrected = current.registration.push(pixels, time_s=time_s)

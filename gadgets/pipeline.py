@@ -9,6 +9,7 @@ from stillheart.gadgets.output.gather import GatherStage
 from stillheart.gadgets.output.integers import IntegerStage
 from stillheart.gadgets.output.labels import LabelStage
 from stillheart.gadgets.output.reply import Reply
+from stillheart.gadgets.recon.clock import ClockStage
 from stillheart.gadgets.recon.dicom_meta import DicomMetaStage
 from stillheart.gadgets.recon.identity import IdentityStage
 from stillheart.gadgets.recon.reconstruction import ReconStage
@@ -38,7 +39,12 @@ def replies(items: Iterable[object], header: Header, settings: Settings, store: 
     """
     chain = settings.chain
     stages: list[Stage] = [DicomMetaStage(), ReconStage(header), IdentityStage(header, chain.frames)]
-    stages += [*chain.stages(header, settings, store), GatherStage(), LabelStage(f"{header.document!r}{settings}")]
+    stages += [
+        ClockStage(header, settings),
+        *chain.stages(header, settings, store),
+        GatherStage(),
+        LabelStage(f"{header.document!r}{settings}"),
+    ]
     if settings.bits:
         stages.append(IntegerStage(settings.bits))
     return cast("Iterator[Reply]", flow(items, stages))

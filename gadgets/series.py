@@ -6,6 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from stillheart.gadgets.mrd.identity import SliceKey
+from stillheart.gadgets.mrd.timing import Tick
 from stillheart.gadgets.online import Frame
 from stillheart.gadgets.verdict import Finding, Outcome, counted
 
@@ -41,7 +42,7 @@ class FrameSeries:
         return len(self._by_number) if len(self._by_number) > 1 else len(self.frames)
 
     def findings(self) -> list[Finding]:
-        """What is missing or doubled."""
+        """What is missing or doubled, and any doubt about the clock."""
         steps, found = np.diff(sorted(self._by_number)), {}
         n_gaps = int(np.sum(steps // (math.gcd(*steps.tolist()) or 1) - 1))
         if self.n_distinct < self._n_expected:
@@ -56,4 +57,7 @@ class FrameSeries:
             found["frames_doubled"] = (
                 f"{counted(n_doubled, 'frame')} with the {self._counter} of another differed from it"
             )
-        return [Finding(code, message, Outcome.INCOMPLETE, key=self.key) for code, message in found.items()]
+        findings = [Finding(code, message, Outcome.INCOMPLETE, key=self.key) for code, message in found.items()]
+        if (tick := Tick.of(self.frames[-1].image)).note:
+            findings.append(Finding("tick_assumed" if tick.ms else "tick_unknown", tick.note, key=self.key))
+        return findings

@@ -17,6 +17,7 @@ from stillheart.gadgets.mrd.errors import ScanError
 
 log = logging.getLogger(__name__)
 
+LONGEST_TICK_MS = 10.0
 _SWITCH = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("false", "off", "no", "0"), False)
 _WANTED: dict[object, str] = {bool: "true or false", int: "a whole number", float: "a number that is not negative"}
 
@@ -37,6 +38,8 @@ class Settings:
         From 8 to 16: return unsigned integers of this depth, with their scale. With 0, return floating point.
     feedback
         Send each slice update as message 1028 too. Gadgetron cannot pass that on.
+    tick_ms
+        What one count of the time stamps lasts. By default it is the vendor's, or what the scan's other clocks show.
     calibrates_each_frame
         Gadgetron's gadgets in this chain need calibration lines in every frame. Our own hosts ignore it.
 
@@ -50,6 +53,7 @@ class Settings:
     _: KW_ONLY
     bits: int = 0
     feedback: bool = False
+    tick_ms: float | None = None
     calibrates_each_frame: bool = False
 
     def __new__(cls, pipeline: str = "", **_: object) -> "Settings":
@@ -60,6 +64,10 @@ class Settings:
     def __post_init__(self) -> None:
         if self.bits not in (0, *range(8, 17)):
             raise ScanError(f"The setting bits is {self.bits:g}; it must be 0, or from 8 to 16")
+        if self.tick_ms is not None and not 0 <= self.tick_ms <= LONGEST_TICK_MS:
+            raise ScanError(
+                f"The setting tick_ms is {self.tick_ms:g}; a tick over {LONGEST_TICK_MS:g} ms times nothing"
+            )
 
     @property
     def chain(self) -> chains.Chain[Any]:

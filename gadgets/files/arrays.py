@@ -15,8 +15,7 @@ from stillheart.gadgets.mrd.errors import ScanError, printable
 from stillheart.gadgets.mrd.header import NAMESPACE, Header
 from stillheart.gadgets.mrd.limits import MAX_FRAMES_A_SLICE, MAX_SLICES, check_limit
 from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image, Meta, Scan, field_of_view, pose_fields
-from stillheart.gadgets.mrd.timing import INVERSION, Preparation, ticks
-from stillheart.gadgets.tracking.pulse import INTERVAL_KEY
+from stillheart.gadgets.mrd.timing import INTERVAL_KEY, INVERSION, TICK_MS, TICK_PARAMETER, Preparation, ticks
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import checked_pixel_size, checked_times
 from stillheart.models.relaxometry.recognition import SATURATION
@@ -163,4 +162,11 @@ def _header(fields: Mapping[str, str]) -> Header:
         for name in path.split("/"):
             node = found if (found := node.find(name)) is not None else ElementTree.SubElement(node, name)
         node.text = printable(fields[path])
+    # The stamps are our own, whoever made the scanner.
+    parameters = (
+        found if (found := root.find("userParameters")) is not None else ElementTree.SubElement(root, "userParameters")
+    )
+    parameters.insert(0, tick := ElementTree.Element("userParameterDouble"))
+    ElementTree.SubElement(tick, "name").text = TICK_PARAMETER
+    ElementTree.SubElement(tick, "value").text = str(TICK_MS)
     return Header(ElementTree.tostring(root, encoding="utf-8"))

@@ -18,6 +18,7 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image, Readout, Scan, Waveform, format_meta, parse_meta
 from stillheart.gadgets.mrd.timing import elapsed_ms
 from stillheart.gadgets.recon.identity import is_arterial
+from stillheart.gadgets.recon.incoming import is_computed, is_corrected
 from stillheart.gadgets.results import ORIG, SERIES_KEY
 
 GROUP = "dataset"
@@ -126,18 +127,20 @@ def _choose(found: dict[str, list[Image]], name: str | None, frames: Frames) -> 
     originals = {name: images for name, images in found.items() if images[0].meta.get(SERIES_KEY) == ORIG.name}
     found = originals or found
     chosen = [image for images in found.values() for image in images]
-    most_pixels = max((image.data.size for image in chosen), default=0)
+    most_pixels = max((image.data.size for image in chosen if not is_computed(image)), default=0)
 
     def arterial(image: Image) -> bool:
         return frames.first_pass and is_arterial(image, most_pixels)
 
-    def shows(image: Image) -> tuple[int, bool, bool]:
-        return image.head.slice, image.head.image_type == ismrmrd.IMTYPE_PHASE, arterial(image)
+    def shows(image: Image) -> tuple[object, ...]:
+        head = image.head
+        return head.slice, head.image_type == ismrmrd.IMTYPE_PHASE, head.contrast, arterial(image), is_corrected(image)
 
-    shown = [each for images in found.values() for each in set(map(shows, images))]
+    shown = [each for images in found.values() for each in {shows(image) for image in images if not is_computed(image)}]
     if len(set(shown)) < len(shown) and not originals:
         raise ScanError(f"Several image series show the same slice ({', '.join(found)}); pick one with --series")
-    if any(map(arterial, chosen)):  # the file keeps each matrix apart, but the scanner took them in turn
+    # The file keeps each matrix and echo apart, but the scanner took them in turn.
+    if any(map(arterial, chosen)) or (frames.first_pass and any(image.head.contrast for image in chosen)):
         start = chosen[0].head.acquisition_time_stamp
         chosen.sort(key=lambda image: (elapsed_ms(image.head.acquisition_time_stamp, start), image.head.repetition))
-    return chosen
+    return sorted(chosen, key=is_corrected)

@@ -1,18 +1,21 @@
 """The perfusion stage."""
 
 import dataclasses
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Generator, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stillheart.gadgets.maps.curves import sector_curves
+from stillheart.gadgets.maps.echoes import Echoes, UnusedEchoError
 from stillheart.gadgets.maps.quality import DIGITS, SUMMARY_KEY, judge_slice
 from stillheart.gadgets.maps.saturation import FlowSettings, sequence_of
 from stillheart.gadgets.maps.segments import MappedSlice, Quantity
 from stillheart.gadgets.maps.stage import MapStage
 from stillheart.gadgets.measurements import Figure, rounded
 from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.recon.incoming import Aside
 from stillheart.gadgets.refine import RefinedSlice
 from stillheart.gadgets.results import COMMENT_KEY, PART_KEY, UNITS_KEY, Result, Series, window
 from stillheart.gadgets.verdict import Outcome, counted
@@ -25,7 +28,7 @@ from stillheart.models import (
     SaturationRecovery,
     map_perfusion,
 )
-from stillheart.models.core.arrays import Doubles
+from stillheart.models.core.arrays import Doubles, Mask
 from stillheart.models.perfusion.factors import FACTOR_NAMES
 from stillheart.models.quality.judgement import Fit
 
@@ -62,6 +65,14 @@ class PerfusionStage(MapStage):
         )
         self._n_proton_density = header.n_proton_density
         self._inputs: dict[int, _Input] = {}  # by repeat
+        self._counter = settings.chain.frames.counters(header)[0]
+        self._echoes = Echoes(header, self._counter, settings.echo_times_ms)
+
+    def push(self, item: object) -> Iterator[object]:
+        """Take one item. A further echo is kept until its slice comes."""
+        if isinstance(item, Aside) and item.echo_of:
+            self._echoes.add(item.echo_of, item.image)
+        yield from super().push(item)
 
     def analyse(self, item: RefinedSlice) -> Iterator[object]:
         """Take the arterial input from one slice, or map it."""
@@ -76,7 +87,7 @@ class PerfusionStage(MapStage):
     def _take_input(self, item: RefinedSlice) -> Iterator[object]:
         self._inputs[item.key.repeat] = _Input(item.time_s, None)
         try:
-            first_pass = self._first_pass(item, self._arterial_sequence)
+            first_pass = yield from self._first_pass(item, self._arterial_sequence)
         except NoBolusError as error:
             yield from _noted(item, "no_arterial_input", f"{NO_INPUT}: {error}", Outcome.INCOMPLETE)
             return
@@ -91,7 +102,7 @@ class PerfusionStage(MapStage):
         yield from _noted(item, "arterial_input", "the arterial input comes from this slice")
 
     def _map(self, item: RefinedSlice) -> Iterator[object]:
-        first_pass = self._first_pass(item, self._sequence)
+        first_pass = yield from self._first_pass(item, self._sequence)
         yield from _strays(item, first_pass)
         used = dataclasses.replace(item, usable=item.usable & ~first_pass.strays)
         try:
@@ -113,19 +124,35 @@ class PerfusionStage(MapStage):
         flow = Quantity(FLOW.name, units, maps.flow, (0, FULL_SCALE[units]), suspect)
         yield MappedSlice(item, first_pass.segmentation, (flow,))
 
-    def _first_pass(self, item: RefinedSlice, sequence: SaturationRecovery | None) -> FirstPass:
+    def _first_pass(
+        self, item: RefinedSlice, sequence: SaturationRecovery | None
+    ) -> Generator[object, None, FirstPass]:
+        pair = None
+        try:
+            pair = self._echoes.pair(item)
+        except UnusedEchoError as error:
+            yield item.finding("echo_unused", f"the second echo does not correct T2*: {error}")
+        else:
+            if pair:
+                yield item.finding("two_echoes", "the T2* decay of the blood is measured by its second echo")
+        images, usable = (pair.first, item.usable & pair.paired) if pair else (item.images, item.usable)
         n_marked = sum(image.has_role("PD") for image in item.sources)
-        images = item.images if item.usable.all() else np.nan_to_num(item.images, posinf=0, neginf=0)
-        n_proton_density = n_marked or self._n_proton_density or None
         return FirstPass(
-            images,
-            item.time_s,
+            _finite(images, usable),
+            item.time_s if item.time_s.any() else self._order_s(item),
             item.pixel_mm,
             sequence,
-            n_proton_density,
+            n_marked or self._n_proton_density or None,
             segmentation=item.segmentation,
-            left_out=~item.usable,
+            left_out=~usable,
+            second_echo=_finite(pair.second, usable) if pair else None,
+            echo_times_ms=pair.times_ms if pair else None,
         )
+
+    def _order_s(self, item: RefinedSlice) -> Doubles:
+        """For frames without times, their order by number, in steps that `FirstPass` cannot take for heartbeats."""
+        numbers = [getattr(source.head, self._counter) for source in item.sources]
+        return np.argsort(np.argsort(numbers, kind="stable")) / 1000
 
     def _input_for(self, item: RefinedSlice, first_pass: FirstPass) -> ArterialInput | None:
         """That of the same repeat. A sequence may also count its arterial frames apart, but then at the same time.
@@ -138,6 +165,10 @@ class PerfusionStage(MapStage):
         if source is None or not first_pass.timed:
             return None
         return source.found or first_pass.relative_input(NO_INPUT)
+
+
+def _finite(images: NDArray[Any], usable: Mask) -> NDArray[Any]:
+    return images if usable.all() else np.nan_to_num(images, posinf=0, neginf=0)
 
 
 def _noted(item: RefinedSlice, code: str, note: str, severity: Outcome = Outcome.OK) -> Iterator[object]:

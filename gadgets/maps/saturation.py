@@ -10,7 +10,7 @@ from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.settings import Settings
 from stillheart.models import SaturationRecovery
-from stillheart.models.perfusion.concentration import SATURATION_RANGE_MS, check_baseline_t1, check_time
+from stillheart.models.perfusion.concentration import SATURATION_RANGE_MS, TE_RANGE_MS, check_baseline_t1, check_time
 
 ARTERIAL = "arterial_"
 SWITCHES = ("balanced", "pd_spoiled")
@@ -21,7 +21,7 @@ class FlowSettings(Settings):
     """The sequence, as `SaturationRecovery` describes it. What is None comes from the header, if that states it.
 
     Those that start with `arterial_` are for the arterial frames of a dual sequence. Apart from the saturation time,
-    each is by default that of the other frames.
+    each is by default that of the other frames. `echo_times_ms` has one time for each `contrast`.
     """
 
     saturation_ms: float | None = None
@@ -41,6 +41,7 @@ class FlowSettings(Settings):
     arterial_pd_flip_deg: float | None = None
     arterial_balanced: bool | None = None
     arterial_te_ms: float | None = None
+    echo_times_ms: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -48,6 +49,8 @@ class FlowSettings(Settings):
             for name in ("saturation_ms", "arterial_saturation_ms"):
                 if getattr(self, name) is not None:
                     check_time(name, getattr(self, name), SATURATION_RANGE_MS)
+            for time_ms in self.echo_times_ms or ():
+                check_time("echo_times_ms", time_ms, TE_RANGE_MS)
             if self.baseline_t1_ms is not None:
                 check_baseline_t1(self.baseline_t1_ms)
 

@@ -3,21 +3,27 @@
 import hashlib
 import json
 import math
+import re
 import uuid
 from dataclasses import dataclass
 from xml.dom import minidom
 
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.timing import elapsed_ms
+from stillheart.gadgets.mrd.timing import elapsed_ms, ticks, time_of_day_ms
 
 MAX_AGE_S = 3600.0
 TABLE_TOLERANCE_MM = 1.0
+# No table travels this far. Siemens's raw data gives micrometres, from an origin that is over a metre away.
+FURTHEST_TABLE_MM = 5000.0
 
 
 @dataclass(frozen=True)
 class Exam:
-    """`digest` covers the patient, study and frame of reference, and is empty if the header lacks any of them."""
+    """`digest` covers the patient, study and frame of reference, and is empty if the header lacks any of them.
+
+    `stamp` is the time of day in our own ticks, or zero if that is not known.
+    """
 
     digest: str
     patient_position: str
@@ -27,16 +33,17 @@ class Exam:
     @classmethod
     def of(cls, header: Header, image: Image) -> "Exam":
         """The exam as one image of a scan shows it."""
+        patient, study = _in_measurement_id(header)
         identity = [
-            header.text("subjectInformation/patientID"),
-            header.text("studyInformation/studyInstanceUID") or header.text("studyInformation/studyID"),
+            header.text("subjectInformation/patientID") or patient,
+            header.text("studyInformation/studyInstanceUID") or header.text("studyInformation/studyID") or study,
             header.text("measurementInformation/frameOfReferenceUID"),
         ]
         return cls(
             hashlib.sha256(json.dumps(identity).encode()).hexdigest() if all(identity) else "",
             header.text("measurementInformation/patientPosition"),
-            list(image.head.patient_table_position),
-            image.head.acquisition_time_stamp,
+            _in_mm(image.head.patient_table_position[:]),
+            ticks(time_of_day_ms(image)),
         )
 
     def seconds_since(self, other: "Exam") -> float:
@@ -49,11 +56,29 @@ class Exam:
             return "the tracking model is of another patient, study or frame of reference"
         if self.patient_position != tagging.patient_position:
             return "the patient's position has changed since the tagging scan"
-        if not math.dist(self.table_mm, tagging.table_mm) <= TABLE_TOLERANCE_MM:
+        if not math.dist(_in_mm(self.table_mm), _in_mm(tagging.table_mm)) <= TABLE_TOLERANCE_MM:
             return "the table has moved since the tagging scan"
         if abs(self.seconds_since(tagging)) > MAX_AGE_S:
             return "the tracking model is stale: the scans are more than an hour apart"
         return ""
+
+
+def _in_measurement_id(header: Header) -> tuple[str, str]:
+    """The patient and study in Siemens's SCANNER_PATIENT_STUDY_MEASUREMENT, or empty strings.
+
+    They are numbers in one scanner's database. Philips's converter writes the same placeholders for everyone.
+    """
+    parts = header.text("measurementInformation/measurementID").split("_")
+    from_siemens = "siemens" in header.vendor or (not header.vendor and all(map(str.isdigit, parts)))
+    if not from_siemens or len(parts) != 4 or any(re.fullmatch("[xX0.]*", part) for part in parts[1:3]):
+        return "", ""  # an anonymiser leaves crosses or zeros
+    scanner, patient, study, _ = parts
+    return f"{scanner}_{patient}", f"{scanner}_{study}"
+
+
+def _in_mm(table: list[float]) -> list[float]:
+    """A table position that may be in micrometres."""
+    return [value / 1000 for value in table] if math.hypot(*table) > FURTHEST_TABLE_MM else table
 
 
 def for_replay(header: Header) -> Header:

@@ -80,6 +80,12 @@ class Header:
         return self.number(f"userParameters/*[name='{name}']/value", 0)
 
     @property
+    def vendor(self) -> str:
+        """The maker of the scanner, in lower case; empty if the header names none."""
+        vendor = self.text("acquisitionSystemInformation/systemVendor").lower()
+        return "" if vendor in ("unknown", "none", "n/a") else vendor
+
+    @property
     def n_proton_density(self) -> int:
         """How many of a slice's first frames are declared to show proton density."""
         return int(self.user_number("NumOfProtonDensityImages"))

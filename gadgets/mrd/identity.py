@@ -3,6 +3,9 @@
 from enum import Enum
 from typing import NamedTuple
 
+ROLE_KEY = "StillheartRole"
+WHOLE_SCAN = "scan"  # in place of a role
+
 
 class Role(str, Enum):
     """What a series is for. A dual sequence takes coarse frames for the arterial input beside its slices."""

@@ -8,10 +8,16 @@ from numpy.typing import NDArray
 
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.mrd.records import Image, Meta
 
-TICK_MS = 2.5  # the vendor habit that Gadgetron follows
-TICKS_PER_DAY = round(86_400_000 / TICK_MS)  # the clock starts again at midnight
+TICK_MS = 2.5  # Siemens's, which Gadgetron follows. The stamps that we write ourselves have it too
+MS_PER_DAY = 86_400_000  # a clock starts again at midnight
+TICKS_PER_DAY = round(MS_PER_DAY / TICK_MS)
+STAMP_RANGE = 2**32
+TICK_PARAMETER = "tick_ms"  # the name of the setting, and of the header's user parameter
+TICK_KEY, CLOCK_KEY = "StillheartTick", "StillheartClock"
+INTERVAL_KEY = "NominalInterval"  # the length of a beat in ms, as in DICOM
+LISTED_COUNTERS = ("set", "contrast", "repetition")  # along which the header's list of inversion times may run
 FIRST_TI_FIELD, INVERSION_FIELD = 4, 5  # of `user_int`, as Gadgetron's MOLLI chain reads it
 
 
@@ -47,25 +53,76 @@ class Preparation:
 INVERSION = Preparation("inversion time", "ti_ms", ("InversionTime", "GADGETRON_TI"))
 
 
+@dataclass(frozen=True)
+class Tick:
+    """What one count of a scan's time stamps lasts. It travels in the meta of each image, and so of each result.
+
+    Attributes
+    ----------
+    ms
+        Zero if it is not known. The scan then has no times, like one without stamps.
+    note
+        Why it is not known, or that it is only assumed.
+    """
+
+    ms: float
+    note: str = ""
+
+    @classmethod
+    def of(cls, image: Image) -> "Tick":
+        """As `ClockStage` left it. A later frame's rests on more evidence than an earlier one's."""
+        tick_ms = image.number(TICK_KEY)
+        return cls(TICK_MS if tick_ms is None else tick_ms, str(image.meta.get(CLOCK_KEY, "")))
+
+    def written_into(self, meta: Meta) -> Meta:
+        """A copy of an image's attributes, with this tick in place of any other."""
+        others = {key: value for key, value in meta.items() if key != CLOCK_KEY}
+        return others | {TICK_KEY: str(self.ms)} | ({CLOCK_KEY: self.note} if self.note else {})
+
+    def require(self) -> float:
+        """Its length in ms. Raises `ScanError` if that is not known."""
+        if not self.ms:
+            raise ScanError(self.note)
+        return self.ms
+
+
 def ticks(time_ms: float) -> int:
-    """A time as a stamp."""
+    """A time as a stamp of our own."""
     return round(time_ms / TICK_MS) % TICKS_PER_DAY
 
 
-def elapsed_ms(stamp: int, since: int) -> float:
-    """The time from one stamp to another, also across midnight."""
-    half_day = TICKS_PER_DAY // 2
-    return ((stamp - since + half_day) % TICKS_PER_DAY - half_day) * TICK_MS
+def elapsed_ms(stamp: int, since: int, tick_ms: float = TICK_MS) -> float:
+    """The time from one stamp to another, also across midnight or an overflow. It is zero if the tick is."""
+    period = min(round(MS_PER_DAY / tick_ms), STAMP_RANGE) if tick_ms else STAMP_RANGE
+    return ((stamp - since + period // 2) % period - period // 2) * tick_ms
 
 
 def times_s(images: Sequence[Image], since: int) -> NDArray[np.float64]:
-    """When each image was taken, counted from a stamp."""
-    return np.array([elapsed_ms(image.head.acquisition_time_stamp, since) / 1000 for image in images])
+    """When each image was taken, counted from a stamp. All are zero if the last one's tick is not known."""
+    tick_ms = Tick.of(images[-1]).ms
+    return np.array([elapsed_ms(image.head.acquisition_time_stamp, since, tick_ms) / 1000 for image in images])
+
+
+def time_of_day_ms(image: Image) -> float:
+    """A frame's time on the scanner's clock; zero if it is not known."""
+    return float(image.head.acquisition_time_stamp * Tick.of(image).ms % MS_PER_DAY)
 
 
 def trigger_delay_ms(image: Image) -> float:
-    """The time from the R wave to a frame; zero if it is not recorded."""
-    return float(image.head.physiology_time_stamp[0] * TICK_MS)
+    """The time from the R wave to a frame; zero if it is not known."""
+    return float(image.head.physiology_time_stamp[0] * Tick.of(image).ms)
+
+
+def own_inversion_ms(image: Image, header: Header) -> float | None:
+    """The inversion time that a frame states, or that the header lists for its number. No stamp goes into it."""
+    for key in INVERSION.keys:
+        if stated := image.number(key):
+            return stated
+    listed = header.numbers("sequenceParameters/TI")
+    for counter in LISTED_COUNTERS:
+        if getattr(image.head, counter) < len(listed) == header.count(counter) > 1:
+            return float(listed[getattr(image.head, counter)])
+    return None
 
 
 def inversion_times_ms(images: Sequence[Image], header: Header) -> NDArray[np.float64]:
@@ -74,7 +131,7 @@ def inversion_times_ms(images: Sequence[Image], header: Header) -> NDArray[np.fl
     The sources, in order: each frame's `InversionTime` or `GADGETRON_TI`; Gadgetron's rule that
     TI = `user_int[4]` + the time since the first frame of inversion `user_int[5]`; and the header's list,
     when it has one entry for each frame. Under Gadgetron's rule, the times are NaN for an inversion whose first
-    frame may be missing.
+    frame may be missing. That rule needs the tick, unless each frame has an inversion of its own.
     """
     for key in INVERSION.keys:
         stated = [image.number(key) for image in images]
@@ -82,9 +139,10 @@ def inversion_times_ms(images: Sequence[Image], header: Header) -> NDArray[np.fl
             return np.array(stated, float)
 
     heads, first_set = [image.head for image in images], header.number("encoding[1]/encodingLimits/set/minimum", 0)
-    if all(head.user_int[FIRST_TI_FIELD] > 0 for head in heads):
+    inversion, tick = np.array([head.user_int[INVERSION_FIELD] for head in heads]), Tick.of(images[-1])
+    follows_rule = all(head.user_int[FIRST_TI_FIELD] > 0 for head in heads)
+    if follows_rule and (tick.ms or len(set(inversion)) == len(heads)):
         time_ms = 1000 * times_s(images, heads[0].acquisition_time_stamp)
-        inversion = np.array([head.user_int[INVERSION_FIELD] for head in heads])
         start_ms = np.array([time_ms[inversion == number].min() for number in inversion])
         ti_ms = np.asarray([head.user_int[FIRST_TI_FIELD] for head in heads] + time_ms - start_ms)
         sets = np.array([head.set for head in heads])
@@ -93,11 +151,13 @@ def inversion_times_ms(images: Sequence[Image], header: Header) -> NDArray[np.fl
 
     listed = np.array(header.numbers("sequenceParameters/TI"))
     if len(listed) == len(images):
-        for counter in ("set", "contrast", "repetition"):
+        for counter in LISTED_COUNTERS:
             numbers = [getattr(head, counter) for head in heads]
             if len(set(numbers)) == len(images):
                 return listed[np.argsort(np.argsort(numbers))]
         return listed
+    if follows_rule:
+        raise ScanError(f"no inversion times: they come from the time stamps, and {tick.note}")
     raise ScanError(
         f"no inversion times: its {len(images)} frames have neither an InversionTime each nor user_int[4], "
         f"and the header lists {len(listed)}"

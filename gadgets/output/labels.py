@@ -82,7 +82,7 @@ class LabelStage:
 
     def _series_index(self, result: Result) -> int:
         variants = self._variants[result.series]
-        variant = (result.pixels.shape, result.pixels.dtype, result.revision)
+        variant = (result.pixels.shape, result.pixels.dtype, result.revision, result.source.key is None)
         if variant not in variants:
             check_limit(len(variants) + 1, 2 * MAX_SLICES, f"shapes and types of {result.series.name} image")
             variants.append(variant)

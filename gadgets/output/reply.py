@@ -11,9 +11,8 @@ from typing import Any
 
 from stillheart.gadgets.measurements import Cell, Chart, Figure, Line, Measurement, Table
 from stillheart.gadgets.mrd.errors import ScanError
-from stillheart.gadgets.mrd.identity import Role, SliceKey
+from stillheart.gadgets.mrd.identity import ROLE_KEY, WHOLE_SCAN, Role, SliceKey
 from stillheart.gadgets.mrd.records import Image, Meta
-from stillheart.gadgets.recon.identity import ROLE_KEY
 from stillheart.gadgets.results import LEFT_OUT_KEY, SERIES_KEY, SLICE_UPDATE, Result
 from stillheart.gadgets.verdict import Finding, Outcome, Verdict
 
@@ -27,7 +26,6 @@ OWN_KEYS = (
     MEASUREMENT_KEY,
     LEFT_OUT_KEY,
 )  # never handed down by an input
-WHOLE_SCAN = "scan"  # in place of a role
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,20 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-from stillheart.gadgets.chain import Frames
-from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.identity import Role, SliceKey
-from stillheart.gadgets.mrd.records import Image
+import ismrmrd
 
-ROLE_KEY = "StillheartRole"
+from stillheart.gadgets.chain import Frames
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.identity import ROLE_KEY, Role, SliceKey
+from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.recon.incoming import Aside, IncomingSeries, Placed
+from stillheart.gadgets.verdict import Finding
+
 ARTERIAL_PIXEL_SHARE = 0.5  # a dual sequence's arterial frames have a ninth to a quarter of the pixels of its slices
 ARTERIAL_PIXEL_MM = 5.0  # half the thickness of the wall; only arterial frames are this coarse
 MAX_LEAD_FRAMES = 4  # the arterial frames may leave out the proton-density beats
+SET_ASIDE = "the scan holds other series too, such as the scanner's own maps, which only come back as originals"
 
 
 def is_arterial(image: Image, most_pixels: float) -> bool:
@@ -34,7 +39,7 @@ def _is_marked_arterial(image: Image) -> bool:
 
 
 class IdentityStage:
-    """Images in; the same images out, each with its `key`."""
+    """Images in; the same images out, each with its `key`. One that is no frame of the scan comes out as `Aside`."""
 
     def __init__(self, header: Header, frames: Frames) -> None:
         self._repeats, self._first_pass = frames.counters(header)[1], frames.first_pass
@@ -43,28 +48,55 @@ class IdentityStage:
         )
         self._keys: dict[tuple[object, ...], SliceKey] = {}
         self._n_frames: Counter[SliceKey] = Counter()
+        self._incoming = None if frames == Frames() else IncomingSeries(header, frames)  # `recon` takes anything
+        self._n_aside = 0
 
     def push(self, item: object) -> Iterator[object]:
         """Identify one image."""
-        yield dataclasses.replace(item, key=self.key_of(item)) if isinstance(item, Image) else item
+        if not isinstance(item, Image):
+            yield item
+            return
+        key = self._key(item)
+        placed = Placed(key)
+        if self._incoming and item.head.image_type != ismrmrd.IMTYPE_PHASE:
+            placed = self._incoming.place(item, key)
+        if placed.key:
+            self._count(placed.key, item)
+            yield dataclasses.replace(item, key=placed.key)
+            return
+        echo_of = placed.echo_of if self._first_pass else None
+        if not echo_of:
+            self._n_aside += 1
+            if self._n_aside == 1:
+                yield Finding("series_set_aside", SET_ASIDE)
+        yield Aside(dataclasses.replace(item, key=None), echo_of)
 
     def close(self) -> tuple[()]:
-        """Nothing is held back."""
+        """Nothing is held back, but a scan of maps alone is a mistake."""
+        if self._n_aside and not self._n_frames:
+            raise ScanError("The scan holds only maps and the like, by their DataRole or ImageType; send their frames")
         return ()
 
     def key_of(self, image: Image) -> SliceKey:
-        """The key of the next image. That of a series is settled by its first frame."""
+        """The key of the next image, by its counters and its matrix alone."""
+        self._count(key := self._key(image), image)
+        return key
+
+    def _key(self, image: Image) -> SliceKey:
+        """That of a series is settled by its first frame."""
         if image.key is not None:
             return image.key
         key = SliceKey(image.head.slice, getattr(image.head, self._repeats) if self._repeats else 0)
-        if self._first_pass:
-            kind = (key, image.data.shape, _is_marked_arterial(image))
-            if kind not in self._keys:
-                self._keys[kind] = self._with_role(key, image)
-            key = self._keys[kind]
-            self._n_frames[key] += 1
-            self._most_pixels = max(self._most_pixels, image.data.size)
-        return key
+        if not self._first_pass:
+            return key
+        kind = (key, image.data.shape, _is_marked_arterial(image))
+        if kind not in self._keys:
+            self._keys[kind] = self._with_role(key, image)
+        return self._keys[kind]
+
+    def _count(self, key: SliceKey, image: Image) -> None:
+        self._n_frames[key] += 1
+        self._most_pixels = max(self._most_pixels, image.data.size)
 
     def _with_role(self, myocardial: SliceKey, image: Image) -> SliceKey:
         """The two kinds of frame alternate from the start, so a matrix that sets in later is a change of matrix."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.limits import MAX_FRAMES_A_SLICE, MAX_MATRIX, MAX_SLICES, Budget, check_limit
 from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.recon.incoming import Aside
 from stillheart.gadgets.results import ORIG, Result
 
 
@@ -18,15 +19,16 @@ class OriginalsStage:
 
     def push(self, item: object) -> Iterator[object]:
         """Pass an item on, after its result if it is an image."""
-        if isinstance(item, Image):
-            self._n_frames[item.head.slice] += 1
+        if isinstance(image := item.image if isinstance(item, Aside) else item, Image):
+            number = image.head.slice
+            self._n_frames[number] += 1
             check_limit(len(self._n_frames), MAX_SLICES, "slices")
-            check_limit(self._n_frames[item.head.slice], MAX_FRAMES_A_SLICE, f"frames of slice {item.head.slice}")
-            check_limit(max(item.data.shape), MAX_MATRIX, "pixels along a side")
-            if not item.data.size:
-                raise ScanError(f"An image of slice {item.head.slice} has no pixels")
-            self._budget.claim(max(item.data.nbytes, 4 * item.data.size) + len(str(item.meta)))
-            yield Result(ORIG, item.data, item)
+            check_limit(self._n_frames[number], MAX_FRAMES_A_SLICE, f"frames of slice {number}")
+            check_limit(max(image.data.shape), MAX_MATRIX, "pixels along a side")
+            if not image.data.size:
+                raise ScanError(f"An image of slice {number} has no pixels")
+            self._budget.claim(max(image.data.nbytes, 4 * image.data.size) + len(str(image.meta)))
+            yield Result(ORIG, image.data, image)
         yield item
 
     def close(self) -> tuple[()]:

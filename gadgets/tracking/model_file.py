@@ -12,6 +12,7 @@ from stillheart.models import MotionModel
 
 FORMAT_VERSION = 1
 RECORD = "model.json"
+UNNAMED = "the header does not name the patient, study and frame of reference"
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Tagging:
     def stored(cls, store: Store, exam: Exam) -> "Tagging":
         """The exam's record. Whatever is wrong with it is given as a refusal."""
         if not exam.digest:
-            return cls(None, None, "the header does not name the patient, study and frame of reference")
+            return cls(None, None, UNNAMED)
         try:
             return cls.from_json(store.load(exam, RECORD))
         except FileNotFoundError:

@@ -7,11 +7,12 @@ from typing import Any
 
 from stillheart.gadgets.mrd import readouts
 from stillheart.gadgets.mrd.records import Image, Readout
-from stillheart.gadgets.mrd.timing import elapsed_ms
+from stillheart.gadgets.mrd.timing import INTERVAL_KEY, Tick, elapsed_ms
 from stillheart.models.core.heartbeat import is_beat
 
 N_BEATS = 5
-INTERVAL_KEY = "NominalInterval"  # in ms, as in DICOM
+MAX_INTERVALS = 64  # that are kept, of which some may be no beats
+JITTER_TICKS = 20  # within which two stamps mark the same R wave
 
 
 class Pulse:
@@ -19,20 +20,22 @@ class Pulse:
 
     def __init__(self) -> None:
         self._r_wave: int | None = None
-        self._intervals_ms: deque[float] = deque(maxlen=N_BEATS)
+        self._intervals: deque[tuple[int, int]] = deque(maxlen=MAX_INTERVALS)  # as stamps, the later first
 
     def see(self, head: Any) -> None:
         """Note the R wave before an image or readout."""
         if not (head.acquisition_time_stamp and head.physiology_time_stamp[0]):
             return
         r_wave = head.acquisition_time_stamp - head.physiology_time_stamp[0]
-        if self._r_wave is not None and is_beat(ms := elapsed_ms(r_wave, self._r_wave)):
-            self._intervals_ms.append(ms)
+        if self._r_wave is not None and abs(r_wave - self._r_wave) > JITTER_TICKS:
+            self._intervals.append((r_wave, self._r_wave))
         self._r_wave = r_wave
 
     def beat_ms(self, image: Image) -> float | None:
         """The median of the last beats, so that a missed trigger does not count; else what the image states."""
-        return statistics.median_low(self._intervals_ms) if self._intervals_ms else image.number(INTERVAL_KEY) or None
+        tick_ms = Tick.of(image).ms
+        beats_ms = list(filter(is_beat, (elapsed_ms(*stamps, tick_ms) for stamps in self._intervals)))[-N_BEATS:]
+        return statistics.median_low(beats_ms) if beats_ms else image.number(INTERVAL_KEY) or None
 
     def push(self, item: object) -> Iterator[object]:
         """Pass an item on."""

@@ -14,7 +14,7 @@ from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.timing import trigger_delay_ms
+from stillheart.gadgets.mrd.timing import Tick, trigger_delay_ms
 from stillheart.gadgets.results import Result
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.store import Store
@@ -82,6 +82,7 @@ class SteeringStage:
             raise UnsafePoseError(tagging.refusal)
         if tagging.exam and (problem := exam.mismatch(tagging.exam)):
             raise UnsafePoseError(problem)
+        Tick.of(image).require()
         if not (trigger_ms := trigger_delay_ms(image)):
             raise UnsafePoseError("the frame has no trigger delay")
         if (beat_ms := self._pulse.beat_ms(image)) is None:

@@ -12,12 +12,13 @@ from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.timing import trigger_delay_ms
+from stillheart.gadgets.mrd.timing import Tick, trigger_delay_ms
 from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking import updates
-from stillheart.gadgets.tracking.model_file import RECORD, Tagging
+from stillheart.gadgets.tracking.model_file import RECORD, UNNAMED, Tagging
 from stillheart.gadgets.tracking.pulse import Pulse
+from stillheart.gadgets.verdict import Finding, Outcome
 from stillheart.models import Cine, MotionModel, fit_planes
 from stillheart.models.core.arrays import magnitude
 
@@ -114,6 +115,9 @@ class TrackingStage:
         model = dataclasses.replace(model, beat_ms=self._pulse.beat_ms(first))
         self._save(*((None, AMBIGUOUS) if self._ambiguous else (model, "")))
         revision, self._n_fitted = int(self._n_fitted > 0), self._n_images
+        if self._store and self._exam and (self._ambiguous or not self._exam.digest):
+            why = AMBIGUOUS if self._ambiguous else UNNAMED
+            yield Finding("model_not_stored", f"no tracking model was stored: {why}", Outcome.INCOMPLETE)
         yield _travel(model)
         yield from updates.schedule(model, first, revision)
 
@@ -132,5 +136,7 @@ def _pose(image: Image) -> list[float]:
 
 
 def _cine(view: list[Image]) -> Cine:
+    if len({Tick.of(image).require() for image in reversed(view)}) > 1:
+        raise ScanError("the cine's clocks disagree; give the setting tick_ms")
     frames = np.array([magnitude(image.physical()) for image in view])
     return Cine(frames, np.array([trigger_delay_ms(image) for image in view]), view[0].plane())

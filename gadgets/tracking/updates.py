@@ -9,9 +9,9 @@ import numpy as np
 
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.records import Image, Meta
+from stillheart.gadgets.mrd.timing import INTERVAL_KEY
 from stillheart.gadgets.output.reply import REVISION_KEY
 from stillheart.gadgets.results import SLICE_UPDATE, Result
-from stillheart.gadgets.tracking.pulse import INTERVAL_KEY
 from stillheart.models import MotionModel, SlicePlane
 
 KIND_KEY, TRIGGER_KEY, SD_KEY = "StillheartUpdate", "TriggerTime", "StillheartUncertainty"

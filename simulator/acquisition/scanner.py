@@ -13,8 +13,7 @@ import numpy as np
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.readouts import CALIBRATION, NOISE, flags
 from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan, Waveform, field_of_view, pose_fields
-from stillheart.gadgets.mrd.timing import TICK_MS, ticks
-from stillheart.gadgets.tracking.pulse import INTERVAL_KEY
+from stillheart.gadgets.mrd.timing import INTERVAL_KEY, TICK_MS, ticks
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Complexes
 from stillheart.models.core.fourier import frequencies, resized, to_image, to_kspace
@@ -85,6 +84,7 @@ class Scanner:
             last_counters=self.protocol.shots[-1].counters,
             oversampling=OVERSAMPLING,
             line_ms=round(1000 * self._line_s, 3),
+            beat_ms=round(1000 * self.physiology.subject.beat_s),
             seed=self._seed,
             field_t=self.patient.tissues.field_t,
             frequency_hz=round(PROTON_HZ_PER_T * self.patient.tissues.field_t),

@@ -18,7 +18,7 @@ from stillheart.gadgets.files.dicom.study import study_attributes
 from stillheart.gadgets.mrd.errors import printable
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.timing import TICK_MS, trigger_delay_ms
+from stillheart.gadgets.mrd.timing import time_of_day_ms, trigger_delay_ms
 from stillheart.gadgets.output.integers import as_integers, keeps_whole_numbers, step_for, values_of
 from stillheart.gadgets.results import COMMENT_KEY, window_of
 from stillheart.models import SlicePlane
@@ -86,7 +86,7 @@ class DicomWriter:
 
 def _own(image: Image, plane: SlicePlane) -> dict[str, Any]:
     shape, ti_ms = (image.data.shape[2], image.data.shape[3]), image.number("InversionTime")
-    taken = datetime.datetime.min + datetime.timedelta(milliseconds=image.head.acquisition_time_stamp * TICK_MS)
+    taken = datetime.datetime.min + datetime.timedelta(milliseconds=time_of_day_ms(image))
     return {
         "SpecificCharacterSet": "ISO_IR 192",
         "SOPClassUID": uid.MRImageStorage,

@@ -129,6 +129,28 @@ def test_the_arterial_frames_may_have_a_readout_of_their_own(dual):
     ]
 
 
+def test_a_second_echo_takes_the_decay_out_of_the_arterial_input():
+    """The ideal scan has no decay. It is given one that follows the enhancement, as the agent's does."""
+    clean = small(dual=True, ideal=True)
+    arterial = np.array([image.data for image in clean.items if image.head.slice == 0])
+    rise = (arterial - arterial[4]).clip(0) * (np.arange(len(arterial)) > 4)[:, None, None, None, None]
+
+    def with_echoes(*times_ms):
+        for image in clean.items:
+            for contrast, te_ms in enumerate(times_ms) if image.head.slice == 0 else ():
+                pixels = image.data * np.exp(-0.45 * te_ms * rise[image.head.repetition] / rise.max())
+                yield Image.of(pixels, image.head, image.meta | {"EchoTime": str(te_ms)}, contrast=contrast)
+            if image.head.slice:
+                yield image
+
+    true, one, two = (
+        np.median(list(sector_flows(results(Scan(clean.header, items))).values()))
+        for items in (clean.items, with_echoes(0.8), with_echoes(0.8, 1.9))
+    )
+    assert one > 1.15 * true
+    assert two == pytest.approx(true, rel=0.04)
+
+
 def test_arterial_frames_without_a_bolus_say_so_and_leave_the_flow_relative(dual):
     still = [Image.of(dual.items[4].data, i.head, {}) if i.head.slice == 0 else i for i in dual.items]
     series = results(Scan(dual.header, still))

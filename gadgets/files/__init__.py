@@ -52,7 +52,7 @@ def read_scan(
     with reading(path):
         refuse_version_2(path)
         if h5py.is_hdf5(path):
-            return read_mrd(path, wanted.frames, series, group_name)
+            return read_mrd(path, wanted, choice, group_name)
         if zipfile.is_zipfile(path):
             return read_archive(path, wanted.frames)
         # These libraries take a while to import.

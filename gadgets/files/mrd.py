@@ -1,22 +1,26 @@
 """Scans in MRD (HDF5) files."""
 
+import dataclasses
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import h5py
 import ismrmrd
 import numpy as np
 from ismrmrd import hdf5
 
-from stillheart.gadgets.chain import Frames
+from stillheart.gadgets.chain import Chain, Frames
+from stillheart.gadgets.files.arrays import Choice
 from stillheart.gadgets.files.raw import read_raw, structures, write_raw
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image, Readout, Scan, Waveform, format_meta, parse_meta
 from stillheart.gadgets.mrd.timing import elapsed_ms
+from stillheart.gadgets.recon.dicom_meta import is_converted
 from stillheart.gadgets.recon.identity import is_arterial
 from stillheart.gadgets.recon.incoming import is_computed, is_corrected
 from stillheart.gadgets.results import ORIG, SERIES_KEY
@@ -26,16 +30,28 @@ GROUP = "dataset"
 _VERSION_2_START, _VERSION_2_SCHEMA = re.compile(rb'yardl|\s*\{\s*"yardl"'), "$yardl_schema"
 
 
-def read_mrd(path: Path, frames: Frames, series: str | None, group_name: str | None) -> Scan:
-    """The raw data of an MRD file or, if it has none or a `series` is named, its images."""
+def read_mrd(path: Path, chain: Chain[Any], choice: Choice, group_name: str | None) -> Scan:
+    """The raw data of an MRD file or, if it has none or a series is chosen, its images."""
     with h5py.File(path, "r") as file:
         group = _scan_group(file, group_name)
         header = Header(group["xml"][0]) if "xml" in group else Header()
-        if series is None and isinstance(group.get("data"), h5py.Dataset) and "header" not in group:
+        if choice.series is None and isinstance(group.get("data"), h5py.Dataset) and "header" not in group:
             count = len(group["data"]) + len(group.get("waveforms", ()))
             return Scan(header, read_raw(path, group.name), count)
-        images = _choose(_series(group), series, frames)
-        return Scan(header, images, len(images))
+        found = {name: images for name, images in _series(group).items() if images}
+    if found and all(is_converted(images[0]) for images in found.values()):
+        return _converted(found, chain, choice)
+    images = _choose(found, choice.series, chain.frames)
+    return Scan(header, images, len(images))
+
+
+def _converted(found: dict[str, list[Image]], chain: Chain[Any], choice: Choice) -> Scan:
+    """Images that were DICOM files. A series may be chosen by its name here, or by its DICOM number."""
+    from stillheart.gadgets.files.dicom.converted import read_converted  # pydicom takes a while to import
+
+    if choice.series in found:
+        return read_converted(found[choice.series], chain, dataclasses.replace(choice, series=None))
+    return read_converted([image for each in (_originals(found) or found).values() for image in each], chain, choice)
 
 
 def refuse_version_2(path: Path) -> None:
@@ -117,14 +133,17 @@ def _images(group: h5py.Group) -> list[Image]:
     ]
 
 
+def _originals(found: dict[str, list[Image]]) -> dict[str, list[Image]]:
+    return {name: images for name, images in found.items() if images[0].meta.get(SERIES_KEY) == ORIG.name}
+
+
 def _choose(found: dict[str, list[Image]], name: str | None, frames: Frames) -> list[Image]:
     """The images to process: the named series, the originals of an earlier result, or all that do not clash."""
     if name is not None:
         if name not in found:
             raise ScanError(f"There is no image series {name!r}; the file has {', '.join(found) or 'none'}")
         return found[name]
-    found = {name: images for name, images in found.items() if images}
-    originals = {name: images for name, images in found.items() if images[0].meta.get(SERIES_KEY) == ORIG.name}
+    originals = _originals(found)
     found = originals or found
     chosen = [image for images in found.values() for image in images]
     most_pixels = max((image.data.size for image in chosen if not is_computed(image)), default=0)

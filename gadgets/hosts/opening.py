@@ -12,21 +12,26 @@ from stillheart.gadgets.hosts.parameters import Parameters, read_parameters
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.recon.dicom_meta import is_converted
 from stillheart.gadgets.settings import Settings, path_names
 
 log = logging.getLogger(__name__)
 
-SCANNER_BITS = 12
+SCANNER_BITS, DICOM_BITS = 12, 16
 _PARALLEL = "encoding[1]/parallelImaging"
 
 
 class Opening(NamedTuple):
-    """What a peer asked for, the messages that follow, and those of its parameters that mean nothing here."""
+    """What a peer asked for, and the messages that follow.
+
+    `ignored` are those of its parameters that mean nothing here. Its images are `converted` if they were DICOM files.
+    """
 
     settings: Settings
     header: Header
     rest: Iterator[wire.Message]
     ignored: list[str]
+    converted: bool
 
 
 def read_opening(messages: Iterator[wire.Message], defaults: Defaults, *, direct: bool) -> Opening | None:
@@ -47,6 +52,9 @@ def read_opening(messages: Iterator[wire.Message], defaults: Defaults, *, direct
         return None
     following = list(itertools.islice(messages, 1))
     parameters = read_parameters(following[0]) if following else None
+    if parameters:
+        following = list(itertools.islice(messages, 1))
+    converted = any(map(is_converted, following))
 
     name, asked, ignored = parameters or Parameters("", {}, [])
     if name := name or _name(request):
@@ -61,6 +69,8 @@ def read_opening(messages: Iterator[wire.Message], defaults: Defaults, *, direct
     stated_bits = header.user_number("BitsStored")
     if direct and (stated_bits or parameters is not None):
         properties["bits"] = f"{stated_bits or SCANNER_BITS:g}"
+    if converted:  # they go back to DICOM, which holds only integers
+        properties.setdefault("bits", str(DICOM_BITS))
     settings = Settings.parse(properties | asked)
     if settings.feedback and not direct:
         raise ScanError("The setting feedback needs a direct connection; Gadgetron cannot pass message 1028 on")
@@ -68,7 +78,7 @@ def read_opening(messages: Iterator[wire.Message], defaults: Defaults, *, direct
     accelerated = header.number(f"{_PARALLEL}/accelerationFactor/kspace_encoding_step_1", 1) > 1
     if settings.calibrates_each_frame and not direct and accelerated and mode in ("separate", "interleaved"):
         raise ScanError(f"This chain would leave {mode} calibration aliased; use {settings.pipeline}_raw.xml")
-    return Opening(settings, header, itertools.chain(following, messages), ignored)
+    return Opening(settings, header, itertools.chain(following, messages), ignored, converted)
 
 
 def _header(messages: Iterator[wire.Message]) -> Header | None:

@@ -5,15 +5,16 @@ import itertools
 import logging
 import socket
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from stillheart.gadgets.hosts.adjustments import Watched
 from stillheart.gadgets.hosts.connection import Connection
 from stillheart.gadgets.hosts.defaults import Defaults
-from stillheart.gadgets.hosts.opening import read_opening
+from stillheart.gadgets.hosts.opening import Opening, read_opening
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError, describe, one_line
+from stillheart.gadgets.output.reply import Reply
 from stillheart.gadgets.output.tally import Tally
 from stillheart.gadgets.pipeline import replies
 from stillheart.gadgets.store import Store
@@ -58,13 +59,21 @@ def serve_scan(sock: socket.socket, host: Host, preamble: Iterable[wire.Message]
             log.error("Not all replies were delivered: %s", describe(error))
 
 
+def _replies(messages: Iterable[wire.Message], opening: Opening, store: Store) -> Iterator[Reply]:
+    if opening.converted:
+        from stillheart.gadgets.hosts.exports import replies_to_export  # pydicom takes a while to import
+
+        return replies_to_export(messages, opening.settings, store)
+    return replies(messages, opening.header, opening.settings, store)
+
+
 def _run(connection: Connection, host: Host, preamble: Iterable[wire.Message]) -> None:
     messages = itertools.chain(preamble, connection.messages)
     if not (opening := read_opening(messages, host.defaults, direct=not host.for_gadgetron)):
         return
     tally, watched = Tally(), Watched(opening.rest)
     try:
-        for reply in replies(watched, opening.header, opening.settings, host.store):
+        for reply in _replies(watched, opening, host.store):
             if opening.settings.feedback and reply.image.meta.get(updates.KIND_KEY) == updates.APPLY:
                 connection.send(updates.feedback(reply.image))
             connection.send(reply.image)

@@ -34,11 +34,16 @@ class DicomMetaStage:
         """Mend one image."""
         if isinstance(item, Image) and (record := MiniHead(item.meta)):
             item = _with_entries(item, record)
-        yield _mended(item) if isinstance(item, Image) and KEY in item.meta else item
+        yield _mended(item) if isinstance(item, Image) and is_converted(item) else item
 
     def close(self) -> tuple[()]:
         """Nothing is held back."""
         return ()
+
+
+def is_converted(item: object) -> bool:
+    """Whether it is an image that carries the header of the DICOM file that it was."""
+    return isinstance(item, Image) and KEY in item.meta
 
 
 def _with_entries(image: Image, record: MiniHead) -> Image:

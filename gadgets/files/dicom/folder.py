@@ -45,7 +45,7 @@ def read_export(source: Path) -> Export:
             if not any(start[:PREAMBLE_BYTES]) and not start.endswith(MAGIC):
                 empty_files.append(path)
             elif (dataset := _dataset(path, start)) is not None:
-                for frame in _frames_in(path, dataset):
+                for frame in frames_in(path, dataset):
                     frames.setdefault(_identity(frame), frame)
     return Export(list(frames.values()), empty_files)
 
@@ -82,7 +82,8 @@ def _names_an_mr_class(path: Path) -> bool:
         return uid.MRImageStorage.encode() in file.read(READ_LATER_BYTES)  # the enhanced classes start alike
 
 
-def _frames_in(path: Path, dataset: pydicom.Dataset) -> Iterator[DicomFrame]:
+def frames_in(path: Path, dataset: pydicom.Dataset) -> Iterator[DicomFrame]:
+    """The frames of one data set."""
     shared, each = (dataset.get(f"{key}FunctionalGroupsSequence", []) for key in ("Shared", "PerFrame"))
     kept = [dataset[SIEMENS_FRAME_SEQUENCE]] if SIEMENS_FRAME_SEQUENCE in dataset else []
     for index, own in enumerate(each or [pydicom.Dataset()]):

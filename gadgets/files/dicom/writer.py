@@ -58,7 +58,7 @@ class DicomWriter:
         shared = self._study | {
             "SeriesInstanceUID": uid.generate_uid(None),
             "SeriesNumber": SERIES_NUMBER_STRIDE * self._source_number + first.head.image_series_index,
-            "SeriesDescription": f"{self._study['SeriesDescription'][:44]} Stillheart {name}".strip(),
+            "SeriesDescription": series_description(self._study, name),
             "WindowCenter": _decimals(centre),
             "WindowWidth": _decimals(width),
             "VOILUTFunction": "LINEAR_EXACT",
@@ -70,21 +70,34 @@ class DicomWriter:
             "MagneticFieldStrength": _decimals(self._header.number(FIELD_PATH, 0) or None),
         }
         for number, (path, (image, plane, sources)) in enumerate(zip(paths, images), start=1):
-            dataset, whole = pydicom.Dataset(), as_integers(image, step)
-            own = _own(whole, plane) | {"InstanceNumber": number}
+            whole = as_integers(image, step)
+            own = image_attributes(whole, plane) | {"InstanceNumber": number}
             own |= {keyword: _decimals(value) for keyword, value in sequence_parameters(image, self._header).items()}
             sequences = {
                 "SourceImageSequence": source_images(sources),
                 "RealWorldValueMappingSequence": value_mappings(name, whole, BITS),
             }
             own |= {keyword: items for keyword, items in sequences.items() if items}
-            for keyword, value in (shared | own).items():
-                setattr(dataset, keyword, _fitted(keyword, value))
+            dataset = dataset_of(shared | own)
             dataset.set_pixel_data(whole.data[0, 0], "MONOCHROME2", BITS, generate_instance_uid=False)
             dataset.save_as(path, enforce_file_format=True)
 
 
-def _own(image: Image, plane: SlicePlane) -> dict[str, Any]:
+def series_description(study: Mapping[str, str], name: str) -> str:
+    """That of the source, followed by our name and the result's."""
+    return f"{study['SeriesDescription'][:44]} Stillheart {name}".strip()
+
+
+def dataset_of(attributes: Mapping[str, Any]) -> pydicom.Dataset:
+    """A data set from its attributes by keyword."""
+    dataset = pydicom.Dataset()
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, _fitted(keyword, value))
+    return dataset
+
+
+def image_attributes(image: Image, plane: SlicePlane) -> dict[str, Any]:
+    """The attributes of one image of integers, by keyword."""
     shape, ti_ms = (image.data.shape[2], image.data.shape[3]), image.number("InversionTime")
     taken = datetime.datetime.min + datetime.timedelta(milliseconds=time_of_day_ms(image))
     return {

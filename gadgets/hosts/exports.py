@@ -9,6 +9,7 @@ from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.limits import Budget
 from stillheart.gadgets.mrd.records import Data, Image
+from stillheart.gadgets.mrd.timing import TICK_MS
 from stillheart.gadgets.output.reply import Reply
 from stillheart.gadgets.pipeline import replies
 from stillheart.gadgets.settings import Settings
@@ -35,5 +36,6 @@ def replies_to_export(messages: Iterable[wire.Message], settings: Settings, stor
         if cut:
             raise cut
 
+    settings = dataclasses.replace(settings, tick_ms=TICK_MS)  # the stamps are now our own
     for reply in replies(items(), scan.header, settings, store):
         yield dataclasses.replace(reply, image=for_converter(reply, scan.header))

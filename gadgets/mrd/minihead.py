@@ -14,6 +14,7 @@ Value = str | int | float | list[str]
 
 _PLAIN = r'(?:"[^"]*"|[^{}"])'  # a quoted text, which may hold braces, or any other character but a brace
 _ENTRY = re.compile(rf'<Param(?:String|Long|Double|Array)\."(\w+)">\s*\{{((?:{_PLAIN}|\{{{_PLAIN}*\}})*)\}}')
+_TEXT = re.compile(r'(?:"[^"]*")+')  # a quotation mark within it is doubled
 _PROPERTY = re.compile(r"<\w+>\s*\S+")  # such as <Precision> 6, ahead of a number
 _DICOM_MAP = re.compile(r'<ParamMap\."DICOM">\s*\{')
 
@@ -30,15 +31,18 @@ class MiniHead:
     def __bool__(self) -> bool:
         return "<Param" in self._text
 
-    def text(self, name: str) -> str:
-        """The value of the first entry of this name, or an empty string."""
+    def texts(self, name: str) -> list[str]:
+        """The values of the first entry of this name. The list is empty if there is none, or it has no value."""
         start = self._text.find(f'."{name}">')
         entry = _ENTRY.match(self._text, self._text.rfind("<", 0, start)) if start > 0 else None
         if entry is None:
-            return ""
-        if '"' in entry[2]:
-            return entry[2].partition('"')[2].rpartition('"')[0].replace('""', '"')
-        return _PROPERTY.sub("", entry[2]).strip()
+            return []
+        quoted = [text[1:-1].replace('""', '"') for text in _TEXT.findall(entry[2])]
+        return [text for text in quoted or _PROPERTY.sub("", entry[2]).split() if text]
+
+    def text(self, name: str) -> str:
+        """The first of its `texts`, or an empty string."""
+        return next(iter(self.texts(name)), "")
 
     def edited(self, values: Mapping[str, Value], removed: Collection[str] = (), *, add: bool = False) -> str:
         """The attribute with new `values` and without the entries `removed`. All else stays byte for byte.

@@ -14,6 +14,7 @@ import numpy as np
 from stillheart.gadgets.chain import Frames
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import ROLE_KEY, WHOLE_SCAN, SliceKey
+from stillheart.gadgets.mrd.minihead import MiniHead
 from stillheart.gadgets.mrd.records import Image, Meta
 from stillheart.gadgets.mrd.timing import FIRST_TI_FIELD
 
@@ -35,7 +36,8 @@ class Aside:
 
 
 def _labels(image: Image, *keys: str) -> set[str]:
-    return {text.upper() for key in keys for text in image.texts(key)}
+    record = MiniHead(image.meta)
+    return {text.upper() for key in keys for text in image.texts(key) + record.texts(key)}
 
 
 def is_computed(image: Image) -> bool:

@@ -24,7 +24,7 @@ from stillheart.gadgets.files.dicom.writer import dataset_of, image_attributes, 
 from stillheart.gadgets.mrd.errors import reading
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Scan
-from stillheart.gadgets.mrd.timing import TICK_MS, trigger_delay_ms
+from stillheart.gadgets.mrd.timing import TICK_MS, Tick, time_of_day_ms, trigger_delay_ms
 from stillheart.gadgets.output.reply import Reply
 from stillheart.gadgets.recon.dicom_meta import KEY
 
@@ -94,9 +94,9 @@ def for_converter(reply: Reply, header: Header) -> Image:
     return Image.of(
         image.data,
         image.head,
-        meta,
+        Tick(1 / STAMPS_PER_MS).written_into(meta),
         position=tuple(plane.to_patient(np.zeros(2), shape)),
         field_of_view=(*plane.size_mm, plane.thickness_mm),
-        acquisition_time_stamp=round(image.head.acquisition_time_stamp * TICK_MS * STAMPS_PER_MS),
+        acquisition_time_stamp=round(time_of_day_ms(image) * STAMPS_PER_MS),
         physiology_time_stamp=(round(trigger_ms * STAMPS_PER_MS), 0, 0),
     )

@@ -8,14 +8,19 @@ from importlib.metadata import version
 from pathlib import Path
 
 import disc
+import exports
+import h5py
 import ismrmrd
 import numpy as np
+import pydicom
 import pytest
-from support import exchange, exchange_bytes, mrd_header, mrd_images, pixels, stillheart
+from support import exchange, exchange_bytes, mrd_header, mrd_images, pixels, stillheart, stored
 
+from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.hosts.server import listening
 from stillheart.gadgets.mrd import wire
+from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.output.integers import IntegerStage
 from stillheart.gadgets.output.reply import Reply
@@ -146,7 +151,12 @@ def test_a_scanners_images_give_results_with_identities_of_their_own(port, entry
     for n, (image, ti_ms) in enumerate(zip(images, disc.MOLLI_TI_MS)):
         record = base64.b64encode(RECORD.format(n=n, ti=entry.format(ti_ms)).encode()).decode()
         image.meta.update(IceMiniHead=record, PSSeriesInstanceUID="1.2.3.4", WindowCenter="0.4", WindowWidth="0.8")
-    series = exchange(port, "molli", mrd_header(set=8), images)
+    (own_map,) = mrd_images(np.abs(MOLLI.images[:1]), MOLLI.pixel_mm, "set", image_series_index=3)
+    own_map.meta["IceMiniHead"] = base64.b64encode(
+        RECORD.format(n=9, ti="").replace('"ND"', '"T1 MAP"').encode()
+    ).decode()
+    series = exchange(port, "molli", mrd_header(set=8), [own_map, *images])
+    series["its map"] = [series["ORIG"].pop(0)]
     np.testing.assert_allclose(pixels(series["T1"]), pixels(scan(port, None, "molli")["T1"]), atol=1)
 
     metas = [image.meta for images in series.values() for image in images]
@@ -205,3 +215,47 @@ def test_an_adjustment_scan_is_closed_without_a_word(port, chain, header, items)
 def test_a_query_without_a_header_is_closed_without_a_word(port, chain):
     query = wire.encode(wire.ChainName(chain)) + wire.CLOSE
     assert exchange_bytes(socket.create_connection(("127.0.0.1", port)), query) == wire.CLOSE
+
+
+def converted(datasets):
+    """Images whose MRD headers say nothing useful, with their DICOM headers attached."""
+    images = [ismrmrd.Image.from_array(dataset.pixel_array, transpose=False) for dataset in datasets]
+    for image, dataset in zip(images, datasets):
+        del dataset.PixelData
+        image.meta["DicomJson"] = base64.b64encode(dataset.to_json().encode()).decode()
+    return images
+
+
+def test_converted_dicom_comes_back_as_the_converter_reads_it(port, tmp_path):
+    assert stillheart("run", "molli", exports.save(tmp_path / "in", exports.philips()), "-o", tmp_path / "out") == 0
+    sources = exports.philips()
+    (t1,) = exchange(port, "molli", mrd_header(), converted(sources))["T1"]
+    assert t1.data.dtype == np.uint16
+    np.testing.assert_allclose(physical(t1), pixels(stored(tmp_path / "out", 4))[0], atol=0.51)
+    np.testing.assert_allclose(np.divide(t1.field_of_view[:2], t1.data.shape[2:]), MOLLI.pixel_mm, rtol=1e-6)
+    np.testing.assert_allclose(t1.position[:], sources[0].ImagePositionPatient, atol=1e-3)
+    dataset = pydicom.Dataset.from_json(base64.b64decode(t1.meta["DicomJson"]))
+    assert (dataset.PatientID, dataset.ImageType[0]) == (sources[0].PatientID, "DERIVED")
+    assert dataset.SeriesInstanceUID == t1.meta["SeriesInstanceUID"] != sources[0].SeriesInstanceUID
+
+
+def test_converted_dicom_keeps_a_trigger_time_that_counts_up(port, tmp_path):
+    counted = {"TriggerTime": [1000 * n for n in range(8)], "AcquisitionTime": ["000100"] * 8}
+    images = converted(exports.datasets(exports.magnitudes(), **counted))
+    originals = exchange(port, "recon", mrd_header(), images)["ORIG"]
+    assert [image.acquisition_time_stamp / 2500 for image in originals] == list(range(60, 68))
+    with ismrmrd.Dataset(tmp_path / "in.h5") as file:
+        for image in images:
+            file.append_image("image_0", image)
+    items = read_scan(tmp_path / "in.h5").items
+    assert [image.head.acquisition_time_stamp / 400 for image in items] == list(range(60, 68))
+
+
+def test_a_file_of_mrd_version_2_is_refused_by_that_name(tmp_path):
+    (tmp_path / "scan.mrd").write_bytes(b"yardl\x01\0\0\0")
+    (tmp_path / "scan.ndjson").write_text('{"yardl": {"version": 1}}\n')
+    with h5py.File(tmp_path / "scan.h5", "w") as file:
+        file["Mrd/$yardl_schema"] = "{}"
+    for path in tmp_path.iterdir():
+        with pytest.raises(ScanError, match="MRD version 2"):
+            read_scan(path)

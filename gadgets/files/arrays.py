@@ -45,6 +45,7 @@ class Picture:
     """One frame (row, column) from a file that is not MRD.
 
     `prepared_ms` is its preparation time, such as its inversion time. As in MRD, a clock that reads zero is unset.
+    The further echoes of a frame are pictures of their own, whose `echo` counts up from the shortest.
     """
 
     pixels: NDArray[Any]
@@ -54,6 +55,7 @@ class Picture:
     trigger_ms: float = 0.0
     beat_ms: float = 0.0
     meta: Meta = field(default_factory=dict)
+    echo: int = 0
 
 
 def read_archive(path: Path, frames: Frames) -> Scan:
@@ -119,13 +121,18 @@ def scan_of(
     `about` holds header fields by path, in the schema's order. If the slices should be `equally_long`,
     one that has fewer frames than another is incomplete.
     """
-    n_frames = max(map(len, slices))
+    echoes = [
+        (number, [picture for picture in frames if picture.echo == echo])
+        for number, frames in enumerate(slices)
+        for echo in sorted({picture.echo for picture in frames})
+    ]
+    n_frames = max(len(frames) for _, frames in echoes)
     check_limit(n_frames, MAX_FRAMES_A_SLICE, "frames of a slice")
     check_limit(len(slices), MAX_SLICES, "slices")
     items = [
-        _image(frames[n], preparation, slice=number, **{counter: n})
+        _image(frames[n], preparation, slice=number, **{"contrast": frames[n].echo, counter: n})
         for n in range(n_frames)
-        for number, frames in enumerate(slices)
+        for number, frames in echoes
         if n < len(frames)
     ]
     largest = max(items, key=lambda image: image.data.size).head

@@ -117,9 +117,12 @@ class DicomFrame:
     def clock_s(self) -> float:
         """The time of day, or zero."""
         stamp = self.get("FrameAcquisitionDateTime", "AcquisitionDateTime")
-        text = str(stamp or "")[8:].replace("-", "+").partition("+")[0] or str(self.get("AcquisitionTime") or "")
-        time = TM(text.replace(":", "")) if text else None
-        return 3600 * time.hour + 60 * time.minute + time.second + time.microsecond / 1e6 if time else 0.0
+        return _time_of_day_s(str(stamp or "")[8:].replace("-", "+").partition("+")[0] or self.get("AcquisitionTime"))
+
+    @functools.cached_property
+    def rough_clock_s(self) -> float:
+        """The time of day of the frame or else of its series, which is enough to tell scans apart; or zero."""
+        return self.clock_s or _time_of_day_s(self.get("SeriesTime"))
 
     @functools.cached_property
     def shape(self) -> tuple[int, int]:
@@ -156,6 +159,11 @@ class DicomFrame:
 
 
 Slice = list[DicomFrame]
+
+
+def _time_of_day_s(value: object) -> float:
+    time = TM(str(value).replace(":", "")) if value else None
+    return 3600 * time.hour + 60 * time.minute + time.second + time.microsecond / 1e6 if time else 0.0
 
 
 def _number(value: Any) -> float:

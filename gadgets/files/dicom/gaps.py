@@ -28,8 +28,9 @@ def missing_counts(slices: list[Slice], export: Export, *, needs_first: bool) ->
     # What no slice accounts for may be of any, or be a whole slice.
     own = {frame.series for frames in slices for frame in frames}
     folders = {frame.path.parent for frames in slices for frame in frames}
+    numbers = {series: _numbers(frames) for series, frames in by_series.items()}
     skipped = {
-        series: _of_series(frames, needs_first and len(own) <= len(slices))
+        series: _of_series(frames, numbers.values(), needs_first=needs_first and len(own) <= len(slices))
         for series, frames in by_series.items()
         if any(frame.path.parent in folders for frame in frames)
     }
@@ -55,11 +56,16 @@ def _of_slice(frames: Slice, by_series: dict[tuple[str, str], Slice]) -> int:
     return max(counts)
 
 
-def _of_series(frames: Slice, needs_first: bool) -> int:
-    """Numbers that leave out more than they hold follow some other scheme, or run on from another series."""
+def _of_series(frames: Slice, of_each_series: Iterable[set[int]], *, needs_first: bool) -> int:
+    """Series that have no number in common may be counted together. A count that lacks half follows another scheme."""
     numbers = _numbers(frames)
-    late = min(numbers) - _step(numbers) if needs_first else 0
-    return sum(count for count in (_skipped(numbers, ()), late) if 0 < count < len(numbers))
+    elsewhere = {number for other in of_each_series if numbers.isdisjoint(other) for number in other}
+    before = range(min(numbers) - _step(numbers), 0, -_step(numbers))
+    late = len(before) if needs_first and 2 * len(before) < len(numbers) and elsewhere.isdisjoint(before) else 0
+    declared = round(frames[0].number("ImagesInAcquisition")) - len(frames)
+    return max(
+        (count for count in (_skipped(numbers, elsewhere) + late, declared) if 0 < count < len(numbers)), default=0
+    )
 
 
 def _numbers(frames: Iterable[DicomFrame], key: str = "InstanceNumber") -> set[int]:

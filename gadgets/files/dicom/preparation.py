@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from stillheart.gadgets.files.dicom.frames import DicomFrame, Private, Slice
-from stillheart.gadgets.files.dicom.timing import is_cine
+from stillheart.gadgets.files.dicom.timing import is_cine, is_even
 from stillheart.gadgets.mrd.timing import INVERSION, Preparation
 
 PHILIPS_INVERSION_TIME = Private(0x20051572, "Philips MR Imaging DD 006")
@@ -15,7 +15,6 @@ PHILIPS_PREPULSE_TYPE = 0x2001101C
 SIEMENS_INVERSION_TIME = Private(0x00211189, "SIEMENS MR SDI 02")
 LEAST_RATIO = 2.0  # of the longest time to the shortest. Less is jitter, or late enhancement that follows its null
 LONGEST_INVERSION_MS = 12_000.0  # a delay beyond this counts the time of a dynamic series
-EVEN_STEPS = 1.5  # the longest step over the shortest
 
 
 def _commented_ms(frame: DicomFrame) -> float:
@@ -74,6 +73,5 @@ def _delays_are_inversion_times(frames: Slice) -> bool:
         return False
     if not _varies(delays_ms) or delays_ms[0] <= 0 or delays_ms[-1] > LONGEST_INVERSION_MS:
         return False
-    steps_ms = np.diff(np.unique(delays_ms))
     inverts = first.get("InversionRecovery") == "YES" or "INV" in str(first.get(PHILIPS_PREPULSE_TYPE))
-    return inverts or bool(steps_ms.max() > EVEN_STEPS * steps_ms.min())
+    return inverts or not is_even(np.diff(np.unique(delays_ms)))

@@ -1,5 +1,6 @@
 """A DICOM export as a scan."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,9 @@ def scan_from(slices: list[Slice], export: Export, layout: Frames, choice: Choic
     phases = [frame for frame in export.frames if frame.kind == "phase" and layout.preparation and frame.is_placed]
     missing = missing_counts(slices, export, needs_first=layout.preparation is not None or layout.counter == "phase")
     pictures = [_pictures(frames, phases, layout, choice, count) for frames, count in zip(slices, missing)]
-    longest = {frames[0].series: 0 for frames in slices}
-    for frames in slices:
-        longest[frames[0].series] = max(longest[frames[0].series], len(frames))
+    longest: Counter[tuple[str, str]] = Counter()
+    for frames, own in zip(slices, pictures):
+        longest |= Counter({frames[0].series: sum(not picture.echo for picture in own)})
     return scan_of(
         pictures,
         layout.counter,
@@ -60,6 +61,7 @@ def _pictures(frames: Slice, phases: Slice, layout: Frames, choice: Choice, n_mi
     pixels, n_unpaired = _with_phase(frames, phases)
     n_missing = max(n_missing, n_unpaired)
     lacks = {MISSING_FILES_KEY: str(n_missing)} if n_missing else {}
+    echoes_ms = _echoes_ms(frames) if layout.first_pass else []
     pictures = [
         Picture(
             pixels[n],
@@ -69,6 +71,7 @@ def _pictures(frames: Slice, phases: Slice, layout: Frames, choice: Choice, n_mi
             frame.trigger_ms * in_beat,
             beat_ms(frame),
             provenance(frame) | lacks,
+            echoes_ms.index(frame.echo_ms) if echoes_ms else 0,
         )
         for n, frame in enumerate(frames)
     ]
@@ -86,6 +89,12 @@ def _pictures(frames: Slice, phases: Slice, layout: Frames, choice: Choice, n_mi
             "TemporalPositionIdentifier and InstanceNumber, or lack them. Export it again with these kept"
         )
     return [pictures[n] for n in sorted(range(len(frames)), key=ranks.__getitem__)]
+
+
+def _echoes_ms(frames: Slice) -> list[float]:
+    """The echo times, if each frame has several. A few frames with a time of their own are no further echo."""
+    counts = Counter(frame.echo_ms for frame in frames)
+    return sorted(counts) if 2 * min(counts.values()) > max(counts.values()) > 1 else []
 
 
 def _prepared_ms(frames: Slice, layout: Frames, choice: Choice) -> list[float] | None:

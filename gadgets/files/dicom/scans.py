@@ -110,7 +110,7 @@ def _pause_s(steps_s: list[float]) -> float:
 
 
 def _by_start(pieces: list[Slice]) -> list[Slice]:
-    timed = next((piece[0] for piece in pieces if piece[0].clock_s), None)
+    timed = next((piece[0] for piece in pieces if piece[0].rough_clock_s), None)
 
     def start(piece: Slice) -> tuple[object, ...]:
         first = piece[0]
@@ -143,7 +143,9 @@ def _continues(frames: Slice, piece: Slice, timing: str | None) -> bool:
     def preparation(frame: DicomFrame) -> tuple[float, ...]:
         return (frame.trigger_ms,) if timing == "trigger" else stated_ms(frame)
 
-    if last.series == first.series or sequence(last) != sequence(first) or is_cine(frames) or is_cine(piece):
+    if last.series == first.series or sequence(last) != sequence(first):
+        return False
+    if len(piece) > 2 and (is_cine(frames) or is_cine(piece)):
         return False
     step_s = seconds_between(last, first)
     at_once = 0 < step_s <= TOGETHER_S
@@ -158,7 +160,8 @@ def _continues(frames: Slice, piece: Slice, timing: str | None) -> bool:
         return False
     if not within(last, first) and (delays_differ(last, first) or step_s < SHORTEST_BEAT_S):
         return False
-    counts_on = first.temporal_position > last.temporal_position or (len(piece) == 1 and not first.clock_s)
+    next_frame = len(piece) == 1 and (not first.clock_s or first.trigger_ms > last.trigger_ms)
+    counts_on = next_frame or first.temporal_position > last.temporal_position
     return at_once or (step_s == 0 and (counts_on or first.trigger_ms > last.trigger_ms + 1000 * SHORTEST_BEAT_S))
 
 
@@ -172,15 +175,16 @@ def _condition(frame: DicomFrame) -> tuple[bool, bool]:
 def _belongs(frames: Slice, scan: list[Slice], timing: str | None) -> bool:
     """Whether a slice is a further one of a scan."""
     first, lead = frames[0], scan[0][0]
-    if (first.study, first.kind) != (lead.study, lead.kind) or any(within(first, each[0]) for each in scan):
+    if (first.study, first.kind) != (lead.study, lead.kind):
         return False
     soon = min(seconds_between(each[-1], first) for each in scan) < PAUSE_S
+    if not soon or any(within(first, each[0]) for each in scan):
+        return False
     if any(first.series == each[0].series for each in scan):
-        return soon
+        return True
     longest = max(scan, key=len)
     prepared, cine = _is_prepared(frames, timing), is_cine(frames)
     if (prepared, cine, _condition(first)) != (_is_prepared(longest, timing), is_cine(longest), _condition(lead)):
         return False
-    if prepared or cine:
-        return soon
-    return abs(seconds_between(lead, first)) <= TOGETHER_S and (len(frames) == 1) == (len(longest) == 1)
+    at_once = abs(seconds_between(lead, first)) <= TOGETHER_S and (len(frames) == 1) == (len(longest) == 1)
+    return prepared or cine or at_once

@@ -186,6 +186,32 @@ def test_a_first_pass_is_joined_however_it_is_spread(tmp_path, sizes):
     assert shown(read_scan(tmp_path, "perfusion")) == [[0, 2, 4, 6], [1, 3, 5, 7]]
 
 
+def test_a_cine_is_joined_from_a_series_for_each_phase(tmp_path):
+    save(tmp_path, spread(series(8, TriggerTime=list(range(0, 400, 50)), AcquisitionTime=clock(0, [0] * 8)), [1] * 8))
+    assert shown(read_scan(tmp_path, "tracking")) == [list(range(8))]
+
+
+def test_delays_that_jitter_make_no_cine(tmp_path):
+    delays_ms = [600, 650, 612, 631, 590, 640, 620, 675]
+    assert inversions(read_scan(save(tmp_path / "molli", molli(TriggerTime=delays_ms)), "molli")) == TI_MS
+    frames = spread(series(8, TriggerTime=delays_ms, AcquisitionTime=clock(0, range(8))), [1] * 8)
+    assert shown(read_scan(save(tmp_path / "perfusion", frames), "perfusion")) == [list(range(8))]
+
+
+def test_the_time_of_the_series_tells_scans_apart_that_have_no_other(tmp_path):
+    untimed = {"AcquisitionTime": [""] * 8}
+    save(tmp_path, molli(SeriesTime=["1000"] * 8, **untimed), molli(9, offset_mm=8, SeriesTime=["1020"] * 8, **untimed))
+    with pytest.raises(ScanError, match="different scans"):
+        read_scan(tmp_path, "molli")
+
+
+def test_the_echoes_of_a_first_pass_are_not_further_frames(tmp_path):
+    save(tmp_path, series(6, EchoTime=[1.8, 0.7] * 3, AcquisitionTime=clock(0, [0, 0, 1, 1, 2, 2])))
+    scan = read_scan(tmp_path, "perfusion")
+    assert shown(scan) == [[1, 0, 3, 2, 5, 4]]
+    assert [(i.head.repetition, i.head.contrast) for i in scan.items] == [(n, e) for n in range(3) for e in range(2)]
+
+
 def in_comments(dataset, ti_ms):
     dataset.ImageComments = f"TIeff {ti_ms} ms"
 
@@ -254,6 +280,10 @@ def test_a_gap_is_laid_to_its_own_slice_or_series(tmp_path):
     frames = first_pass([[0, 20]] * 6, [200, 400])
     assert lacking(save(tmp_path / "one", frames[::2]), "perfusion") == {0: None}
     assert lacking(save(tmp_path / "two", frames[:5], frames[6:]), "perfusion") == {0: None, 1: 1}
+    frames = first_pass([[0, 20, 40, 60]] * 3, [100, 250, 400, 550])
+    spread(frames[1::4], [3])  # one slice is a series of its own, and all are counted together
+    assert not any(lacking(save(tmp_path / "apart", frames), "perfusion").values())
+    assert lacking(save(tmp_path / "last", molli(ImagesInAcquisition=[8] * 8)[:7]), "molli") == {0: 1}
     frames = spread(molli(), [1] * 8)
     assert lacking(save(tmp_path / "spread", frames[:3], frames[4:]), "molli") == {0: 1}
     frames = series(5, TemporalPositionIdentifier=[1, 2, 3, 4, 5], NumberOfTemporalPositions=[7] * 5)

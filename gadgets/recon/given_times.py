@@ -4,13 +4,15 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+import ismrmrd
+
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import Preparation
 
 
 class GivenTimesStage:
-    """The nth image of each slice gets the nth of `times_ms`, in place of its own. With none, nothing changes.
+    """The nth frame of each slice gets the nth of `times_ms`, in place of its own. With none, nothing changes.
 
     Raises
     ------
@@ -24,7 +26,7 @@ class GivenTimesStage:
 
     def push(self, item: object) -> Iterator[object]:
         """Pass an item on."""
-        if self._times_ms and isinstance(item, Image):
+        if self._times_ms and isinstance(item, Image) and item.head.image_type != ismrmrd.IMTYPE_PHASE:
             n = self._n_frames[item.key]
             self._n_frames[item.key] += 1
             if n < len(self._times_ms):

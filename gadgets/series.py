@@ -1,5 +1,6 @@
 """The frames of one slice as they arrive, and whether they are all there."""
 
+import dataclasses
 import math
 from collections import defaultdict
 
@@ -23,7 +24,7 @@ class FrameSeries:
         self.n_refined = self.n_revisions = 0
 
     def add(self, frame: Frame) -> None:
-        """Keep a frame, unless it is an exact repeat of an earlier one."""
+        """Keep a frame, unless it is an exact repeat of an earlier one. Its tick, the latest, holds for all."""
         image, alike = frame.image, self._by_number[getattr(frame.image.head, self._counter)]
         for other in (earlier.image for earlier in alike):
             same_moment = other.head.acquisition_time_stamp == image.head.acquisition_time_stamp
@@ -33,6 +34,8 @@ class FrameSeries:
                 and other.number("InversionTime") == image.number("InversionTime")
             ):
                 return
+        if self.frames and (tick := Tick.of(image)) != Tick.of(self.frames[0].image):
+            self.frames = [_with_tick(earlier, tick) for earlier in self.frames]
         alike.append(frame)
         self.frames.append(frame)
 
@@ -61,3 +64,7 @@ class FrameSeries:
         if (tick := Tick.of(self.frames[-1].image)).note:
             findings.append(Finding("tick_assumed" if tick.ms else "tick_unknown", tick.note, key=self.key))
         return findings
+
+
+def _with_tick(frame: Frame, tick: Tick) -> Frame:
+    return dataclasses.replace(frame, image=dataclasses.replace(frame.image, meta=tick.written_into(frame.image.meta)))

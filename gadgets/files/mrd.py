@@ -22,7 +22,7 @@ from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image, Readout, Scan, Wa
 from stillheart.gadgets.mrd.timing import elapsed_ms
 from stillheart.gadgets.recon.dicom_meta import is_converted
 from stillheart.gadgets.recon.identity import is_arterial
-from stillheart.gadgets.recon.incoming import is_computed, is_corrected
+from stillheart.gadgets.recon.incoming import echo_time_ms, is_computed, is_corrected
 from stillheart.gadgets.results import ORIG, SERIES_KEY
 
 GROUP = "dataset"
@@ -152,14 +152,21 @@ def _choose(found: dict[str, list[Image]], name: str | None, frames: Frames) -> 
         return frames.first_pass and is_arterial(image, most_pixels)
 
     def shows(image: Image) -> tuple[object, ...]:
-        head = image.head
-        return head.slice, head.image_type == ismrmrd.IMTYPE_PHASE, head.contrast, arterial(image), is_corrected(image)
+        head, echo = image.head, (image.head.contrast, echo_time_ms(image))
+        return head.slice, head.image_type == ismrmrd.IMTYPE_PHASE, echo, arterial(image)
 
-    shown = [each for images in found.values() for each in {shows(image) for image in images if not is_computed(image)}]
+    # The chain sets maps aside, and the scanner's corrected frames too if it has the originals.
+    has_originals = not all(is_computed(image) or is_corrected(image) for image in chosen)
+
+    def is_frame(image: Image) -> bool:
+        return not (is_computed(image) or (has_originals and is_corrected(image)))
+
+    shown = [each for images in found.values() for each in set(map(shows, filter(is_frame, images)))]
     if len(set(shown)) < len(shown) and not originals:
         raise ScanError(f"Several image series show the same slice ({', '.join(found)}); pick one with --series")
     # The file keeps each matrix and echo apart, but the scanner took them in turn.
     if any(map(arterial, chosen)) or (frames.first_pass and any(image.head.contrast for image in chosen)):
         start = chosen[0].head.acquisition_time_stamp
+        chosen.sort(key=lambda image: image.head.contrast)
         chosen.sort(key=lambda image: (elapsed_ms(image.head.acquisition_time_stamp, start), image.head.repetition))
     return sorted(chosen, key=is_corrected)

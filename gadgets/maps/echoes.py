@@ -10,12 +10,12 @@ from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.recon.incoming import echo_time_ms
 from stillheart.gadgets.refine import RefinedSlice
 from stillheart.models.core.arrays import Mask
 from stillheart.models.deformation.resample import warp_cubic
 from stillheart.models.perfusion.concentration import TE_RANGE_MS
 
-TE_KEYS = ("EchoTime", "GADGETRON_TE")
 MAX_UNPAIRED_SHARE = 0.1  # of the frames, which are left out
 
 
@@ -40,11 +40,13 @@ class Echoes:
 
     def __init__(self, header: Header, counter: str, times_ms: tuple[float, ...] | None) -> None:
         self._header, self._times_ms, self._counter = header, times_ms, counter
-        self._images: dict[SliceKey, dict[int, dict[int, Image]]] = defaultdict(lambda: defaultdict(dict))
+        self._images: dict[SliceKey, dict[tuple[int, float], dict[int, Image]]] = defaultdict(lambda: defaultdict(dict))
 
     def add(self, key: SliceKey, image: Image) -> None:
-        """Keep an echo, by its contrast and the number of its frame."""
-        self._images[key][image.head.contrast].setdefault(getattr(image.head, self._counter), image)
+        """Keep an echo, by its contrast and echo time, and the number of its frame."""
+        self._images[key][image.head.contrast, echo_time_ms(image)].setdefault(
+            getattr(image.head, self._counter), image
+        )
 
     def pair(self, item: RefinedSlice) -> EchoPair | None:
         """The slice's frames with their next echo, moved as they were. Raises `UnusedEchoError`."""
@@ -72,7 +74,7 @@ class Echoes:
         """By the setting, the image, or the header's list if that has one for each echo; else zero."""
         listed = self._times_ms
         if not listed:
-            if stated := next(filter(None, map(image.number, TE_KEYS)), None):
+            if stated := echo_time_ms(image):
                 return stated
             in_header = self._header.numbers("sequenceParameters/TE")
             listed = tuple(in_header) if len(in_header) == n_echoes else ()

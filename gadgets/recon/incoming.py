@@ -1,10 +1,11 @@
 """Which of a scan's incoming series hold the frames to correct.
 
 A scanner may send its own corrected frames, its maps and further echoes beside them, all with the same counters. A
-series is known by its index, image type and contrast. Several may make up one slice, as where each inversion time has
+series is known by its index, image type and echo. Several may make up one slice, as where each inversion time has
 an index of its own. One that repeats the frames of another is set aside.
 """
 
+import contextlib
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,14 +16,17 @@ from stillheart.gadgets.chain import Frames
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import ROLE_KEY, WHOLE_SCAN, SliceKey
 from stillheart.gadgets.mrd.minihead import MiniHead
-from stillheart.gadgets.mrd.records import Image, Meta
-from stillheart.gadgets.mrd.timing import FIRST_TI_FIELD
+from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.mrd.timing import FIRST_TI_FIELD, INVERSION
 
 # As Gadgetron's `mri_core_def.h` and MRD's page on image data name what is computed from frames. So is any "map".
 MAP_ROLES = {"T1", "T1SD", "T2", "T2SD", "T2STAR", "T2STARSD", "R2STAR", "T1RHO", "MTT", "GFACTOR", "AIFMASK", "AHA"}
 MAP_ROLES |= {"PHASE", "QUANTITATIVE"}
+ROLE_KEYS = ("DataRole", "GADGETRON_DataRole")
 TYPE_KEYS = ("ImageType", "ImageTypeValue3", "ImageTypeValue4")
 HISTORY_KEYS = ("ImageProcessingHistory", "GADGETRON_ImageProcessingHistory")
+SUFFIX_KEYS = ("SeriesDescriptionAdditional", "SequenceDescriptionAdditional", "GADGETRON_SeqDescription")
+TE_KEYS = ("EchoTime", "GADGETRON_TE")
 SAME_SHOT_TICKS = 10  # the echoes of one line are a few milliseconds apart
 SAME_PLACE_MM, SAME_DIRECTION = 1.0, 0.01
 
@@ -36,28 +40,39 @@ class Aside:
 
 
 def _labels(image: Image, *keys: str) -> set[str]:
+    """What the meta or Siemens's record in it has under these names, in capitals."""
     record = MiniHead(image.meta)
     return {text.upper() for key in keys for text in image.texts(key) + record.texts(key)}
 
 
+def echo_time_ms(image: Image) -> float:
+    """The echo time that an image states, or zero."""
+    with contextlib.suppress(ValueError):
+        return next(filter(None, map(image.number, TE_KEYS)), 0.0) or float(MiniHead(image.meta).text("TE") or 0)
+    return 0.0
+
+
 def is_computed(image: Image) -> bool:
     """Whether the image says that it is a map or the like, or was set aside in the result that it comes from."""
-    roles = _labels(image, "DataRole", "GADGETRON_DataRole")
-    mapped = any("MAP" in label for label in roles | _labels(image, *TYPE_KEYS))
+    roles = _labels(image, *ROLE_KEYS)
+    types = _labels(image, *TYPE_KEYS)
+    if "ORIGINAL" in types and any(text.strip("0.") for key in INVERSION.keys for text in image.texts(key)):
+        types = set()  # an inverted frame, which may be typed by the purpose of its scan
+    mapped = any("MAP" in label for label in roles | types)
     set_aside = image.meta.get(ROLE_KEY) == WHOLE_SCAN and not image.head.contrast  # an echo is still one
     return mapped or bool(roles & MAP_ROLES) or set_aside
 
 
 def is_corrected(image: Image) -> bool:
     """Whether the image says that it has been corrected for motion already."""
-    return any("MOCO" in label for label in _labels(image, "DataRole", "GADGETRON_DataRole", *TYPE_KEYS, *HISTORY_KEYS))
+    return any("MOCO" in label for label in _labels(image, *ROLE_KEYS, *TYPE_KEYS, *HISTORY_KEYS, *SUFFIX_KEYS))
 
 
 class _Series(NamedTuple):
     number: int
     image_type: int
     corrected: bool
-    contrast: int
+    echo: tuple[int, float]  # its contrast and any echo time
 
 
 class _Shot(NamedTuple):
@@ -104,12 +119,14 @@ class IncomingSeries:
 
     def _shot(self, image: Image) -> _Shot:
         head = image.head
-        stated: Meta = {key: image.texts(key) for key in (self._preparation.keys if self._preparation else ())}
-        prepared: object = next((texts for texts in stated.values() if texts), None)
-        if prepared is None and self._preparation:
-            prepared = head.user_int[FIRST_TI_FIELD] or None
+        prepared: object = None
+        if self._preparation:
+            stated = filter(None, map(image.texts, self._preparation.keys))
+            prepared = next(stated, None) or head.user_int[FIRST_TI_FIELD] or None
         return _Shot(
-            _Series(head.image_series_index, head.image_type, is_corrected(image), head.contrast),
+            _Series(
+                head.image_series_index, head.image_type, is_corrected(image), (head.contrast, echo_time_ms(image))
+            ),
             head.contrast if self._by_contrast and head.contrast else getattr(head, self._counter),
             head.acquisition_time_stamp,
             prepared,
@@ -121,9 +138,7 @@ class IncomingSeries:
         """A series that has the slice number of another, but lies elsewhere, becomes the next free repeat."""
         while (held := self._held[key]) and not self._continues(shot, held):
             if any(_same_place(shot, other) for other in held) or not any(shot.pose):
-                first = held[0].series
-                echo = shot.series.contrast != first.contrast and shot.series[1:3] == first[1:3]
-                return Placed(echo_of=key if echo and shot.shape == held[0].shape else None)
+                return Placed(echo_of=key if _is_echo(shot, held[0]) else None)
             key = key._replace(repeat=key.repeat + self._n_repeats)
         return Placed(key)
 
@@ -141,6 +156,14 @@ class IncomingSeries:
             return not (stamped and any(other.prepared == shot.prepared for other in at_once))
         # Its number is taken. That is no repeat if the sender numbers nothing, or if frames are still due.
         return len(numbers) == 1 or (self._n_expected > 1 and stamped and not at_once)
+
+
+def _is_echo(shot: _Shot, first: _Shot) -> bool:
+    """Whether it differs from a series' first frame in its echo, and in nothing else but its index."""
+    alike = shot.series._replace(number=first.series.number, echo=first.series.echo) == first.series
+    (contrast, te_ms), (first_contrast, first_te_ms) = shot.series.echo, first.series.echo
+    other_time = te_ms != first_te_ms and min(te_ms, first_te_ms) > 0
+    return alike and shot.shape == first.shape and (contrast != first_contrast or other_time)
 
 
 def _same_place(first: _Shot, second: _Shot) -> bool:

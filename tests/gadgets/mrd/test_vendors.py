@@ -200,6 +200,13 @@ def test_a_series_for_each_inversion_time_is_one_slice(unset):
     assert (len(found), len({each.key for each in found})) == (8, 1)
 
 
+def test_echoes_may_be_known_by_their_times_alone():
+    sent = [edited(each, {"EchoTime": te_ms}) for each in first_pass(2.5, 900) for te_ms in ("0.8", "1.9")]
+    found = entered("perfusion", header(), sent)
+    assert [each.meta["EchoTime"] for each in frames_of(found)] == ["0.8"] * 12
+    assert sum(isinstance(each, Aside) and each.echo_of is not None for each in found) == 12
+
+
 def test_series_that_share_a_slice_number_but_lie_apart_are_each_corrected():
     sent = [edited(each, image_series_index=n, position=(0, 0, 10 * n)) for n in (1, 2) for each in molli(2.5)]
     assert [each.key.repeat for each in frames_of(entered("molli", header(set=8), sent))] == [0] * 8 + [1] * 8

@@ -167,6 +167,14 @@ def test_the_planned_slice_stands_and_says_why(perfusion, store, change, cause):
     assert cause in refusal(edited(perfusion, **change), store)
 
 
+def test_an_unknown_tick_gives_no_model_and_no_update(tagging, perfusion, store):
+    assert "tick_ms" in refusal(
+        edited(perfusion, b"Stillheart simulator", b"GE", acquisition_time_stamp=1_700_000_000), store
+    )
+    with pytest.raises(ScanError, match=r"No tracking model.*tick_ms"):
+        run("tracking", edited(tagging, b"Stillheart simulator", b"PHILIPS", acquisition_time_stamp=0), store)
+
+
 def test_a_much_faster_heart_is_refused(store):
     assert "from 65 to" in refusal(whole(first_pass(dataclasses.replace(HELD, heart_rate_bpm=110))), store)
 
@@ -193,7 +201,8 @@ def test_an_earlier_tagging_scan_that_arrives_later_is_ambiguous(tagging, perfus
 def test_the_store_holds_no_identity_and_nothing_from_a_bare_header(tagging, store, tmp_path):
     (path,) = store.folder.iterdir()
     assert not any(secret in path.name + path.read_text() for secret in ("simulated", "2.25."))
-    run("tracking", edited(tagging, b"simulated-0", b""), Store(tmp_path / "bare"))
+    last = run("tracking", edited(tagging, b"simulated-0", b""), Store(tmp_path / "bare"))[-1]
+    assert last.meta["StillheartReason"].startswith("no tracking model was stored: the header does not name")
     assert not list(tmp_path.glob("bare/*"))
 
 

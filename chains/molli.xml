@@ -5,6 +5,7 @@
   <readers>
     <reader><dll>gadgetron_core_readers</dll><classname>AcquisitionReader</classname></reader>
     <reader><dll>gadgetron_core_readers</dll><classname>WaveformReader</classname></reader>
+    <reader><dll>gadgetron_core_readers</dll><classname>ImageReader</classname></reader>
   </readers>
   <writers>
     <writer><dll>gadgetron_core_writers</dll><classname>ImageWriter</classname></writer>
@@ -34,7 +35,7 @@
     <gadget><dll>gadgetron_mricore</dll><classname>GenericReconPartialFourierHandlingPOCSGadget</classname></gadget>
     <gadget><dll>gadgetron_mricore</dll><classname>GenericReconKSpaceFilteringGadget</classname></gadget>
     <gadget><dll>gadgetron_mricore</dll><classname>GenericReconFieldOfViewAdjustmentGadget</classname></gadget>
-    <gadget><dll>gadgetron_mricore</dll><classname>ImageArraySplitGadget</classname></gadget>
+    <!-- The image arrays are not split, because they carry the readouts' headers, which show a partial frame. -->
     <external>
       <execute type="python" name="stillheart.gadgets.execute" target="run"/>
       <configuration>

@@ -5,6 +5,7 @@
   <readers>
     <reader><dll>gadgetron_core_readers</dll><classname>AcquisitionReader</classname></reader>
     <reader><dll>gadgetron_core_readers</dll><classname>WaveformReader</classname></reader>
+    <reader><dll>gadgetron_core_readers</dll><classname>ImageReader</classname></reader>
   </readers>
   <writers>
     <writer><dll>gadgetron_core_writers</dll><classname>ImageWriter</classname></writer>
@@ -13,10 +14,10 @@
     <gadget><dll>gadgetron_mricore</dll><classname>NoiseAdjustGadget</classname></gadget>
     <gadget><dll>gadgetron_mricore</dll><classname>AsymmetricEchoAdjustROGadget</classname></gadget>
     <gadget><dll>gadgetron_mricore</dll><classname>RemoveROOversamplingGadget</classname></gadget>
-    <!-- The phases of a segmented cine are acquired together, so a whole view is one buffer. -->
+    <!-- Nothing is reconstructed before the close, so that each view meets its calibration whenever that was taken. -->
     <gadget>
       <dll>gadgetron_mricore</dll><classname>AcquisitionAccumulateTriggerGadget</classname>
-      <property name="trigger_dimension" value="slice"/>
+      <property name="trigger_dimension" value="none"/>
     </gadget>
     <gadget>
       <dll>gadgetron_mricore</dll><classname>BucketToBufferGadget</classname>
@@ -34,7 +35,7 @@
     <gadget><dll>gadgetron_mricore</dll><classname>GenericReconPartialFourierHandlingPOCSGadget</classname></gadget>
     <gadget><dll>gadgetron_mricore</dll><classname>GenericReconKSpaceFilteringGadget</classname></gadget>
     <gadget><dll>gadgetron_mricore</dll><classname>GenericReconFieldOfViewAdjustmentGadget</classname></gadget>
-    <gadget><dll>gadgetron_mricore</dll><classname>ImageArraySplitGadget</classname></gadget>
+    <!-- The image arrays are not split, because they carry the readouts' headers, which show a partial frame. -->
     <external>
       <execute type="python" name="stillheart.gadgets.execute" target="run"/>
       <configuration>

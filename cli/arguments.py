@@ -44,6 +44,9 @@ def build_parser() -> argparse.ArgumentParser:
     _add_input(replay)
     replay.add_argument("--chain", required=True, help="the name of a chain on the server, or an XML file to send")
     _add_server(replay)
+    replay.add_argument(
+        "--gadget-port", type=_port, default=GADGET_PORT, help="the port that a _connect chain dials, if --set is given"
+    )
     replay.add_argument("--realtime", action="store_true", help="keep the pace of the time stamps")
     _add_output(replay, "DIR")
 

@@ -15,9 +15,9 @@ from stillheart.gadgets.mrd.limits import MAX_SLICES, Budget, check_limit
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import times_s
 from stillheart.gadgets.recon.identity import IdentityStage
-from stillheart.gadgets.results import MOCO_ONLINE, Result
+from stillheart.gadgets.results import MOCO_ONLINE, Result, partial_verdict
 from stillheart.gadgets.settings import Settings
-from stillheart.gadgets.verdict import Finding, Outcome, Verdict
+from stillheart.gadgets.verdict import Finding, Outcome
 from stillheart.models import OnlineRegistration
 from stillheart.models.core.arrays import Floats, PixelSize, magnitude
 
@@ -94,7 +94,7 @@ class OnlineStage:
         image, pixels = dataclasses.replace(item, key=key), item.physical()
         current = self._slice(key, image)
         time_s = float(times_s([image], current.first.head.acquisition_time_stamp)[0])
-        start_mm, verdict = None, Verdict()
+        start_mm, verdict = None, partial_verdict(image)
         try:
             corrected = current.registration.push(pixels, time_s=time_s)
         except Exception as error:

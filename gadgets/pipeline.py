@@ -12,6 +12,7 @@ from stillheart.gadgets.output.reply import Reply
 from stillheart.gadgets.recon.clock import ClockStage
 from stillheart.gadgets.recon.dicom_meta import DicomMetaStage
 from stillheart.gadgets.recon.identity import IdentityStage
+from stillheart.gadgets.recon.partial import PartialStage
 from stillheart.gadgets.recon.reconstruction import ReconStage
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import Stage, flow
@@ -38,8 +39,9 @@ def replies(items: Iterable[object], header: Header, settings: Settings, store: 
         If the scan cannot be processed, after the results of all that could.
     """
     chain = settings.chain
-    stages: list[Stage] = [DicomMetaStage(), ReconStage(header), IdentityStage(header, chain.frames)]
+    stages: list[Stage] = [DicomMetaStage(), PartialStage(header), ReconStage(header)]
     stages += [
+        IdentityStage(header, chain.frames),
         ClockStage(header, settings),
         *chain.stages(header, settings, store),
         GatherStage(),

@@ -16,7 +16,16 @@ from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image, Meta
 from stillheart.gadgets.mrd.timing import times_s
 from stillheart.gadgets.online import Frame, OnlineSettings
-from stillheart.gadgets.results import COMMENT_KEY, DISPLACEMENT, LEFT_OUT_KEY, MOCO, Result, Series, SliceEnd
+from stillheart.gadgets.results import (
+    COMMENT_KEY,
+    DISPLACEMENT,
+    LEFT_OUT_KEY,
+    MOCO,
+    PARTIAL_KEY,
+    Result,
+    Series,
+    SliceEnd,
+)
 from stillheart.gadgets.series import FrameSeries
 from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.verdict import Finding, Outcome, Verdict, counted
@@ -205,30 +214,37 @@ class RefineStage:
 
         verdict = Verdict(tuple(series.findings())) | self._cut
         finite, blank = np.asarray(np.isfinite(images).all(axis=(1, 2))), np.asarray(~images.any(axis=(1, 2)))
-        reasons = np.select([blank, ~finite], [BLANK, NOT_FINITE], "").astype(object)
-        for code, marked, what in (("blank", blank, "blank frame"), ("not_finite", ~finite, "NaN or infinite frame")):
+        why_partial = np.array([str(source.meta.get(PARTIAL_KEY, "")) for source in sources])
+        partial = why_partial != ""
+        reasons = np.select([partial, blank, ~finite], [why_partial, BLANK, NOT_FINITE], "").astype(object)
+        for code, marked, what in (
+            ("partial", partial, "partial frame"),
+            ("blank", blank & ~partial, "blank frame"),
+            ("not_finite", ~finite & ~partial, "NaN or infinite frame"),
+        ):
             if marked.any():
                 message = f"{counted(int(marked.sum()), what)} left out"
                 verdict |= Finding(f"frames_{code}", message, Outcome.INCOMPLETE, _numbers(marked), key)
 
-        kept, worse = [frame for frame, keep in zip(frames, finite) if keep], False
+        intact = finite & ~partial
+        kept, worse = [frame for frame, keep in zip(frames, intact) if keep], False
         try:
-            corrected = self.correct(images if finite.all() else images[finite], kept or frames, time_s[finite])
+            corrected = self.correct(images if intact.all() else images[intact], kept or frames, time_s[intact])
         except Exception as error:
             log.warning("%s: refinement failed", key, exc_info=not isinstance(error, ValueError))
             verdict |= Finding("not_corrected", f"not corrected: {describe(error)}", Outcome.FAILED, key=key)
         else:
-            reasons[finite] = corrected.why_left_out
-            if (odd := reasons.astype(bool) & finite & ~blank).any():
+            reasons[intact] = corrected.why_left_out
+            if (odd := reasons.astype(bool) & intact & ~blank).any():
                 verdict |= Finding("frames_left_out", _left_out(reasons, odd), Outcome.OK, _numbers(odd), key)
             if corrected.why_misaligned:
                 verdict |= Finding(POOR_QUALITY, corrected.why_misaligned, Outcome.UNRELIABLE, key=key)
             worse = corrected.worse
-            if finite.all():
+            if intact.all():
                 images, displacement_mm = corrected.images, corrected.displacement_mm
             else:
                 images = images.astype(corrected.images.dtype, copy=False)
-                images[finite], displacement_mm[finite] = corrected.images, corrected.displacement_mm
+                images[intact], displacement_mm[intact] = corrected.images, corrected.displacement_mm
 
         usable, pixel_mm = ~reasons.astype(bool), frames[0].pixel_mm
         if doubt := series_doubt(images, usable, pixel_mm):

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from stillheart.gadgets.measurements import Measurement
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image, Meta
-from stillheart.gadgets.verdict import Verdict
+from stillheart.gadgets.verdict import Finding, Outcome, Verdict
 
 SERIES_KEY, COMMENT_KEY, UNITS_KEY = "SeriesDescriptionAdditional", "ImageComments", "Units"
 PART_KEY = "StillheartPart"  # tells apart the images of one slice in a series of maps
 LEFT_OUT_KEY = "StillheartLeftOut"  # why no map has used this frame
 WINDOW_KEYS = ("WindowCenter", "WindowWidth")
 EXACT_WINDOW_KEY = "StillheartWindow"  # the centre and width, where whole numbers cannot give them
+PARTIAL_KEY = "StillheartUnusable"  # why this frame is not a whole reconstruction
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,15 @@ class SliceEnd:
 
     key: SliceKey
     last: bool = True
+
+
+def partial_verdict(image: Image) -> Verdict:
+    """What a copy of one frame should say if it is partial; nothing if it is whole."""
+    if reason := image.meta.get(PARTIAL_KEY):
+        return Verdict(
+            (Finding("frames_partial", f"a frame is unusable: {reason}", Outcome.INCOMPLETE, key=image.key),)
+        )
+    return Verdict()
 
 
 def window(low: float, high: float) -> Meta:

@@ -13,7 +13,7 @@ from stillheart.cli.results.folder import REPORT, ResultFolder
 from stillheart.cli.results.summary import announce
 from stillheart.gadgets import chain as chains
 from stillheart.gadgets.files import read_scan
-from stillheart.gadgets.hosts.chain_xml import load, settings_of, with_changes
+from stillheart.gadgets.hosts.chain_xml import installed, load, settings_of, with_changes
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.output.reply import Reply
@@ -27,6 +27,7 @@ def main(
     chain: str,
     host: str,
     port: int,
+    gadget_port: int,
     realtime: bool,
     output: Path,
     force: bool,
@@ -34,11 +35,7 @@ def main(
     **choice: Any,
 ) -> None:
     """Send a file to a server, and keep what it returns."""
-    request: wire.ChainName | wire.ChainXml = wire.ChainName(chain)
-    if changes:
-        request = wire.ChainXml(with_changes(load(chain), dict(changes)))
-    elif chain.endswith(".xml") and Path(chain).is_file():
-        request = wire.ChainXml(load(chain))
+    request = _request(chain, dict(changes), gadget_port)
     # Gadgetron's chains have names such as molli_connect.xml, and another server's may be anything.
     asked = chain if isinstance(request, wire.ChainName) else request.document.decode(errors="replace")
     known = [name for name in chains.names() if re.match(f"{name}(_|\\.|$)", asked) or f'"{name}"' in asked]
@@ -48,9 +45,22 @@ def main(
     folder = ResultFolder(output, force, tuple(formats), (source,))
     preparation = chains.find(pipeline).frames.preparation
     gives_times = preparation and preparation.array in dict(changes)  # any other setting is for the server to judge
-    given_ms = settings_of(chain, dict(changes)).prepared_ms() if gives_times else ()
+    given_ms = settings_of(pipeline, dict(changes)).prepared_ms() if gives_times else ()
     scan = read_scan(source, pipeline, prepared_ms=given_ms, **choice)
     send(scan, request, (host, port), chains.find(pipeline), settings, folder, realtime=realtime)
+
+
+def _request(chain: str, changes: dict[str, str], gadget_port: int) -> wire.ChainName | wire.ChainXml:
+    """A server's chain takes no settings, so with `changes` it is sent whole, as `install-chains` writes it."""
+    ours, file_name = installed(("127.0.0.1", gadget_port)), chain.removesuffix(".xml") + ".xml"
+    is_file = chain not in chains.names() and Path(chain).is_file()
+    if changes:
+        return wire.ChainXml(
+            with_changes(ours[file_name] if file_name in ours and not is_file else load(chain), changes)
+        )
+    if is_file and chain.endswith(".xml"):
+        return wire.ChainXml(load(chain))
+    return wire.ChainName(file_name if file_name in ours else chain)  # Gadgetron takes the name as that of a file
 
 
 def send(

@@ -14,6 +14,16 @@ from stillheart.gadgets.settings import Settings
 FORMS = ("", "_raw", "_images")
 
 
+def installed(warm_server: tuple[str, int]) -> dict[str, bytes]:
+    """Every form of every chain, by the name of its file in Gadgetron's folder, such as `molli_raw_connect.xml`."""
+    return {
+        f"{name}{form}{suffix}.xml": derive(name, form=form, connect=connect)
+        for name in chain.names()
+        for form in FORMS
+        for suffix, connect in (("", None), ("_connect", warm_server))
+    }
+
+
 def shipped(name: str) -> bytes:
     """The installed chain called `molli` or `molli.xml`, say. The name is never used as a path."""
     return chain.xml_of(name.strip().removesuffix(".xml"))
@@ -28,7 +38,7 @@ def load(name: str) -> bytes:
 def properties(document: bytes) -> dict[str, str]:
     """The Stillheart properties of a whole chain, or of the bare configuration that Gadgetron gives a gadget.
 
-    Our hosts do not imitate Gadgetron's gadgets, so a chain must have either the shipped ones or none.
+    Our hosts do not imitate Gadgetron's gadgets, so a chain must have either those of a shipped chain or none.
     """
     root = parse_xml(document, "chain")
     stream = root.find("stream")
@@ -38,12 +48,12 @@ def properties(document: bytes) -> dict[str, str]:
     if len(configurations) != 1:
         raise ScanError("The chain must have one <external> node, whose <configuration> names a pipeline")
     found = _properties(configurations[0])
-    if found.get("pipeline") in chain.names():
-        expected = _nodes(parse_xml(shipped(found["pipeline"]), "chain"))
-        if _nodes(root) not in (expected, expected[-1:]):
+    if (pipeline := found.get("pipeline", "")) in chain.names():
+        own = _nodes(root)
+        stock = (_nodes(parse_xml(shipped(name), "chain")) for name in (pipeline, *chain.names()))
+        if not any(own in (nodes, nodes[-1:]) for nodes in stock):
             raise ScanError(
-                f"The chain's gadgets differ from those of the shipped {found['pipeline']} chain; "
-                "only Gadgetron can run it"
+                f"The chain's gadgets differ from those of the shipped {pipeline} chain; only Gadgetron can run it"
             )
     return found
 
@@ -72,7 +82,9 @@ def derive(name: str, *, form: str = "", connect: tuple[str, int] | None = None)
         stream[:] = [external]
         external[1][:] = [node for node in external[1] if node.get("name") != "calibrates_each_frame"]
     if form == "_images":
-        root.findall("readers/reader/classname")[0].text = "ImageReader"
+        (readers,) = root.findall("readers")
+        readers[1:] = [reader for reader in readers[1:] if reader.findtext("classname") != "ImageReader"]
+        readers.findall("reader/classname")[0].text = "ImageReader"
     if connect:
         external[0] = Element("connect", address=connect[0], port=str(connect[1]))
     ElementTree.indent(root)
@@ -80,7 +92,13 @@ def derive(name: str, *, form: str = "", connect: tuple[str, int] | None = None)
 
 
 def _nodes(root: Element) -> list[tuple[str, str, dict[str, str]]]:
-    return [(node.tag, node.findtext("classname", "").strip(), _properties(node)) for node in root.findall("stream/*")]
+    """The stream's nodes, without what only decides when and in which kind of message the frames are handed on."""
+    nodes = [(node.tag, node.findtext("classname", "").strip(), _properties(node)) for node in root.findall("stream/*")]
+    return [
+        (tag, name, {key: value for key, value in settings.items() if key != "trigger_dimension"})
+        for tag, name, settings in nodes
+        if name != "ImageArraySplitGadget"
+    ]
 
 
 def _properties(parent: Element) -> dict[str, str]:

@@ -47,13 +47,13 @@ class PromptReceiver(io.RawIOBase):
         raise ScanError(STOPPING)
 
 
-def open_reader(sock: socket.socket, stop: threading.Event | None = None, *, serving: bool = False) -> wire.Reader:
+def open_reader(sock: socket.socket, stop: threading.Event | None = None, *, unheard: bool = False) -> wire.Reader:
     """Set a socket up for low latency, and return its messages.
 
-    A peer may be idle between messages, but not inside one, nor before its first if we are `serving`.
+    A peer may be idle between messages, but not inside one, nor before its first if it has dialled us and is `unheard`.
     """
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    receiver = PromptReceiver(sock, limits.STALL_S if serving else limits.IDLE_S, stop)
+    receiver = PromptReceiver(sock, limits.STALL_S if unheard else limits.IDLE_S, stop)
     stream = io.BufferedReader(receiver, READ_BUFFER_BYTES)
     begun = False
 
@@ -71,17 +71,18 @@ class Connection:
     """Reads messages in the caller's thread and writes them in a thread of its own.
 
     A peer may send its whole scan before it reads anything. Replies then wait in a bounded backlog.
-    Setting `stop` makes the reading fail, and the closing brief.
+    Setting `stop` makes the reading fail, and the closing brief. If the scan is already `opened`, because the host has
+    read its header, the peer may rest before its next message as it may between any two.
     """
 
-    def __init__(self, sock: socket.socket, stop: threading.Event) -> None:
+    def __init__(self, sock: socket.socket, stop: threading.Event, *, opened: bool = False) -> None:
         sock.settimeout(None)
         self._socket, self._stop = sock, stop
         self._writer = futures.ThreadPoolExecutor(1, "stillheart-writer")
         self._backlog: deque[tuple[futures.Future[None], int]] = deque()
         self._backlog_bytes = 0
         self._peer_closed = False
-        self.messages = self._read(open_reader(sock, stop, serving=True))
+        self.messages = self._read(open_reader(sock, stop, unheard=not opened))
 
     def send(self, message: wire.Message) -> None:
         """Queue a message. Raises `OSError` if an earlier one could not be delivered."""

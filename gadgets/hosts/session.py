@@ -43,7 +43,7 @@ def serve_scan(sock: socket.socket, host: Host, preamble: Iterable[wire.Message]
     `preamble` holds the opening messages, where the host has already read them. With a `refusal`, that is the
     only answer.
     """
-    connection = Connection(sock, host.stop)
+    connection = Connection(sock, host.stop, opened=bool(preamble))
     try:
         if refusal:
             raise ScanError(refusal)

@@ -8,6 +8,11 @@ from stillheart.gadgets.mrd.limits import MAX_MATRIX
 from stillheart.models.recon.cartesian import Grid
 
 
+def declares_lines(header: Header) -> bool:
+    """Whether the header gives the limits of k-space, as that of one measurement does, unlike that of an export."""
+    return bool(header.text("encoding[1]/encodingLimits/kspace_encoding_step_1/maximum"))
+
+
 @dataclass(frozen=True)
 class Encoding:
     """A 2D Cartesian encoding. `steps` is the range of lines that the header declares, from the centre line."""

@@ -38,12 +38,15 @@ class Image:
         Its attributes by name. A value that has crossed the wire is text, or a list of texts.
     key
         The series that it belongs to, from the moment that `IdentityStage` has seen it.
+    readout_heads
+        The headers of the readouts that it was made from, if they came with it in an ImageArray.
     """
 
     head: ismrmrd.ImageHeader
     data: NDArray[Any]
     meta: Meta = field(default_factory=dict)
     key: SliceKey | None = None
+    readout_heads: tuple[ismrmrd.AcquisitionHeader, ...] | None = None
 
     @classmethod
     def of(cls, pixels: NDArray[Any], like: ismrmrd.ImageHeader, meta: Meta, **fields: Any) -> "Image":

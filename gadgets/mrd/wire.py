@@ -4,7 +4,7 @@ import ctypes
 import math
 import struct
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any, BinaryIO
 
@@ -19,6 +19,7 @@ from stillheart.gadgets.mrd.records import PIXEL_TYPES, Data, Image, Readout, Wa
 
 CHAIN_NAME_BYTES = 1024
 IMAGE_ARRAY_RANK, MAX_IMAGES_IN_ARRAY = 7, 2**14
+MAX_READOUTS_IN_ARRAY = 2**20
 
 
 class Id(IntEnum):
@@ -183,13 +184,28 @@ class Reader:
         if self._integer("B"):
             for _ in range(self._integer("<Q")):
                 self._waveform()
-        if self._integer("B"):
-            self._array(np.uint8, *self._shape(), ctypes.sizeof(ismrmrd.AcquisitionHeader))
+        readout_heads = self._readout_heads(len(frames)) if self._integer("B") else None
         if len(heads) != len(frames) or len(metas) not in (0, len(frames)):
             raise ScanError(
                 f"An ImageArray has {len(frames)} images, {len(heads)} headers and {len(metas)} sets of attributes"
             )
-        return [Image.of(frames[n], heads[n], metas[n] if metas else {}) for n in range(len(frames))]
+        images = [Image.of(frames[n], heads[n], metas[n] if metas else {}) for n in range(len(frames))]
+        if readout_heads is None:
+            return images
+        return [replace(image, readout_heads=own) for image, own in zip(images, readout_heads)]
+
+    def _readout_heads(self, n_images: int) -> list[tuple[Any, ...]] | None:
+        """Those of each image, from a [y, z, N, S, slice] array in which a line that was not acquired is all zeros.
+
+        None if the array does not match the images, as after a gadget that has combined them.
+        """
+        shape, kind = self._shape(), ismrmrd.AcquisitionHeader
+        lines = self._array(np.uint8, math.prod(shape), ctypes.sizeof(kind))
+        if not lines.any() or math.prod(shape[:-2]) != n_images:
+            return None
+        check_limit(len(lines), MAX_READOUTS_IN_ARRAY, "readout headers in an ImageArray")
+        by_image = ([kind.from_buffer_copy(line) for line in own] for own in np.split(lines, n_images))
+        return [tuple(head for head in heads if head.number_of_samples) for heads in by_image]
 
     def _entries(self, count: int) -> range:
         check_limit(count, MAX_IMAGES_IN_ARRAY, "images in an ImageArray")

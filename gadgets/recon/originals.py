@@ -7,7 +7,7 @@ from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.limits import MAX_FRAMES_A_SLICE, MAX_MATRIX, MAX_SLICES, Budget, check_limit
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.recon.incoming import Aside
-from stillheart.gadgets.results import ORIG, Result
+from stillheart.gadgets.results import ORIG, Result, partial_verdict
 
 
 class OriginalsStage:
@@ -28,7 +28,7 @@ class OriginalsStage:
             if not image.data.size:
                 raise ScanError(f"An image of slice {number} has no pixels")
             self._budget.claim(max(image.data.nbytes, 4 * image.data.size) + len(str(image.meta)))
-            yield Result(ORIG, image.data, image)
+            yield Result(ORIG, image.data, image, partial_verdict(image))
         yield item
 
     def close(self) -> tuple[()]:

@@ -117,6 +117,7 @@ class ReconStage:
         self._n_coils = 0
         self._slices: dict[tuple[int, int], _Slice] = {}
         self._frames: dict[tuple[int, ...], KSpaceFrame] = {}
+        self._patterns = readouts.Patterns()
 
     def push(self, item: object) -> Iterator[object]:
         """Take one readout."""
@@ -131,9 +132,10 @@ class ReconStage:
 
     def close(self) -> Iterator[Image]:
         """Give out the frames that no flag or limit marked as whole. One that lacks lines is an error."""
+        for frame in self._frames.values():
+            self._patterns.add(frame, whole=False)
         for key, frame in list(self._frames.items()):
-            steps, (low, high) = frame.lines, frame.encoding.steps
-            if not frame.n_gaps() and min(steps) < 0 < max(steps) and max(steps) - min(steps) > 0.9 * (high - low):
+            if self._patterns.pass_for_whole(frame):
                 yield from self._finish(key)
         for key, frame in self._frames.items():
             counters = ", ".join(f"{name} {value}" for name, value in zip(readouts.FRAME_COUNTERS, key[1:]))
@@ -170,6 +172,7 @@ class ReconStage:
             self._frames[key].n_bytes += n_bytes
             self._frames[key].add(step, line, head)
         if key in self._frames and self._frames[key].is_whole(bool(head.flags & readouts.LAST_OF_FRAME)):
+            self._patterns.add(self._frames[key], whole=True)
             yield from self._finish(key)
 
     def _finish(self, key: tuple[int, ...]) -> Iterator[Image]:

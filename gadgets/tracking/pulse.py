@@ -16,7 +16,10 @@ JITTER_TICKS = 20  # within which two stamps mark the same R wave
 
 
 class Pulse:
-    """The length of a beat. As a stage it watches the readouts, which a segmented cine spreads over many beats."""
+    """The length of a beat. As a stage it watches the readouts, which a segmented cine spreads over many beats.
+
+    Where Gadgetron has reconstructed them, their headers come with the image.
+    """
 
     def __init__(self) -> None:
         self._r_wave: int | None = None
@@ -41,6 +44,9 @@ class Pulse:
         """Pass an item on."""
         if isinstance(item, Readout) and not item.head.flags & (readouts.NOISE | readouts.CALIBRATION):
             self.see(item.head)
+        elif isinstance(item, Image):
+            for head in sorted(item.readout_heads or (), key=lambda head: head.acquisition_time_stamp):
+                self.see(head)
         yield item
 
     def close(self) -> tuple[()]:

@@ -8,11 +8,13 @@ import ismrmrd
 import numpy as np
 
 from stillheart.gadgets.measurements import Chart, Line
+from stillheart.gadgets.mrd.encoding import declares_lines
 from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import Tick, trigger_delay_ms
+from stillheart.gadgets.results import PARTIAL_KEY
 from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking import updates
@@ -106,7 +108,19 @@ class TrackingStage:
         self._views.append([])
         return self._views[-1]
 
+    def _check_whole(self) -> None:
+        """The views of one measurement have the same phases. Files of two cines, with no k-space limits, need not."""
+        counts = [len(view) for view in self._views]
+        if declares_lines(self._header) and counts and counts[-1] < min(counts[0], self._header.count("phase")):
+            raise ScanError(f"No tracking model: the scan ended after {counts[-1]} of a view's {counts[0]} phases")
+        if partial := [image for view in self._views for image in view if PARTIAL_KEY in image.meta]:
+            raise ScanError(
+                f"No tracking model: {len(partial)} of {self._n_images} frames are unusable. The first is phase "
+                f"{partial[0].head.phase} of slice {partial[0].head.slice}: {partial[0].meta[PARTIAL_KEY]}"
+            )
+
     def _fit(self) -> Iterator[object]:
+        self._check_whole()
         try:
             model = fit_planes([_cine(view) for view in self._views])
         except ValueError as error:

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+
 from stillheart.gadgets.hosts.connection import open_reader
 from stillheart.gadgets.mrd import readouts, wire
 from stillheart.gadgets.mrd.errors import ScanError
@@ -107,7 +109,7 @@ class Replay:
                 if self._stop.is_set():
                     return False
                 self._sent_at[frame_of(item)] = time.perf_counter()
-                sock.sendall(wire.encode(item))
+                sock.sendall(wire.encode(self._readable(item)))
                 self._on_sent()
             sock.sendall(wire.CLOSE)
         except (ConnectionError, TimeoutError):
@@ -116,6 +118,13 @@ class Replay:
             _hang_up(sock)
             raise
         return True
+
+    def _readable(self, item: Data) -> Data:
+        """Gadgetron cannot read int16 pixels. They go as float32, which holds them exactly, if the chain may be its."""
+        may_be_gadgetron = isinstance(self._chain, wire.ChainXml) or self._chain.name.endswith(".xml")
+        if may_be_gadgetron and isinstance(item, Image) and item.data.dtype == np.int16:
+            return Image.of(item.data.astype(np.float32), item.head, item.meta)
+        return item
 
     def _paced(self) -> Iterator[Data]:
         """Waveforms and noise scans may be on other clocks, so they go at once."""

@@ -4,6 +4,7 @@ import contextlib
 import io
 import socket
 import struct
+import threading
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,9 +12,13 @@ import pytest
 from hosts import executed
 from support import configuration, exchange_bytes
 
+from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.hosts import chain_xml
-from stillheart.gadgets.mrd import wire
+from stillheart.gadgets.hosts.connection import open_reader
+from stillheart.gadgets.hosts.session import Host, serve_scan
+from stillheart.gadgets.mrd import limits, wire
 from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.records import Image
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
 
@@ -81,13 +86,24 @@ def test_a_stream_cut_inside_a_message_ends_with_its_reason(gadget, transcript):
     assert error == wire.GadgetError("The connection ended before the close message")
 
 
-@pytest.mark.parametrize("name", ["molli", "perfusion", "recon"])
+@pytest.mark.parametrize("name", ["molli", "perfusion"])
 def test_the_shipped_chains_use_the_gadgets_that_were_seen_to_work(shared, name):
     ours, verified = (
-        [node.text for node in ElementTree.fromstring(document).iter("classname")]
+        [node.text for node in ElementTree.fromstring(document).iterfind("stream/gadget/classname")]
         for document in (chain_xml.shipped(name), (shared / "gadgetron" / "full_recon.xml").read_bytes())
     )
-    assert ours == verified
+    assert [*ours, "ImageArraySplitGadget"] == verified
+
+
+def test_a_rest_after_a_header_that_the_host_has_read_does_not_end_the_scan(monkeypatch):
+    monkeypatch.setattr(limits, "STALL_S", 0.01)
+    scan = scan_from_arrays(np.ones((1, 8, 8)), 2)
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()) as peer:
+        data = b"".join(map(wire.encode, scan.items)) + wire.CLOSE
+        threading.Timer(0.4, peer.sendall, [data]).start()
+        opening = [wire.ChainXml(configuration(pipeline="recon").encode()), scan.header]
+        serve_scan(listener.accept()[0], Host(for_gadgetron=True), iter(opening))
+        assert [type(message) for message in open_reader(peer)] == [Image]
 
 
 def test_a_derived_chain_keeps_its_settings():

@@ -14,7 +14,7 @@ from stillheart.gadgets import refine
 from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.hosts.connection import open_reader
 from stillheart.gadgets.mrd import wire
-from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.models import Correction
 from stillheart.simulator.clients import neutral
 from stillheart.simulator.clients.replay import Replay
@@ -83,6 +83,34 @@ def test_another_servers_images_and_logs_are_taken(raw, transcript, tmp_path):
         assert stillheart("replay", raw, "--chain", "<i>x", "--port", port, "-o", tmp_path) == 0
     assert (len(stored(tmp_path, 2)), len(stored(tmp_path, 900))) == (3, 3)
     assert "<i>" not in (tmp_path / "report.html").read_text()
+
+
+def test_replay_asks_gadgetron_in_terms_that_it_takes(tmp_path):
+    scan, heard = scan_from_arrays(np.ones((3, 8, 8)), 2), []
+    signed = [Image.of(np.full((8, 8), -5, np.int16), image.head, {}) for image in scan.items]
+    np.savez(tmp_path / "scan.npz", images=np.ones((3, 8, 8)), pixel_mm=[2, 2])
+
+    def hear(message):
+        heard.append(message)
+        return echo(message)
+
+    with fake_server(hear) as port:
+        list(Replay(Scan(scan.header, signed), wire.ChainName("recon_images.xml"), ("127.0.0.1", port)))
+    np.testing.assert_array_equal(heard[-1].data, signed[-1].data.astype(np.float32), strict=True)
+    for n, words in enumerate((["recon"], ["recon_connect.xml", "--set", "bits=12", "--gadget-port", 1234])):
+        with fake_server(hear) as port:
+            assert (
+                stillheart("replay", tmp_path / "scan.npz", "--port", port, "-o", tmp_path / str(n), "--chain", *words)
+                == 0
+            )
+    assert wire.ChainName("recon.xml") in heard
+    (external,) = (
+        ElementTree.fromstring(each.document).find("stream/external")
+        for each in heard
+        if isinstance(each, wire.ChainXml)
+    )
+    assert external.find("connect").get("port") == "1234"
+    assert external.find("configuration/property[@name='bits']").get("value") == "12"
 
 
 def test_real_time_replay_never_runs_ahead_of_the_stamps():

@@ -240,9 +240,9 @@ class RefineStage:
             if corrected.why_misaligned:
                 verdict |= Finding(POOR_QUALITY, corrected.why_misaligned, Outcome.UNRELIABLE, key=key)
             worse = corrected.worse
-            if intact.all():
+            if intact.all() and not worse:
                 images, displacement_mm = corrected.images, corrected.displacement_mm
-            else:
+            elif not worse:
                 images = images.astype(corrected.images.dtype, copy=False)
                 images[intact], displacement_mm[intact] = corrected.images, corrected.displacement_mm
 

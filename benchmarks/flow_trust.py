@@ -11,7 +11,7 @@ from stillheart.models import FirstPass, NoBolusError, SaturationRecovery, corre
 from stillheart.simulator.anatomy import Tissue
 from stillheart.simulator.cohort import BAD_FRAMES, DISTURBANCES, draw
 
-SEEDS = range(3000, 3054)  # no limit was chosen on these
+SEEDS = range(3000, 3108)  # no limit was chosen on these
 WRONG_PERCENT, RIGHT_PERCENT = 20, 15
 N_SECTORS, MIN_SECTOR_PIXELS = 6, 10
 SPOILERS = {

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.masks import MaskStage
-from stillheart.gadgets.maps.perfusion import FACTOR, FLOW, PEAK, TTP, UPSLOPE, PerfusionStage
+from stillheart.gadgets.maps.perfusion import FACTOR, FLOW, PEAK, TTP, UPSLOPE, PerfusionStage, n_proton_density
 from stillheart.gadgets.maps.saturation import FlowSettings
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
 from stillheart.gadgets.mrd.header import Header
@@ -19,8 +20,10 @@ from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking.steering import SteeringSettings, SteeringStage
 from stillheart.models import Correction, correct_perfusion
-from stillheart.models.core.arrays import Doubles
+from stillheart.models.core.arrays import Doubles, Mask, magnitude
+from stillheart.models.perfusion.frames import order_frames
 from stillheart.models.quality.passage import Passage
+from stillheart.models.quality.positions import elsewhere
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,12 +41,27 @@ class PerfusionSettings(SegmentSettings, FlowSettings, SteeringSettings, RefineS
 class PassageRefineStage(RefineStage):
     """Refines a first pass as `correct_perfusion` does."""
 
+    def __init__(self, header: Header, settings: PerfusionSettings) -> None:
+        super().__init__(header, settings)
+        self._header = header
+
     def model(self, sources: list[Image], time_s: Doubles) -> Passage:
         """The contrast changes gradually."""
         return Passage(time_s)
 
+    def elsewhere(self, images: NDArray[Any], sources: list[Image], time_s: Doubles) -> Mask:
+        """Frames of proton density stay in use. They come before any steering, and give only the coils' shading."""
+        order = np.argsort(time_s, kind="stable")
+        normal = np.cross(sources[0].head.read_dir[:], sources[0].head.phase_dir[:])
+        marked = np.zeros(len(sources), bool)
+        marked[order] = elsewhere(np.nan_to_num([sources[n].head.position[:] for n in order] @ normal))
+        if marked.any():
+            frames, declared = np.nan_to_num(magnitude(images)), n_proton_density(sources, self._header)
+            marked[order_frames(frames, frames.max() or 1, time_s, np.ones_like(marked), declared)[0]] = False
+        return marked
 
-class PaperRefineStage(RefineStage):
+
+class PaperRefineStage(PassageRefineStage):
     """Refines a first pass as the slice-tracking paper does."""
 
     def __init__(self, header: Header, settings: PerfusionSettings) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import ismrmrd
+import numpy as np
 
 from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.header import Header
@@ -19,7 +20,7 @@ from stillheart.gadgets.results import MOCO_ONLINE, Result, partial_verdict
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.verdict import Finding, Outcome
 from stillheart.models import OnlineRegistration
-from stillheart.models.core.arrays import Floats, PixelSize, magnitude
+from stillheart.models.core.arrays import Doubles, Floats, PixelSize, magnitude
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +97,7 @@ class OnlineStage:
         time_s = float(times_s([image], current.first.head.acquisition_time_stamp)[0])
         start_mm, verdict = None, partial_verdict(image)
         try:
-            corrected = current.registration.push(pixels, time_s=time_s)
+            corrected = current.registration.push(pixels, time_s=time_s, moved_mm=_moved_mm(image, current.first))
         except Exception as error:
             log.warning("%s: online correction failed", key, exc_info=not isinstance(error, ValueError))
             verdict |= Finding("not_corrected", f"not corrected: {describe(error)}", Outcome.FAILED, key=key)
@@ -129,3 +130,10 @@ class OnlineStage:
         if math.dist(pixel_mm, current.registration.pixel_mm) > SAME_PIXEL_SIZE * pixel_mm[0]:
             raise ScanError(f"The field of view of slice {key.slice} changed")
         return current
+
+
+def _moved_mm(image: Image, first: Image) -> Doubles:
+    """How far a steered slice lies from its first frame, within its plane, as (row, column)."""
+    along = np.array([first.head.phase_dir[:], first.head.read_dir[:]])
+    moved_mm: Doubles = along @ np.subtract(image.head.position[:], first.head.position[:])
+    return np.nan_to_num(moved_mm, posinf=0, neginf=0)

@@ -1,7 +1,9 @@
 """The refinement stage: a slice's frames are registered together once its series is complete."""
 
+import dataclasses
 import io
 import logging
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +23,9 @@ from stillheart.gadgets.results import (
     DISPLACEMENT,
     LEFT_OUT_KEY,
     MOCO,
+    OFF_PLANE_KEY,
     PARTIAL_KEY,
+    TRACKING_KEY,
     Result,
     Series,
     SliceEnd,
@@ -41,6 +45,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 POOR_QUALITY = "poor_quality"  # the code of a doubt
+ELSEWHERE = "it was taken at another slice position"
 NOT_FINITE = "it has NaN or infinite pixels"
 
 
@@ -123,11 +128,23 @@ class RefinedSlice:
     @property
     def plane(self) -> SlicePlane:
         """Where it lies. A slice that does not say is exactly transverse."""
-        return self.sources[0].plane_or_transverse(self.pixel_mm)
+        return self.source.plane_or_transverse(self.pixel_mm)
+
+    @property
+    def source(self) -> Image:
+        """The frame whose header its maps take: the first, but steered as the frames that made them were."""
+        first, used = self.sources[0], [image for image, usable in zip(self.sources, self.usable) if usable]
+        notes = [str(image.meta[TRACKING_KEY]) for image in used if TRACKING_KEY in image.meta]
+        meta = first.meta | ({TRACKING_KEY: statistics.mode(notes)} if notes else {})
+        # The frames of proton density may lie where the slice was planned, so the most usual pose decides.
+        poses = [tuple(image.head.position) for image in used]
+        placed = used[poses.index(statistics.mode(poses))] if used else first
+        pose = {name: getattr(placed.head, name) for name in ("position", "read_dir", "phase_dir", "slice_dir")}
+        return dataclasses.replace(Image.of(first.data, first.head, meta, **pose), key=first.key)
 
     def result(self, series: Series, values: NDArray[Any], meta: Meta | None = None) -> Result:
         """A map (row, column) of this slice, with further `meta`. NaN goes out as zero."""
-        return Result(series, np.nan_to_num(values), self.sources[0], self.verdict, meta or {}, self.revision)
+        return Result(series, np.nan_to_num(values), self.source, self.verdict, meta or {}, self.revision)
 
     def finding(self, code: str, message: str, severity: Outcome = Outcome.OK, frames: Mask | None = None) -> Finding:
         """A finding on this slice. `frames` (frame) marks those that it concerns."""
@@ -199,6 +216,10 @@ class RefineStage:
         """What is known of the signal of these frames, which helps to find the odd ones. By default, nothing is."""
         return None
 
+    def elsewhere(self, images: NDArray[Any], sources: list[Image], time_s: Doubles) -> Mask:
+        """(frame,): those that were taken at another slice position. By default, none was."""
+        return np.zeros(len(sources), bool)
+
     def _refine_all(self, batch: list[FrameSeries]) -> Iterator[object]:
         for n, series in enumerate(sorted(batch, key=lambda series: not series.key.arterial), start=1):
             yield from self._refine(series)
@@ -226,7 +247,11 @@ class RefineStage:
                 message = f"{counted(int(marked.sum()), what)} left out"
                 verdict |= Finding(f"frames_{code}", message, Outcome.INCOMPLETE, _numbers(marked), key)
 
+        off_plane = np.array([str(source.meta.get(OFF_PLANE_KEY, "")) for source in sources], object)
+        off_plane[self.elsewhere(images, sources, time_s)] = ELSEWHERE
         intact = finite & ~partial
+        astray = intact & off_plane.astype(bool)
+        reasons[astray], intact = off_plane[astray], intact & ~astray
         kept, worse = [frame for frame, keep in zip(frames, intact) if keep], False
         try:
             corrected = self.correct(images if intact.all() else images[intact], kept or frames, time_s[intact])
@@ -235,7 +260,7 @@ class RefineStage:
             verdict |= Finding("not_corrected", f"not corrected: {describe(error)}", Outcome.FAILED, key=key)
         else:
             reasons[intact] = corrected.why_left_out
-            if (odd := reasons.astype(bool) & intact & ~blank).any():
+            if (odd := reasons.astype(bool) & (intact | astray) & ~blank).any():
                 verdict |= Finding("frames_left_out", _left_out(reasons, odd), Outcome.OK, _numbers(odd), key)
             if corrected.why_misaligned:
                 verdict |= Finding(POOR_QUALITY, corrected.why_misaligned, Outcome.UNRELIABLE, key=key)
@@ -263,7 +288,10 @@ class RefineStage:
 
 
 def _left_out(reasons: NDArray[Any], odd: Mask) -> str:
-    each = ", ".join(f"{number} ({reasons[number]})" for number in _numbers(odd))
+    each = ", ".join(
+        f"{', '.join(map(str, _numbers(odd & (reasons == reason))))} ({reason})"
+        for reason in dict.fromkeys(reasons[odd])
+    )
     return f"{counted(int(odd.sum()), 'frame')} left out: {each}"
 
 

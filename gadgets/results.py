@@ -15,6 +15,8 @@ PART_KEY = "StillheartPart"  # tells apart the images of one slice in a series o
 LEFT_OUT_KEY = "StillheartLeftOut"  # why no map has used this frame
 WINDOW_KEYS = ("WindowCenter", "WindowWidth")
 EXACT_WINDOW_KEY = "StillheartWindow"  # the centre and width, where whole numbers cannot give them
+TRACKING_KEY = "StillheartTracking"  # whether the slice is being steered, or why not
+OFF_PLANE_KEY = "StillheartOffPlane"  # why this frame was not steered with its neighbours
 PARTIAL_KEY = "StillheartUnusable"  # why this frame is not a whole reconstruction
 
 

@@ -15,6 +15,7 @@ from stillheart.gadgets.maps.segments import MappedSlice, Quantity
 from stillheart.gadgets.maps.stage import MapStage
 from stillheart.gadgets.measurements import Figure, rounded
 from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.recon.incoming import Aside
 from stillheart.gadgets.refine import RefinedSlice
 from stillheart.gadgets.results import COMMENT_KEY, PART_KEY, UNITS_KEY, Result, Series, window
@@ -63,7 +64,7 @@ class PerfusionStage(MapStage):
         self._sequence, self._arterial_sequence = (
             sequence_of(header, settings, arterial=each) for each in (False, True)
         )
-        self._n_proton_density = header.n_proton_density
+        self._header = header
         self._inputs: dict[int, _Input] = {}  # by repeat
         self._counter = settings.chain.frames.counters(header)[0]
         self._echoes = Echoes(header, self._counter, settings.echo_times_ms)
@@ -136,13 +137,12 @@ class PerfusionStage(MapStage):
             if pair:
                 yield item.finding("two_echoes", "the T2* decay of the blood is measured by its second echo")
         images, usable = (pair.first, item.usable & pair.paired) if pair else (item.images, item.usable)
-        n_marked = sum(image.has_role("PD") for image in item.sources)
         return FirstPass(
             _finite(images, usable),
             item.time_s if item.time_s.any() else self._order_s(item),
             item.pixel_mm,
             sequence,
-            n_marked or self._n_proton_density or None,
+            n_proton_density(item.sources, self._header),
             segmentation=item.segmentation,
             left_out=~usable,
             second_echo=_finite(pair.second, usable) if pair else None,
@@ -165,6 +165,11 @@ class PerfusionStage(MapStage):
         if source is None or not first_pass.timed:
             return None
         return source.found or first_pass.relative_input(NO_INPUT)
+
+
+def n_proton_density(sources: list[Image], header: Header) -> int | None:
+    """How many of a slice's frames are marked or declared to show proton density, or None if that is not said."""
+    return sum(image.has_role("PD") for image in sources) or header.n_proton_density or None
 
 
 def _finite(images: NDArray[Any], usable: Mask) -> NDArray[Any]:

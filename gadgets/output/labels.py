@@ -16,6 +16,7 @@ from stillheart.gadgets.results import (
     COMMENT_KEY,
     EXACT_WINDOW_KEY,
     FRAME_SERIES,
+    OFF_PLANE_KEY,
     ORIG,
     SERIES_KEY,
     UNITS_KEY,
@@ -38,7 +39,7 @@ _GADGETRON_SPELLINGS = {
     "WindowWidth": "GADGETRON_WindowWidth",
 }
 _OF_THE_SOURCE_PIXELS = ("RescaleSlope", "RescaleIntercept", "GADGETRON_ScaleRatio", "GADGETRON_ScaleOffset")
-_OF_FRAMES = (*INVERSION.keys, *WINDOW_KEYS, EXACT_WINDOW_KEY, "GADGETRON_Window")
+_OF_FRAMES = (*INVERSION.keys, *WINDOW_KEYS, EXACT_WINDOW_KEY, "GADGETRON_Window", OFF_PLANE_KEY)
 
 
 class LabelStage:

@@ -163,7 +163,7 @@ class OnlineRegistration:
         self._last_spoilt = False
 
     @serial_blas()
-    def push(self, image: ArrayLike, time_s: float | None = None) -> OnlineFrame:
+    def push(self, image: ArrayLike, time_s: float | None = None, *, moved_mm: ArrayLike = (0, 0)) -> OnlineFrame:
         """Correct the next frame. The first frame, and any blank one, is left where it is.
 
         Parameters
@@ -173,6 +173,9 @@ class OnlineRegistration:
         time_s
             When it was taken, from any origin. It sets how fast earlier frames are forgotten. Without it, frames
             are taken to be one second apart.
+        moved_mm
+            How far the scanner has moved the field of view since the first frame, as (row, column). That is known, so
+            it is neither searched for nor learned as breathing. It is part of the displacement.
 
         Returns
         -------
@@ -183,8 +186,8 @@ class OnlineRegistration:
         ------
         ValueError
             If the image is not two-dimensional, differs in shape from the earlier ones or has a side under 8 pixels;
-            if the field of view is outside 8 to 2000 mm; or if a pixel or the time is not finite. Such a frame
-            changes nothing, and the next may follow.
+            if the field of view is outside 8 to 2000 mm; or if a pixel, the time or the move is not finite.
+            Such a frame changes nothing, and the next may follow.
         """
         frame = checked_pixels(image, ("row", "column"))
         shape = (frame.shape[0], frame.shape[1])
@@ -192,19 +195,24 @@ class OnlineRegistration:
             raise ValueError(f"this frame is {shape}, but the earlier ones were {self._shape}")
         if time_s is not None and not math.isfinite(time_s):
             raise ValueError(f"time_s must be finite, not {time_s}")
+        known_mm = np.asarray(moved_mm, float)
+        if known_mm.shape != (2,) or not np.isfinite(known_mm).all():
+            raise ValueError(f"moved_mm must be two finite numbers, not {known_mm}")
         pyramid = pyramid_for(shape, self.pixel_mm)
         self._shape = shape
 
         contrast = normalised(frame[None])
         control_mm, worse = np.zeros((1, 2, *pyramid.grid.shape), np.float32), False
         if contrast.any():
+            if known_mm.any():  # only the copy that is compared is resampled
+                contrast = ndimage.shift(contrast, (0, *known_mm / self.pixel_mm), order=1, mode="nearest")
             sources = [level.sources(contrast) for level in pyramid.levels]
             if self._appearance is None:
                 self._appearance = _Appearance([level.warp(s, control_mm) for level, s in zip(pyramid.levels, sources)])
                 self._mean_mm, self._n_frames = control_mm.copy(), 1
             else:
                 control_mm, worse = self._follow(pyramid, self._appearance, sources, self._forgetting_factor(time_s))
-        self._time_s = time_s
+        self._time_s, control_mm = time_s, control_mm - known_mm.astype(np.float32)[:, None, None]
         return OnlineFrame(*pyramid.apply(frame, control_mm[0]), control_mm[0].copy(), worse)
 
     def _follow(

@@ -74,7 +74,7 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_simulate(parser: argparse.ArgumentParser) -> None:
     """Options that are not given stay unset, so that the simulator's own defaults are the only ones."""
     sequences = parser.add_subparsers(dest="sequence", required=True)
-    for name in ("molli", "perfusion", "tagging"):
+    for name in ("molli", "perfusion", "tagging", "breathing"):
         sequence = sequences.add_parser(name, argument_default=argparse.SUPPRESS)
         _add_output(sequence, "FILE.h5")
         sequence.set_defaults(seed=0, images=False, force=False)
@@ -98,15 +98,20 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
             add("--no-bolus", dest="bolus", action="store_false")
             add("--balanced", action="store_true", help="a balanced readout in place of a spoiled one")
             add("--no-proton-density", dest="proton_density", action="store_false")
+        elif name == "breathing":
+            add("--beats", dest="n_beats", metavar="N", type=int)
         else:
             add("--pattern", help="comb, spamm, grid or diagonal")
         add("--field", dest="field_t", metavar="TESLA", type=float, help="1.5 or 3")
         add("--heart-rate", dest="heart_rate_bpm", metavar="BPM", type=float)
         add("--descent-mm", type=float, help="the base's travel in systole")
-        if name != "tagging":
-            add("--breath-mm", type=float, help="the diaphragm's travel; 0 is a breath-hold")
+        add("--individual", action="store_true", help="a heart with its own ways, as in every scan with navigators")
+        if name in ("molli", "perfusion"):
             add("--level", metavar="SHARE", type=float, help="of a single slice, from the apex (0) to the base (1)")
             add("--ideal", action="store_true", help="perfect pulses, harmless readouts and Fermi tissue")
+        if name != "tagging":
+            add("--breath-mm", type=float, help="the diaphragm's travel; 0 is a breath-hold")
+            add("--navigators", metavar="N", type=int, help="readouts of the diaphragm before each shot")
             _add_disturbances(sequence)
         add("--matrix", dest="shape", metavar=("ROWS", "COLUMNS"), type=int, nargs=2)
         add("--coils", dest="n_coils", metavar="N", type=int)
@@ -129,6 +134,13 @@ def _add_disturbances(parser: argparse.ArgumentParser) -> None:
     add("--spike", dest="spike_frames", metavar="FRAME", type=int, nargs="+", help="stripe these frames")
     add("--noise-frame", dest="noise_frames", metavar="FRAME", type=int, nargs="+", help="replace them by noise")
     add("--earlier-dose", action="store_true", help="leave contrast from an earlier first pass")
+    for fault, effect in (
+        ("noisy", "are drowned in noise"),
+        ("lost", "hold no signal"),
+        ("stray", "show the diaphragm far too low"),
+        ("missing", "are not sent"),
+    ):
+        add(f"--{fault}-navigators", metavar="FRAME", type=int, nargs="+", help=f"those of these frames {effect}")
 
 
 def _add_train(parser: argparse.ArgumentParser) -> None:

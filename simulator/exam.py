@@ -10,11 +10,20 @@ from stillheart.simulator.acquisition.perfusion import perfusion
 from stillheart.simulator.acquisition.protocol import Protocol
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.acquisition.scanner import Scanner
+from stillheart.simulator.acquisition.scout import scout
 from stillheart.simulator.acquisition.tagging import tagging
 from stillheart.simulator.phantom.patient import draw_patient
 from stillheart.simulator.phantom.physiology import Subject
 
-_SEQUENCES: dict[str, Callable[..., Protocol]] = {"molli": molli, "perfusion": perfusion, "tagging": tagging}
+# In the order of an exam.
+_SEQUENCES: dict[str, Callable[..., Protocol]] = {
+    "tagging": tagging,
+    "breathing": scout,
+    "molli": molli,
+    "perfusion": perfusion,
+}
+BETWEEN_SCANS_S = 120.0
+MAX_NAVIGATORS = 8
 
 
 def simulate(
@@ -24,17 +33,36 @@ def simulate(
     sampling: Sampling | None = None,
     *,
     field_t: float = 1.5,
+    navigators: int | None = None,
+    start_s: float | None = None,
     **options: Any,
 ) -> Scanner:
-    """A scanner of 1.5 or 3 T, set up for `molli`, `perfusion` or `tagging`. `options` go to the sequence.
+    """A scanner of 1.5 or 3 T, set up for `tagging`, `breathing`, `molli` or `perfusion`.
 
     The tagged cines are taken in a breath-hold with a steady pulse, as segmented imaging assumes.
+
+    Parameters
+    ----------
+    navigators
+        How many come before each shot. Unless it is stated, the breathing scout has one and other scans have none.
+    start_s
+        The time since the exam began. Unless it is stated, an individual subject's scans start two minutes apart in
+        the order above, and the standard subject's all start at 0.
+    options
+        They go to the sequence.
     """
     subject, sampling = subject or Subject(), sampling or Sampling()
-    patient = draw_patient(subject.steady() if sequence == "tagging" else subject, seed, field_t)
-    return Scanner(
-        _with_interference(_SEQUENCES[sequence](patient, **options), sampling, seed), patient, sampling, seed
-    )
+    navigators = int(sequence == "breathing") if navigators is None else navigators
+    if not 0 <= navigators <= MAX_NAVIGATORS * (sequence != "tagging"):
+        raise ValueError(f"A single shot has 0 to {MAX_NAVIGATORS} navigators and a cine has none, not {navigators}")
+    if subject.individual is None:
+        subject = dataclasses.replace(subject, individual=navigators > 0)
+    place = list(_SEQUENCES).index(sequence)
+    if start_s is None:
+        start_s = place * BETWEEN_SCANS_S if subject.individual else 0.0
+    patient = draw_patient(subject.steady() if sequence == "tagging" else subject, seed, field_t, place + 1)
+    protocol = dataclasses.replace(_SEQUENCES[sequence](patient, **options), n_navigators=navigators, start_s=start_s)
+    return Scanner(_with_interference(protocol, sampling, seed), patient, sampling, seed)
 
 
 def simulate_from(sequence: str, seed: int, **options: Any) -> Scanner:
@@ -49,9 +77,19 @@ def simulate_from(sequence: str, seed: int, **options: Any) -> Scanner:
 
 def _with_interference(protocol: Protocol, sampling: Sampling, seed: int) -> Protocol:
     shots = list(protocol.shots)
-    for frame in (*sampling.spike_frames, *sampling.noise_frames):
+    spoiled = (*sampling.spike_frames, *sampling.noise_frames)
+    unguided = (
+        *sampling.noisy_navigators,
+        *sampling.lost_navigators,
+        *sampling.stray_navigators,
+        *sampling.missing_navigators,
+    )
+    if unguided and not protocol.n_navigators:
+        raise ValueError("This scan has no navigators to spoil")
+    for frame in (*spoiled, *unguided):
         if not 0 <= frame < len(shots):
             raise ValueError(f"There is no frame {frame}; this scan has 0 to {len(shots) - 1}")
+    for frame in spoiled:
         interference = Interference(seed, frame, signal_lost=frame in sampling.noise_frames)
         shots[frame] = dataclasses.replace(shots[frame], interference=interference)
     return dataclasses.replace(protocol, shots=shots)

@@ -15,6 +15,8 @@ class Stream(IntEnum):
     INTERFERENCE = 4
     COHORT = 5
     DISTURBANCE = 6
+    TRAITS = 7
+    NAVIGATOR = 8
 
 
 def generator(seed: int, stream: Stream, *parts: int) -> np.random.Generator:

@@ -39,11 +39,25 @@
       </accelerationFactor>
       <calibrationMode>{{ sampling.calibration }}</calibrationMode>
       {%- if sampling.calibration == "interleaved" %}
-      <interleavingDimension>{{ {"perfusion": "repetition", "tagging": "phase"}.get(protocol.name, "other") }}</interleavingDimension>
+      <interleavingDimension>{{ {"perfusion": "repetition", "breathing": "repetition", "tagging": "phase"}.get(protocol.name, "other") }}</interleavingDimension>
       {%- endif %}
     </parallelImaging>
   </encoding>
   {%- endfor %}
+  {%- if protocol.n_navigators %}
+  <encoding>
+    {%- for space, factor in [("encodedSpace", oversampling), ("reconSpace", 1)] %}
+    <{{ space }}>
+      <matrixSize><x>{{ factor * navigator.N_PIXELS }}</x><y>1</y><z>1</z></matrixSize>
+      <fieldOfView_mm><x>{{ factor * navigator.LENGTH_MM }}</x><y>{{ navigator.WIDTH_MM }}</y><z>{{ navigator.WIDTH_MM }}</z></fieldOfView_mm>
+    </{{ space }}>
+    {%- endfor %}
+    <encodingLimits>
+      <kspace_encoding_step_1><minimum>0</minimum><maximum>0</maximum><center>0</center></kspace_encoding_step_1>
+    </encodingLimits>
+    <trajectory>cartesian</trajectory>
+  </encoding>
+  {%- endif %}
   <sequenceParameters>
     <TR>{{ line_ms }}</TR>
     {%- for ti_ms in protocol.listed_ti_ms %}

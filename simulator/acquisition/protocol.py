@@ -36,7 +36,8 @@ class Protocol:
     """A scan. In a segmented one, each frame's lines are spread over beats that are `beat_s` apart.
 
     `true_t1_ms` is each tissue's T1 when the scan starts, and `t1_ms` what a correct map of this sequence shows.
-    `stated` goes into the header as user parameters.
+    `stated` goes into the header as user parameters. Each shot follows `n_navigators` readouts of the diaphragm.
+    The scan starts `start_s` after the exam does.
     """
 
     name: str
@@ -50,6 +51,8 @@ class Protocol:
     beat_s: float | None = None
     tag_heights_mm: tuple[float, ...] = ()
     stated: dict[str, float] = field(default_factory=dict)
+    n_navigators: int = 0
+    start_s: float = 0.0
 
 
 def plane_at(level: float) -> SlicePlane:

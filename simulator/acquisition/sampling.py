@@ -21,7 +21,9 @@ class Sampling:
     """The acquisition. `partial_fourier` and `asymmetric_echo` are the shares of lines and samples that are kept.
 
     `spike_frames` get a spike in k-space, and `noise_frames` hold only noise. Frames count from 0 in the order of
-    their acquisition, across all slices.
+    their acquisition, across all slices. The navigators ahead of a frame are drowned in noise if it is among
+    `noisy_navigators`, hold no signal if among `lost_navigators`, show the diaphragm far too low if among
+    `stray_navigators`, and are not sent if among `missing_navigators`.
     """
 
     shape: Shape = (144, 192)
@@ -33,6 +35,10 @@ class Sampling:
     noise: float = 0.006
     spike_frames: Sequence[int] = ()
     noise_frames: Sequence[int] = ()
+    noisy_navigators: Sequence[int] = ()
+    lost_navigators: Sequence[int] = ()
+    stray_navigators: Sequence[int] = ()
+    missing_navigators: Sequence[int] = ()
 
     def __post_init__(self) -> None:
         for problem, rule in (

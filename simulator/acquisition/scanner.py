@@ -17,6 +17,7 @@ from stillheart.gadgets.mrd.timing import INTERVAL_KEY, TICK_MS, ticks
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Complexes
 from stillheart.models.core.fourier import frequencies, resized, to_image, to_kspace
+from stillheart.simulator.acquisition import navigator
 from stillheart.simulator.acquisition.interference import unit_noise
 from stillheart.simulator.acquisition.protocol import Protocol, Shot
 from stillheart.simulator.acquisition.sampling import OVERSAMPLING, Sampling
@@ -27,8 +28,9 @@ from stillheart.simulator.phantom.physiology import ecg
 from stillheart.simulator.phantom.thorax import FIELD_OF_VIEW_MM, FINENESS, Section, section
 from stillheart.simulator.seeds import Stream, generator
 
-START_OF_SCAN_S = 9 * 3600.0  # on the scanner's clock
+START_OF_EXAM_S = 9 * 3600.0  # on the scanner's clock
 LINE_MS = 2.5  # unless the frames follow each other too closely for it
+MIN_SHOT_S = 0.02
 DWELL_US = 2.5
 PROTON_HZ_PER_T = 42.58e6
 N_NOISE_READOUTS = 16
@@ -67,12 +69,18 @@ class Scanner:
         self._n_lines = max(len(sampling.lines(n)) for n in range(sampling.acceleration))
         gaps_s = [b.time_s - a.time_s for a, b in itertools.pairwise(protocol.shots) if b.time_s > a.time_s]
         at_once = LINES_A_BEAT if protocol.beat_s else self._n_lines
-        self._line_s = min(LINE_MS / 1000, 0.9 * min(gaps_s, default=1) / at_once)
+        free_s = min(gaps_s, default=1)
+        if protocol.n_navigators:
+            free_s -= navigator.LEAD_S + (protocol.n_navigators - 1) * navigator.SPACING_S
+            if free_s < MIN_SHOT_S:
+                raise ValueError(f"There is no time for {protocol.n_navigators} navigators between the shots")
+        self._line_s = min(LINE_MS / 1000, 0.9 * free_s / at_once)
+        self._start_s = START_OF_EXAM_S + protocol.start_s
 
     def scan(self, *, images: bool = False, before: Callable[[Shot], None] = lambda _: None) -> Scan:
         """The raw data or, with `images`, magnitude images as an ideal reconstruction would give them.
 
-        `before` is called ahead of each frame.
+        `before` is called ahead of each frame, once its navigators have been taken from the scan.
         """
         template = (
             resources.files("stillheart.simulator.acquisition").joinpath("header.xml").read_text(encoding="utf-8")
@@ -83,6 +91,7 @@ class Scanner:
             plane=self.protocol.planes[0],
             last_counters=self.protocol.shots[-1].counters,
             oversampling=OVERSAMPLING,
+            navigator=navigator,
             line_ms=round(1000 * self._line_s, 3),
             beat_ms=round(1000 * self.physiology.subject.beat_s),
             seed=self._seed,
@@ -90,12 +99,7 @@ class Scanner:
             frequency_hz=round(PROTON_HZ_PER_T * self.patient.tissues.field_t),
         )
 
-        def shots() -> Iterator[Shot]:
-            for shot in self.protocol.shots:
-                before(shot)
-                yield shot
-
-        return Scan(Header(document.encode()), self._images(shots()) if images else self._raw(shots()))
+        return Scan(Header(document.encode()), self._images(before) if images else self._raw(before))
 
     def plane_of(self, shot: Shot) -> SlicePlane:
         """Where a frame is acquired."""
@@ -127,10 +131,12 @@ class Scanner:
             return images
         return shot.interference.spoil(images, [line for line, flag in self._lines(shot) if flag != CALIBRATION])
 
-    def _images(self, shots: Iterator[Shot]) -> Iterator[Image]:
+    def _images(self, before: Callable[[Shot], None]) -> Iterator[Data]:
         random = generator(self._seed, Stream.NOISE)
         stated = {INTERVAL_KEY: str(1000 * self.protocol.beat_s)} if self.protocol.beat_s else {}
-        for index, shot in enumerate(shots, start=1):
+        for index, shot in enumerate(self.protocol.shots, start=1):
+            yield from (readout for _, readout in self._navigators(index - 1))
+            before(shot)
             clean = self._received(shot, np.linalg.norm(self._coils(shot), axis=0, keepdims=True))[0]
             pixels = np.abs(clean + self.sampling.noise * self.sampling.acceleration * unit_noise(random, *clean.shape))
             plane, time_s = self.plane_of(shot), self._line_time_s(shot, 0, 0)
@@ -143,12 +149,12 @@ class Scanner:
                 image_index=index,
             )
 
-    def _raw(self, shots: Iterator[Shot]) -> Iterator[Data]:
+    def _raw(self, before: Callable[[Shot], None]) -> Iterator[Data]:
         random = generator(self._seed, Stream.NOISE)
         counter = itertools.count(1)
         beats = self._ecg()
         next_s, waveform = next(beats)
-        for time_s, readout in itertools.chain(self._preparation(random), self._imaging(shots, random)):
+        for time_s, readout in itertools.chain(self._preparation(random), self._imaging(before, random)):
             while next_s <= time_s:
                 yield waveform
                 next_s, waveform = next(beats)
@@ -160,7 +166,7 @@ class Scanner:
         sampling = self.sampling
         for _ in range(N_NOISE_READOUTS):
             data = sampling.noise_mixing() @ unit_noise(random, sampling.n_coils, OVERSAMPLING * sampling.shape[1])
-            yield 0.0, Readout(self._head(data, NOISE, acquisition_time_stamp=ticks(1000 * START_OF_SCAN_S)), data)
+            yield 0.0, Readout(self._head(data, NOISE, acquisition_time_stamp=ticks(1000 * self._start_s)), data)
         if sampling.calibration == "separate" and sampling.acceleration > 1:
             signal = np.full(len(tissues.DENSITY), SEPARATE_SCAN_SIGNAL)
             for number, arterial in {shot.counters["slice"]: shot.arterial for shot in self.protocol.shots}.items():
@@ -169,18 +175,48 @@ class Scanner:
                 for (line, flag), data in zip(lines, self._acquire(shot, lines, random)):
                     yield 0.0, self._readout(shot, line, flag, data, 0.0, 0.0)
 
-    def _imaging(self, shots: Iterator[Shot], random: np.random.Generator) -> Iterator[Timed]:
+    def _imaging(self, before: Callable[[Shot], None], random: np.random.Generator) -> Iterator[Timed]:
         """A segmented slice interleaves the lines of its frames; otherwise frames follow one another."""
-        frames = (self._frame(shot, random) for shot in shots)
-        per_slice = len(self.protocol.shots) // len(self.protocol.planes)
-        while together := list(itertools.islice(frames, per_slice if self.protocol.beat_s else 1)):
+        shots = self.protocol.shots
+        at_once = len(shots) // len(self.protocol.planes) if self.protocol.beat_s else 1
+        for first in range(0, len(shots), at_once):
+            yield from self._navigators(first)
+            together = []
+            for shot in shots[first : first + at_once]:
+                before(shot)
+                together.append(self._frame(shot, random))
             yield from heapq.merge(*together, key=lambda timed: timed[0])
 
-    def _frame(self, shot: Shot, random: np.random.Generator) -> list[Timed]:
-        sampling = self._samplings[shot.arterial]
-        lines = self._lines(shot)
+    def navigator_times_s(self, shot: Shot) -> list[float]:
+        """When each of the navigators ahead of a frame is read."""
+        last_s = self._line_time_s(shot, 0, self._centre(shot)) - navigator.LEAD_S
+        return [last_s - n * navigator.SPACING_S for n in reversed(range(self.protocol.n_navigators))]
+
+    def _navigators(self, frame: int) -> Iterator[tuple[float, Readout]]:
+        """Their noise is a stream of its own, so that the frames are those of the same scan without them."""
+        if frame in self.sampling.missing_navigators:
+            return
+        shot, random = self.protocol.shots[frame], generator(self._seed, Stream.NAVIGATOR, frame)
+        for time_s in self.navigator_times_s(shot):
+            data = navigator.echo(shot, frame, self.physiology.pose(time_s), self.sampling, random)
+            head = self._head(
+                data,
+                flags(ismrmrd.ACQ_IS_NAVIGATION_DATA),
+                idx=ismrmrd.EncodingCounters(**shot.counters),
+                center_sample=data.shape[1] // 2,
+                encoding_space_ref=len(self._samplings),
+                **self._common_fields(shot, time_s, time_s - shot.time_s) | pose_fields(navigator.BEAM),
+            )
+            yield time_s, Readout(head, data)
+
+    def _centre(self, shot: Shot) -> int:
+        """Which of a frame's lines, in their order, is the imaging line nearest to the centre of k-space."""
+        lines, middle = self._lines(shot), self._samplings[shot.arterial].shape[0] // 2
         imaging = [n for n, (_, flag) in enumerate(lines) if flag != CALIBRATION]
-        centre = min(imaging, key=lambda n: abs(lines[n][0] - sampling.shape[0] // 2))
+        return min(imaging, key=lambda n: abs(lines[n][0] - middle))
+
+    def _frame(self, shot: Shot, random: np.random.Generator) -> list[Timed]:
+        lines, centre = self._lines(shot), self._centre(shot)
         out: list[Timed] = []
         for n, ((line, flag), data) in enumerate(zip(lines, self._acquire(shot, lines, random))):
             if n == 0:
@@ -244,7 +280,7 @@ class Scanner:
     def _common_fields(self, shot: Shot, time_s: float, within_s: float) -> dict[str, Any]:
         return {
             **pose_fields(self.plane_of(shot)),
-            "acquisition_time_stamp": ticks(1000 * (START_OF_SCAN_S + time_s)),
+            "acquisition_time_stamp": ticks(1000 * (self._start_s + time_s)),
             "physiology_time_stamp": (ticks(max(shot.trigger_ms + 1000 * within_s, 0)), 0, 0),
             "user_int": shot.user_int,
         }
@@ -257,7 +293,7 @@ class Scanner:
             data = np.array([ECG_BASELINE + ECG_R_WAVE * ecg(since_s, end_s - start_s), trigger]).astype(np.uint32)
             head = ismrmrd.WaveformHeader(
                 version=1,
-                time_stamp=ticks(1000 * (START_OF_SCAN_S + start_s)),
+                time_stamp=ticks(1000 * (self._start_s + start_s)),
                 number_of_samples=len(since_s),
                 channels=2,
                 sample_time_us=1000 * TICK_MS,

@@ -35,6 +35,7 @@ class Pose(NamedTuple):
     `diaphragm_mm` is its descent. `ribs_mm` is the same signal a moment earlier, so that breathing in and
     breathing out take different paths. `contraction` runs from 0 at end-diastole to 1 at end-systole, when
     the base has come down by `descent_mm`. A cough jolts the whole body, by `jolt_mm`.
+    `own_shift_mm` is how far breathing has carried this heart from where it carries the standard one.
     """
 
     diaphragm_mm: float = 0.0
@@ -42,6 +43,7 @@ class Pose(NamedTuple):
     contraction: float = 0.0
     descent_mm: float = BASAL_DESCENT_MM
     jolt_mm: Point = (0.0, 0.0, 0.0)
+    own_shift_mm: Point = (0.0, 0.0, 0.0)
 
 
 @kernel
@@ -57,7 +59,16 @@ def at_rest(p: Point, pose: Pose) -> tuple[Point, bool]:
     in_wall = (p[0], p[1] / (1 + CHEST_EXPANSION * pose.ribs_mm) if p[1] < 0 else p[1], p[2])
     if ellipsoid(in_wall[0], in_wall[1], in_wall[2], BODY_MM) > CAVITY_DEPTH**2:
         return in_wall, False
-    return _relaxed(_exhaled(p, pose), pose.contraction, pose.descent_mm), True
+    return _relaxed(_exhaled(_standard(p, pose.own_shift_mm), pose), pose.contraction, pose.descent_mm), True
+
+
+@kernel
+def _standard(p: Point, own_shift_mm: Point) -> Point:
+    """Where the tissue at `p` would be in the standard subject. The lungs round the heart take up the difference."""
+    x, y, z = p[0] - own_shift_mm[0], p[1] - own_shift_mm[1], p[2] - own_shift_mm[2]
+    from_heart = (x - HEART_CENTRE_MM[0]) ** 2 + (y - HEART_CENTRE_MM[1]) ** 2 + (z - HEART_CENTRE_MM[2]) ** 2
+    heart = _ramp(math.sqrt(from_heart), 100.0, 60.0)
+    return p[0] - heart * own_shift_mm[0], p[1] - heart * own_shift_mm[1], p[2] - heart * own_shift_mm[2]
 
 
 @kernel

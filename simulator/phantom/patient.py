@@ -6,6 +6,7 @@ from stillheart.models.core.arrays import Doubles
 from stillheart.simulator.phantom.agent import Agent, draw_agent
 from stillheart.simulator.phantom.physiology import Physiology, Subject
 from stillheart.simulator.phantom.tissues import Tissues, draw_tissues
+from stillheart.simulator.phantom.traits import draw_traits
 from stillheart.simulator.seeds import Stream, generator
 
 
@@ -23,10 +24,15 @@ class Patient:
         return self.tissues.settled_mmol_l(earlier_mmol_l + post_contrast * self.agent.post_contrast_mmol_l)
 
 
-def draw_patient(subject: Subject, seed: int, field_t: float) -> Patient:
-    """The patient of a seed."""
+def draw_patient(subject: Subject, seed: int, field_t: float, scan_number: int = 1) -> Patient:
+    """The patient of a seed. An individual one breathes and beats anew for each `scan_number`, which counts from 1."""
+    if subject.individual:
+        traits = draw_traits(generator(seed, Stream.TRAITS))
+        physiology = Physiology(subject, generator(seed, Stream.PHYSIOLOGY, scan_number), traits)
+    else:
+        physiology = Physiology(subject, generator(seed, Stream.PHYSIOLOGY))
     return Patient(
-        Physiology(subject, generator(seed, Stream.PHYSIOLOGY)),
+        physiology,
         draw_tissues(generator(seed, Stream.TISSUES), field_t),
         draw_agent(generator(seed, Stream.AGENT), subject.beat_s),
     )

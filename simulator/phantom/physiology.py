@@ -9,9 +9,9 @@ import numpy as np
 from stillheart.models.core.arrays import Doubles
 from stillheart.simulator.anatomy import HEART_AXES
 from stillheart.simulator.phantom.motion import BASAL_DESCENT_MM, Pose
+from stillheart.simulator.phantom.traits import Traits
 
 MAX_BEATS = 4096
-SYSTOLE_AT_60_S = 0.35  # scales with the root of the beat's length
 REFRACTORY_S = 0.03  # after the end of systole, before which no beat can start
 ECTOPIC_COUPLING = 0.47  # from the last R wave to an ectopic one, as a share of the mean beat
 FIBRILLATION_VARIATION = 0.22  # the SD of the logarithm of the beats' lengths
@@ -19,7 +19,6 @@ FIBRILLATION_VARIATION = 0.22  # the SD of the logarithm of the beats' lengths
 BREATH_S, BREATH_VARIATION, MAX_BREATH_MM = 4.2, 0.12, 40.0
 DRIFT_MM_S = 0.15  # of the diaphragm in an expiratory breath-hold (PMID 9807578)
 MAX_DRIFT_MM = 4.0
-HYSTERESIS_S = 0.4
 GASP_DEPTH = 2.0
 BREATHLESS_MM = 22.0  # the breaths after a hold is lost
 COUGH_S, COUGH_DIAPHRAGM_MM = 0.8, -15.0
@@ -46,6 +45,9 @@ class Subject:
         From then on the diaphragm lies that much lower, as after a fresh breath-hold.
     earlier_dose
         Contrast is left from an earlier first pass.
+    individual
+        The seed draws this heart's own `Traits`, and each kind of scan has other breaths and beats and its own time
+        of day. Unless it is stated, that is so for scans with navigators.
     """
 
     heart_rate_bpm: float = 65.0
@@ -62,6 +64,7 @@ class Subject:
     step_s: float | None = None
     step_mm: float = 30.0
     earlier_dose: bool = False
+    individual: bool | None = None
 
     def __post_init__(self) -> None:
         if not 30 <= self.heart_rate_bpm <= 150:
@@ -92,14 +95,15 @@ class Subject:
             descent_mm=self.descent_mm,
             lesions=self.lesions,
             earlier_dose=self.earlier_dose,
+            individual=self.individual,
         )
 
 
 class Physiology:
     """One seeded history of a subject. `beats_s` are the R waves, and `triggers_s` those that the scanner can see."""
 
-    def __init__(self, subject: Subject, random: np.random.Generator) -> None:
-        self.subject = subject
+    def __init__(self, subject: Subject, random: np.random.Generator, traits: Traits | None = None) -> None:
+        self.subject, self.traits = subject, traits or Traits()
         self._draw_beats(random)
         self._draw_breaths(random)
         self._jolts_mm = [_draw_jolt_mm(random) for _ in subject.cough_s]
@@ -117,18 +121,26 @@ class Physiology:
         coughs = self._coughs(time_s)
         squeeze_mm = COUGH_DIAPHRAGM_MM * sum(coughs)
         x, y, z = sum((share * jolt_mm for share, jolt_mm in zip(coughs, self._jolts_mm)), np.zeros(3)).tolist()
+        diaphragm_mm = self._diaphragm_mm(time_s) + squeeze_mm
+        ribs_mm = self._diaphragm_mm(time_s - self.traits.lag_s) + squeeze_mm
         return Pose(
-            self._diaphragm_mm(time_s) + squeeze_mm,
-            self._diaphragm_mm(time_s - HYSTERESIS_S) + squeeze_mm,
-            self._contraction(time_s),
+            diaphragm_mm,
+            ribs_mm,
+            self._contraction(time_s) * self.traits.depth(self.subject.heart_rate_bpm),
             float(self.subject.descent_mm),
             (x, y, z),
+            self.traits.own_shift_mm(diaphragm_mm, ribs_mm),
         )
+
+    def planned_contraction(self, trigger_ms: float) -> float:
+        """The contraction at a time after the R wave of the mean beat."""
+        subject = self.subject
+        return self.traits.contraction(trigger_ms / 1000, subject.beat_s) * self.traits.depth(subject.heart_rate_bpm)
 
     def _draw_beats(self, random: np.random.Generator) -> None:
         """`_natural_s` is how long each beat would last if no other cut it short or were dropped."""
         subject, spread = self.subject, random.normal(size=MAX_BEATS).clip(-2, 2)
-        shortest_s = SYSTOLE_AT_60_S * math.sqrt(subject.beat_s) + REFRACTORY_S
+        shortest_s = self.traits.systole_s(subject.beat_s) + REFRACTORY_S
         lengths_s = subject.beat_s * (1 + subject.rate_variation * spread)
         self._natural_s = lengths_s[1:]
         if subject.fibrillation:
@@ -158,8 +170,8 @@ class Physiology:
         beat = int(np.searchsorted(self.beats_s, time_s, "right")) - 1
         start_s, start = self.beats_s[beat], 0.0
         if beat > 0:
-            start = contraction(start_s - self.beats_s[beat - 1], self._natural_s[beat - 1])
-        return contraction(time_s - start_s, self._natural_s[beat], start)
+            start = self.traits.contraction(start_s - self.beats_s[beat - 1], self._natural_s[beat - 1])
+        return self.traits.contraction(time_s - start_s, self._natural_s[beat], start)
 
     def _coughs(self, time_s: float) -> list[float]:
         """How far each cough has gone, from 0 to 1 and back."""
@@ -180,16 +192,6 @@ def _draw_jolt_mm(random: np.random.Generator) -> Doubles:
     angle, in_plane_mm = random.uniform(0, 2 * np.pi), random.uniform(*COUGH_IN_PLANE_MM)
     in_heart_mm = [in_plane_mm * np.cos(angle), in_plane_mm * np.sin(angle), random.uniform(*COUGH_THROUGH_PLANE_MM)]
     return np.asarray(in_heart_mm @ HEART_AXES)
-
-
-def contraction(since_s: float, length_s: float, start: float = 0.0) -> float:
-    """Systole from `start` to 1, fast filling, a slow diastasis and the atrial kick."""
-    systole_s = SYSTOLE_AT_60_S * np.sqrt(length_s)
-    if since_s < systole_s:
-        return float(start + (1 - start) * np.sin(np.pi / 2 * since_s / systole_s) ** 2)
-    return float(
-        np.interp((since_s - systole_s) / (length_s - systole_s), [0, 0.08, 0.35, 0.8, 1], [1, 0.92, 0.25, 0.15, 0])
-    )
 
 
 def ecg(since_s: Doubles, length_s: float) -> Doubles:

@@ -12,7 +12,7 @@ from stillheart.simulator.acquisition.protocol import Shot
 from stillheart.simulator.acquisition.scanner import Scanner, image_of
 from stillheart.simulator.anatomy import Tissue
 from stillheart.simulator.phantom.motion import Pose
-from stillheart.simulator.phantom.physiology import Physiology, contraction
+from stillheart.simulator.phantom.physiology import Physiology
 from stillheart.simulator.phantom.thorax import THICKNESS_MM, section
 
 MAX_CONTRACTION_ERROR = 0.3  # of the way from diastole to systole; the cavity's edge is then 2 mm from its place
@@ -64,12 +64,8 @@ class Truth:
 def is_bad(shot: Shot, physiology: Physiology) -> bool:
     """Whether a frame shows something that no motion in its plane can turn into what was planned."""
     pose = physiology.pose(shot.time_s)
-    off_phase = abs(pose.contraction - _planned_contraction(shot, physiology)) > MAX_CONTRACTION_ERROR
+    off_phase = abs(pose.contraction - physiology.planned_contraction(shot.trigger_ms)) > MAX_CONTRACTION_ERROR
     return off_phase or math.hypot(*pose.jolt_mm) > MAX_JOLT_MM or shot.interference is not None
-
-
-def _planned_contraction(shot: Shot, physiology: Physiology) -> float:
-    return contraction(shot.trigger_ms / 1000, physiology.subject.beat_s)
 
 
 def truth_of(scanner: Scanner) -> Truth:
@@ -81,7 +77,9 @@ def truth_of(scanner: Scanner) -> Truth:
     for shot in shots:
         plane = scanner.plane_of(shot)
         if still_at != (still_at := (*plane.position_mm, *plane.normal, shot.trigger_ms)):
-            pose = Pose(contraction=_planned_contraction(shot, physiology), descent_mm=float(subject.descent_mm))
+            pose = Pose(
+                contraction=physiology.planned_contraction(shot.trigger_ms), descent_mm=float(subject.descent_mm)
+            )
             view = (plane, shape, pose, subject.lesions)
             still, still_tissue = section(*view), section(*view, fineness=1, layers=1).tissue[0]
         seen.append(section(plane, shape, physiology.pose(shot.time_s), subject.lesions, fineness=1, layers=1))

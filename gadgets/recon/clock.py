@@ -23,6 +23,8 @@ class ClockStage:
         if isinstance(item, Readout):
             self._clock.see(item.head)
         elif isinstance(item, Image):
+            for head in sorted(item.readout_heads or (), key=lambda head: head.scan_counter):
+                self._clock.see(head)
             # The converter from DICOM writes ticks of 2.5 ms, whoever made the scanner.
             tick = Tick(TICK_MS) if DICOM_KEY in item.meta else self._clock.tick(item)
             item = dataclasses.replace(item, meta=tick.written_into(item.meta))

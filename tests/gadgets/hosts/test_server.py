@@ -95,10 +95,10 @@ def test_integer_pixels_are_rescaled(port):
 def test_a_failure_on_one_frame_is_stated_and_the_scan_goes_on(port, monkeypatch):
     push = online.OnlineRegistration.push
 
-    def failing(self, image, time_s):
+    def failing(self, image, time_s, **known):
         if time_s == 5:
             raise RuntimeError("out of luck")
-        return push(self, image, time_s)
+        return push(self, image, time_s, **known)
 
     monkeypatch.setattr(online.OnlineRegistration, "push", failing)
     series = exchange(port, "molli", mrd_header(set=8), molli_images())

@@ -28,6 +28,7 @@ from stillheart.models.perfusion.first_pass import FirstPass
 from stillheart.models.perfusion.maps import PerfusionMaps, map_perfusion
 from stillheart.models.registration.online import OnlineFrame, OnlineRegistration
 from stillheart.models.relaxometry.t1 import T1Map, fit_t1
+from stillheart.models.tracking.breathing import BreathFollower, HeartShift, NavigatorModel
 from stillheart.models.tracking.motion_model import MotionModel, TrackedSlice, UnsafePoseError
 from stillheart.models.tracking.planes import fit_planes
 from stillheart.models.tracking.tags import TagMotion, track_tags
@@ -39,12 +40,15 @@ __all__ = [
     "RIGHT_CAVITY",
     "WALL",
     "ArterialInput",
+    "BreathFollower",
     "Cine",
     "Correction",
     "FirstPass",
     "FlowFit",
+    "HeartShift",
     "MolliCorrection",
     "MotionModel",
+    "NavigatorModel",
     "NoBolusError",
     "NoWallError",
     "OnlineFrame",

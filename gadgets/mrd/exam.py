@@ -5,7 +5,7 @@ import json
 import math
 import re
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from xml.dom import minidom
 
 from stillheart.gadgets.mrd.header import Header
@@ -31,36 +31,43 @@ class Exam:
     stamp: int
 
     @classmethod
-    def of(cls, header: Header, image: Image) -> "Exam":
-        """The exam as one image of a scan shows it."""
+    def named_by(cls, header: Header) -> "Exam":
+        """The exam as far as the header shows it, which is without the table and the time."""
         patient, study = _in_measurement_id(header)
         identity = [
-            header.text("subjectInformation/patientID") or patient,
-            header.text("studyInformation/studyInstanceUID") or header.text("studyInformation/studyID") or study,
-            header.text("measurementInformation/frameOfReferenceUID"),
+            _real(header, "subjectInformation/patientID") or patient,
+            _real(header, "studyInformation/studyInstanceUID") or _real(header, "studyInformation/studyID") or study,
+            _real(header, "measurementInformation/frameOfReferenceUID"),
         ]
-        return cls(
-            hashlib.sha256(json.dumps(identity).encode()).hexdigest() if all(identity) else "",
-            header.text("measurementInformation/patientPosition"),
-            _in_mm(image.head.patient_table_position[:]),
-            ticks(time_of_day_ms(image)),
-        )
+        digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest() if all(identity) else ""
+        return cls(digest, header.text("measurementInformation/patientPosition"), [], 0)
+
+    @classmethod
+    def of(cls, header: Header, image: Image) -> "Exam":
+        """The exam as one image of a scan shows it."""
+        table_mm = _in_mm(image.head.patient_table_position[:])
+        return replace(cls.named_by(header), table_mm=table_mm, stamp=ticks(time_of_day_ms(image)))
 
     def seconds_since(self, other: "Exam") -> float:
         """On the scanner's clock; zero if either scan has no time stamps."""
         return elapsed_ms(self.stamp, other.stamp) / 1000 if self.stamp and other.stamp else 0.0
 
-    def mismatch(self, tagging: "Exam") -> str:
-        """Why a model made in the `tagging` scan does not fit this one, or an empty string."""
-        if self.digest and tagging.digest and self.digest != tagging.digest:
-            return "the tracking model is of another patient, study or frame of reference"
-        if self.patient_position != tagging.patient_position:
-            return "the patient's position has changed since the tagging scan"
-        if not math.dist(_in_mm(self.table_mm), _in_mm(tagging.table_mm)) <= TABLE_TOLERANCE_MM:
-            return "the table has moved since the tagging scan"
-        if abs(self.seconds_since(tagging)) > MAX_AGE_S:
-            return "the tracking model is stale: the scans are more than an hour apart"
+    def mismatch(self, source: "Exam", product: str = "tracking model", scan: str = "tagging scan") -> str:
+        """Why the `product` of the `source` exam's `scan` does not fit this one, or an empty string."""
+        if self.digest and source.digest and self.digest != source.digest:
+            return f"the {product} is of another patient, study or frame of reference"
+        if self.patient_position != source.patient_position:
+            return f"the patient's position has changed since the {scan}"
+        if not math.dist(_in_mm(self.table_mm), _in_mm(source.table_mm)) <= TABLE_TOLERANCE_MM:
+            return f"the table has moved since the {scan}"
+        if abs(self.seconds_since(source)) > MAX_AGE_S:
+            return f"the {product} is stale: the scans are more than an hour apart"
         return ""
+
+
+def _real(header: Header, path: str) -> str:
+    """An id of the header, or an empty string if it is a placeholder."""
+    return header.text(path)
 
 
 def _in_measurement_id(header: Header) -> tuple[str, str]:

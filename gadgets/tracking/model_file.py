@@ -1,27 +1,22 @@
 """Tracking models as planes.json, in a result folder and in the exam's store."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 import numpy as np
 
 from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.exam import Exam
-from stillheart.gadgets.store import StaleRecordError, Store
+from stillheart.gadgets.tracking.exam_record import ExamRecord
 from stillheart.models import MotionModel
 
 FORMAT_VERSION = 1
-RECORD = "model.json"
-UNNAMED = "the header does not name the patient, study and frame of reference"
 
 
-@dataclass(frozen=True)
-class Tagging:
+class Tagging(ExamRecord[MotionModel]):
     """What an exam's last tagging scan left: a model, or the reason why there is none."""
 
-    exam: Exam | None
-    model: MotionModel | None
-    refusal: str = ""
+    file, product, scan = "model.json", "tracking model", "tagging scan"
 
     def to_json(self) -> str:
         """The text of planes.json."""
@@ -59,17 +54,3 @@ class Tagging:
             return cls(exam, MotionModel(trigger_ms[0], position_mm, normal, sd_mm, document.get("beat_ms")))
         except (LookupError, TypeError, ValueError) as error:
             raise ScanError(f"The planes are not a tracking model: {describe(error)}") from None
-
-    @classmethod
-    def stored(cls, store: Store, exam: Exam) -> "Tagging":
-        """The exam's record. Whatever is wrong with it is given as a refusal."""
-        if not exam.digest:
-            return cls(None, None, UNNAMED)
-        try:
-            return cls.from_json(store.load(exam, RECORD))
-        except FileNotFoundError:
-            return cls(None, None, "there is no tracking model for this patient, study and frame of reference")
-        except StaleRecordError:
-            return cls(None, None, "the tracking model is stale: it was made more than an hour ago")
-        except (OSError, ScanError):
-            return cls(None, None, "the stored tracking model cannot be read")

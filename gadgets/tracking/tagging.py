@@ -1,6 +1,5 @@
 """The tracking stage: tagged long-axis cines become a motion model and its schedule."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterator
 
@@ -18,30 +17,25 @@ from stillheart.gadgets.results import PARTIAL_KEY
 from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking import updates
-from stillheart.gadgets.tracking.model_file import RECORD, UNNAMED, Tagging
+from stillheart.gadgets.tracking.exam_record import RecordKeeper
+from stillheart.gadgets.tracking.model_file import Tagging
 from stillheart.gadgets.tracking.pulse import Pulse
-from stillheart.gadgets.verdict import Finding, Outcome
 from stillheart.models import Cine, MotionModel, fit_planes
 from stillheart.models.core.arrays import magnitude
 
 SAME_VIEW_WITHIN = 0.01  # in millimetres, and in the components of a direction
-UNFINISHED = "the last tagging scan gave no tracking model"
-AMBIGUOUS = "the match is ambiguous: this exam's tagging scans arrived out of order"
 
 
 class TrackingStage:
     """Images in; SLICE_UPDATE results out, when the expected phases have come or else at the end.
 
-    Views are told apart by their geometry. A new tagging scan withdraws the exam's earlier model at once, because
-    it may have been repeated for a reason.
+    Views are told apart by their geometry.
     """
 
     def __init__(self, header: Header, pulse: Pulse, store: Store | None) -> None:
-        self._header, self._pulse, self._store = header, pulse, store
+        self._header, self._pulse, self._keeper = header, pulse, RecordKeeper(Tagging, header, store)
         self._views: list[list[Image]] = []
-        self._exam: Exam | None = None
-        self._ambiguous = self._cut = False
-        self._unsaved: OSError | None = None
+        self._cut = False
         self._n_images = self._n_fitted = 0
 
     def push(self, item: object) -> Iterator[object]:
@@ -72,30 +66,13 @@ class TrackingStage:
         """Fit the planes, unless that has been done with all the frames."""
         if not self._cut and (not self._n_fitted or self._n_fitted < self._n_images):
             yield from self._fit()
-        if self._unsaved:
-            raise ScanError(f"The tracking model could not be stored: {self._unsaved.strerror}")
+        self._keeper.close()
 
     def _check_exam(self, exam: Exam) -> None:
-        if self._exam is None:
-            self._exam = exam
-            if self._store and exam.digest:
-                earlier = Tagging.stored(self._store, exam).exam
-                self._ambiguous = earlier is not None and exam.seconds_since(earlier) < 0
-        if self._n_images == self._n_fitted:
-            self._save(None, UNFINISHED)
-        if problem := exam.mismatch(self._exam):
+        if self._n_fitted and self._n_images == self._n_fitted:
+            self._keeper.withdraw()
+        if problem := self._keeper.see(exam):
             raise ScanError(f"The cines do not belong together: {problem}")
-
-    def _save(self, model: MotionModel | None, refusal: str) -> None:
-        """A full disk costs the model, and not the scan's images."""
-        if self._store and self._exam and self._exam.digest:
-            try:
-                self._store.save(self._exam, RECORD, Tagging(self._exam, model, refusal).to_json().encode())
-                self._unsaved = None
-            except OSError as error:
-                self._unsaved = error
-                with contextlib.suppress(OSError):
-                    self._store.forget(self._exam, RECORD)
 
     def _view_of(self, image: Image) -> list[Image]:
         for view in self._views:
@@ -127,11 +104,8 @@ class TrackingStage:
             raise ScanError(f"No tracking model: {describe(error)}") from None
         first = self._views[0][0]
         model = dataclasses.replace(model, beat_ms=self._pulse.beat_ms(first))
-        self._save(*((None, AMBIGUOUS) if self._ambiguous else (model, "")))
         revision, self._n_fitted = int(self._n_fitted > 0), self._n_images
-        if self._store and self._exam and (self._ambiguous or not self._exam.digest):
-            why = AMBIGUOUS if self._ambiguous else UNNAMED
-            yield Finding("model_not_stored", f"no tracking model was stored: {why}", Outcome.INCOMPLETE)
+        yield from self._keeper.keep(model)
         yield _travel(model)
         yield from updates.schedule(model, first, revision)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from stillheart.gadgets.mrd.readouts import FRAME_COUNTERS
 from stillheart.gadgets.mrd.timing import TICK_MS
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Doubles
@@ -29,6 +30,16 @@ class Shot:
     tags: Callable[[Section], Doubles] | None = None
     arterial: bool = False
     interference: Interference | None = None
+
+    @property
+    def key(self) -> tuple[int, ...]:
+        """The counters that tell it from the scan's other frames."""
+        return tuple(self.counters.get(name, 0) for name in FRAME_COUNTERS)
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """Its slice, and its number among that slice's frames."""
+        return self.counters["slice"], sum(self.counters.values()) - self.counters["slice"]
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def image_of(shot: Shot, seen: Section) -> Complexes:
 class Scanner:
     """One seeded scan. Each pass over its data gives the same bits.
 
-    `steered` holds the poses that replace the planned ones, by slice and repetition.
+    `steered` holds the poses that replace the planned ones, by `Shot.place`.
     """
 
     def __init__(self, protocol: Protocol, patient: Patient, sampling: Sampling, seed: int) -> None:
@@ -103,8 +103,7 @@ class Scanner:
 
     def plane_of(self, shot: Shot) -> SlicePlane:
         """Where a frame is acquired."""
-        number = shot.counters["slice"]
-        return self.steered.get((number, shot.counters.get("repetition", 0)), self.protocol.planes[number])
+        return self.steered.get(shot.place, self.protocol.planes[shot.counters["slice"]])
 
     def look(self, shot: Shot) -> Section:
         """What lies in a frame's slice when it is taken."""
@@ -122,7 +121,7 @@ class Scanner:
         return coils
 
     def _lines(self, shot: Shot) -> list[tuple[int, int]]:
-        return self._samplings[shot.arterial].lines(sum(shot.counters.values()) - shot.counters["slice"])
+        return self._samplings[shot.arterial].lines(shot.place[1])
 
     def _received(self, shot: Shot, coils: Complexes) -> Complexes:
         """A frame as (coil, row, column), before the thermal noise."""
@@ -201,7 +200,7 @@ class Scanner:
             data = navigator.echo(shot, frame, self.physiology.pose(time_s), self.sampling, random)
             head = self._head(
                 data,
-                flags(ismrmrd.ACQ_IS_NAVIGATION_DATA),
+                navigator.FLAG,
                 idx=ismrmrd.EncodingCounters(**shot.counters),
                 center_sample=data.shape[1] // 2,
                 encoding_space_ref=len(self._samplings),

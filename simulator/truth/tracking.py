@@ -24,7 +24,7 @@ def rings_mm(scanner: Scanner) -> Doubles:
     """The patient positions (tag, phase, point, 3) of the mid-wall tissue of each tag plane."""
     protocol = scanner.protocol
     poses = [scanner.physiology.pose(shot.time_s) for shot in protocol.shots if shot.counters["slice"] == 0]
-    return np.array([[_ring_mm(height_mm, pose) for pose in poses] for height_mm in protocol.tag_heights_mm])
+    return np.array([[ring_mm(height_mm, pose) for pose in poses] for height_mm in protocol.tag_heights_mm])
 
 
 def plane_errors_mm(model: MotionModel, rings: Doubles) -> Doubles:
@@ -43,7 +43,7 @@ def nulling_variation_percent(scanner: Scanner, model: MotionModel | None) -> fl
     height_mm = COMB_HEIGHTS_MM[-1]
     physiology, start_s = scanner.physiology, float(scanner.physiology.beats_s[0])
     planned = thorax.short_axis(height_mm / anatomy.HEART_LENGTH_MM)
-    planned = dataclasses.replace(planned, position_mm=planned.position_mm + _drift_mm(physiology.pose(start_s)))
+    planned = dataclasses.replace(planned, position_mm=planned.position_mm + drift_mm(physiology.pose(start_s)))
 
     def removed(delay_ms: float) -> Doubles:
         plane = model.pose(planned, delay_ms).plane if model else planned
@@ -58,20 +58,21 @@ def nulling_variation_percent(scanner: Scanner, model: MotionModel | None) -> fl
     return float(100 * np.mean(np.abs(np.array([removed(delay) for delay in NULLING_DELAYS_MS]) / removed(0.0) - 1)))
 
 
-def _drift_mm(pose: Pose) -> Doubles:
+def drift_mm(pose: Pose) -> Doubles:
     """How far the heart lies from its resting place at end-diastole."""
-    return np.asarray(_where_mm(anatomy.HEART_CENTRE_MM, pose._replace(contraction=0.0)) - anatomy.HEART_CENTRE_MM)
+    return np.asarray(where_mm(anatomy.HEART_CENTRE_MM, pose._replace(contraction=0.0)) - anatomy.HEART_CENTRE_MM)
 
 
-def _ring_mm(height_mm: float, pose: Pose) -> Doubles:
+def ring_mm(height_mm: float, pose: Pose, n_points: int = RING_POINTS) -> Doubles:
+    """The patient positions (point, 3) of the mid-wall tissue that rests at a height above the apex."""
     outer_mm = anatomy.EPICARDIUM_MM * np.sqrt(1 - (height_mm / anatomy.WIDEST_AT_MM - 1) ** 2)
     radius_mm = (outer_mm + np.sqrt(anatomy.cavity_radius_squared_mm2(height_mm))) / 2
-    angles = np.linspace(0, 2 * np.pi, RING_POINTS, endpoint=False)
+    angles = np.linspace(0, 2 * np.pi, n_points, endpoint=False)
     resting = [anatomy.to_patient((radius_mm * np.cos(a), radius_mm * np.sin(a), height_mm)) for a in angles]
-    return np.array([_where_mm(np.array(point_mm), pose) for point_mm in resting])
+    return np.array([where_mm(np.array(point_mm), pose) for point_mm in resting])
 
 
-def _where_mm(resting_mm: Doubles, pose: Pose) -> Doubles:
+def where_mm(resting_mm: Doubles, pose: Pose) -> Doubles:
     """The inverse of `at_rest`, by fixed-point iteration."""
     point_mm = resting_mm
     for _ in range(20):

@@ -29,6 +29,8 @@ from stillheart.models.perfusion.maps import PerfusionMaps, map_perfusion
 from stillheart.models.registration.online import OnlineFrame, OnlineRegistration
 from stillheart.models.relaxometry.t1 import T1Map, fit_t1
 from stillheart.models.tracking.breathing import BreathFollower, HeartShift, NavigatorModel
+from stillheart.models.tracking.breathing_fit import BreathingFit, fit_breathing
+from stillheart.models.tracking.scout import ScoutFrame
 from stillheart.models.tracking.motion_model import MotionModel, TrackedSlice, UnsafePoseError
 from stillheart.models.tracking.planes import fit_planes
 from stillheart.models.tracking.tags import TagMotion, track_tags
@@ -41,6 +43,9 @@ __all__ = [
     "WALL",
     "ArterialInput",
     "BreathFollower",
+    "BreathingFit",
+    "ScoutFrame",
+    "fit_breathing",
     "Cine",
     "Correction",
     "FirstPass",

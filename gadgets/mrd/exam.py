@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from xml.dom import minidom
 
 from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.placeholders import is_placeholder
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import elapsed_ms, ticks, time_of_day_ms
 
@@ -20,7 +21,7 @@ FURTHEST_TABLE_MM = 5000.0
 
 @dataclass(frozen=True)
 class Exam:
-    """`digest` covers the patient, study and frame of reference, and is empty if the header lacks any of them.
+    """`digest` covers the patient, study and frame of reference, and is empty if any is missing or a placeholder.
 
     `stamp` is the time of day in our own ticks, or zero if that is not known.
     """
@@ -67,7 +68,7 @@ class Exam:
 
 def _real(header: Header, path: str) -> str:
     """An id of the header, or an empty string if it is a placeholder."""
-    return header.text(path)
+    return "" if is_placeholder(text := header.text(path)) else text
 
 
 def _in_measurement_id(header: Header) -> tuple[str, str]:
@@ -93,7 +94,7 @@ def for_replay(header: Header) -> Header:
 
     So replayed scans find each other's tracking models, and can never reach those of a real exam.
     """
-    if not (real := header.text("measurementInformation/frameOfReferenceUID")):
+    if not (real := _real(header, "measurementInformation/frameOfReferenceUID")):
         return header
     document = minidom.parseString(header.document)
     for field in document.getElementsByTagNameNS("*", "frameOfReferenceUID"):

@@ -11,7 +11,7 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.store import StaleRecordError, Store
 from stillheart.gadgets.verdict import Finding, Outcome
 
-UNNAMED = "the header does not name the patient, study and frame of reference"
+UNNAMED = "the header does not name the patient, study and frame of reference, or has placeholders for them"
 Model = TypeVar("Model")
 Record = TypeVar("Record", bound="ExamRecord[Any]")
 

@@ -148,7 +148,7 @@ def test_other_ticks_cross_midnight():
 
 
 def exam(measurement, vendor="SIEMENS", table=-1_760_012):
-    about = f"<measurementID>{measurement}</measurementID><frameOfReferenceUID>1.2</frameOfReferenceUID>"
+    about = f"<measurementID>{measurement}</measurementID><frameOfReferenceUID>2.25.7</frameOfReferenceUID>"
     head = header(vendor, f"<measurementInformation>{about}</measurementInformation>")
     return Exam.of(head, image(patient_table_position=(0, 0, table)))
 

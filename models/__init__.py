@@ -30,9 +30,9 @@ from stillheart.models.registration.online import OnlineFrame, OnlineRegistratio
 from stillheart.models.relaxometry.t1 import T1Map, fit_t1
 from stillheart.models.tracking.breathing import BreathFollower, HeartShift, NavigatorModel
 from stillheart.models.tracking.breathing_fit import BreathingFit, fit_breathing
-from stillheart.models.tracking.scout import ScoutFrame
 from stillheart.models.tracking.motion_model import MotionModel, TrackedSlice, UnsafePoseError
 from stillheart.models.tracking.planes import fit_planes
+from stillheart.models.tracking.scout import ScoutFrame
 from stillheart.models.tracking.tags import TagMotion, track_tags
 from stillheart.models.tracking.ventricle import Cine
 
@@ -44,8 +44,6 @@ __all__ = [
     "ArterialInput",
     "BreathFollower",
     "BreathingFit",
-    "ScoutFrame",
-    "fit_breathing",
     "Cine",
     "Correction",
     "FirstPass",
@@ -60,6 +58,7 @@ __all__ = [
     "OnlineRegistration",
     "PerfusionMaps",
     "SaturationRecovery",
+    "ScoutFrame",
     "Segment",
     "Segmentation",
     "SlicePlane",
@@ -70,6 +69,7 @@ __all__ = [
     "correct_molli",
     "correct_perfusion",
     "correct_series",
+    "fit_breathing",
     "fit_flow",
     "fit_planes",
     "fit_t1",

@@ -24,7 +24,9 @@ def is_placeholder(text: str) -> bool:
     letters = re.sub("[0-9]", "", plain)
     if not (re.fullmatch(f"(?:{_WORDS}){{0,6}}", letters) or re.fullmatch(r"(.)\1{2,}", letters)):
         return False
-    filler = len(digits) >= 3 and not letters and (len(set(digits)) == 1 or digits in _COUNTING[:14] and digits[0] < "2")
+    filler = (
+        len(digits) >= 3 and not letters and (len(set(digits)) == 1 or (digits in _COUNTING[:14] and digits[0] < "2"))
+    )
     return filler or not digits.strip("0")
 
 
@@ -34,4 +36,6 @@ def _is_dummy_uid(uid: str) -> bool:
     if len(parts) < FEWEST_UID_PARTS or ".".join(parts) in _BARE_ROOTS:
         return True
     counts = parts == [str(n) for n in range(1, len(parts) + 1)] or _COUNTING[1:].startswith("".join(parts))
-    return counts or len(set("".join(parts[1:]))) == 1 or set("".join(parts[2:])) == {"9"} and parts[:2] != ["2", "25"]
+    return (
+        counts or len(set("".join(parts[1:]))) == 1 or (set("".join(parts[2:])) == {"9"} and parts[:2] != ["2", "25"])
+    )

@@ -18,7 +18,8 @@ from stillheart.gadgets.files.arrays import Choice
 from stillheart.gadgets.files.raw import read_raw, structures, write_raw
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image, Readout, Scan, Waveform, format_meta, parse_meta
+from stillheart.gadgets.mrd.readouts import NOISE, NOT_FOR_IMAGING, flags
+from stillheart.gadgets.mrd.records import PIXEL_TYPES, Data, Image, Readout, Scan, Waveform, format_meta, parse_meta
 from stillheart.gadgets.mrd.timing import elapsed_ms
 from stillheart.gadgets.recon.dicom_meta import is_converted
 from stillheart.gadgets.recon.identity import is_arterial
@@ -31,18 +32,45 @@ _VERSION_2_START, _VERSION_2_SCHEMA = re.compile(rb'yardl|\s*\{\s*"yardl"'), "$y
 
 
 def read_mrd(path: Path, chain: Chain[Any], choice: Choice, group_name: str | None) -> Scan:
-    """The raw data of an MRD file or, if it has none or a series is chosen, its images."""
+    """The raw data of an MRD file or, if it has no lines or a series is chosen, its images and any navigators."""
     with h5py.File(path, "r") as file:
         group = _scan_group(file, group_name)
         header = Header(group["xml"][0]) if "xml" in group else Header()
+        beside: list[Readout | Waveform] = []
         if choice.series is None and isinstance(group.get("data"), h5py.Dataset) and "header" not in group:
             count = len(group["data"]) + len(group.get("waveforms", ()))
-            return Scan(header, read_raw(path, group.name), count)
+            if not any(isinstance(member, h5py.Group) for member in group.values()) or _has_lines(group["data"]):
+                return Scan(header, read_raw(path, group.name), count)
+            beside = list(read_raw(path, group.name))
         found = {name: images for name, images in _series(group).items() if images}
     if found and all(is_converted(images[0]) for images in found.values()):
         return _converted(found, chain, choice)
     images = _choose(found, choice.series, chain.frames)
-    return Scan(header, images, len(images))
+    items = _with_navigators(images, beside)
+    return Scan(header, items, len(items))
+
+
+def _has_lines(readouts: h5py.Dataset) -> bool:
+    """Whether any readout is a line of an image."""
+    return not np.all(readouts.fields("head")[:]["flags"] & np.uint64(NOISE | NOT_FOR_IMAGING))
+
+
+def _with_navigators(images: list[Image], beside: list[Readout | Waveform]) -> list[Data]:
+    """The file keeps navigators and images apart, but each navigator came before the frame with its counters."""
+    waiting: dict[tuple[int, ...], list[Readout]] = defaultdict(list)
+    for item in beside:
+        if isinstance(item, Readout) and item.head.flags & flags(ismrmrd.ACQ_IS_NAVIGATION_DATA):
+            waiting[item.head.idx.slice, item.head.idx.repetition].append(item)
+    if not waiting:
+        return list(images)
+    start, items = images[0].head.acquisition_time_stamp, list[Data]()
+    for image in sorted(images, key=lambda image: elapsed_ms(image.head.acquisition_time_stamp, start)):
+        # Frames that differ only in another counter, as MOLLI's may, share the queue and are told apart by time.
+        queue, stamp = waiting[image.head.slice, image.head.repetition], image.head.acquisition_time_stamp
+        while queue and (not stamp or elapsed_ms(stamp, queue[0].head.acquisition_time_stamp) >= 0):
+            items.append(queue.pop(0))
+        items.append(image)
+    return items + [readout for queue in waiting.values() for readout in queue]
 
 
 def _converted(found: dict[str, list[Image]], chain: Chain[Any], choice: Choice) -> Scan:

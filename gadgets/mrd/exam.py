@@ -1,10 +1,12 @@
 """Which exam a scan belongs to, without saying who the patient is."""
 
+import functools
 import hashlib
 import json
 import math
 import re
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from xml.dom import minidom
 
@@ -23,25 +25,22 @@ FURTHEST_TABLE_MM = 5000.0
 class Exam:
     """`digest` covers the patient, study and frame of reference, and is empty if any is missing or a placeholder.
 
-    `stamp` is the time of day in our own ticks, or zero if that is not known.
+    `stamp` is the time of day in our own ticks, or zero if that is not known. `placeholder_digest` covers ids
+    among which is a placeholder. It can show that two exams differ, and never that they are the same.
     """
 
     digest: str
     patient_position: str
     table_mm: list[float]
     stamp: int
+    placeholder_digest: str = ""
 
     @classmethod
     def named_by(cls, header: Header) -> "Exam":
         """The exam as far as the header shows it, which is without the table and the time."""
-        patient, study = _in_measurement_id(header)
-        identity = [
-            _real(header, "subjectInformation/patientID") or patient,
-            _real(header, "studyInformation/studyInstanceUID") or _real(header, "studyInformation/studyID") or study,
-            _real(header, "measurementInformation/frameOfReferenceUID"),
-        ]
-        digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest() if all(identity) else ""
-        return cls(digest, header.text("measurementInformation/patientPosition"), [], 0)
+        digest = _digest(header, functools.partial(_real, header))
+        position = header.text("measurementInformation/patientPosition")
+        return cls(digest, position, [], 0, "" if digest else _digest(header, header.text))
 
     @classmethod
     def of(cls, header: Header, image: Image) -> "Exam":
@@ -55,7 +54,8 @@ class Exam:
 
     def mismatch(self, source: "Exam", product: str = "tracking model", scan: str = "tagging scan") -> str:
         """Why the `product` of the `source` exam's `scan` does not fit this one, or an empty string."""
-        if self.digest and source.digest and self.digest != source.digest:
+        ours, theirs = (exam.digest or exam.placeholder_digest for exam in (self, source))
+        if ours and theirs and ours != theirs:
             return f"the {product} is of another patient, study or frame of reference"
         if self.patient_position != source.patient_position:
             return f"the patient's position has changed since the {scan}"
@@ -64,6 +64,17 @@ class Exam:
         if abs(self.seconds_since(source)) > MAX_AGE_S:
             return f"the {product} is stale: the scans are more than an hour apart"
         return ""
+
+
+def _digest(header: Header, read: Callable[[str], str]) -> str:
+    """Of the patient, study and frame of reference, as `read` gives the header's ids; empty if any is."""
+    patient, study = _in_measurement_id(header)
+    identity = [
+        read("subjectInformation/patientID") or patient,
+        read("studyInformation/studyInstanceUID") or read("studyInformation/studyID") or study,
+        read("measurementInformation/frameOfReferenceUID"),
+    ]
+    return hashlib.sha256(json.dumps(identity).encode()).hexdigest() if all(identity) else ""
 
 
 def _real(header: Header, path: str) -> str:

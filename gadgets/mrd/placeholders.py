@@ -9,7 +9,9 @@ _WORDS = (
 )
 _COUNTING = "01234567890123456789"
 _BARE_ROOTS = ("1.2.840", "1.2.840.10008", "1.3.6.1.4.1", "1.3.12.2.1107", "1.2.826.0.1.3680043", "2.25", "2.999")
+_UUID_ROOT = "2.25."
 FEWEST_UID_PARTS = 3
+FEWEST_FILLER_DIGITS = 3
 
 
 def is_placeholder(text: str) -> bool:
@@ -24,10 +26,8 @@ def is_placeholder(text: str) -> bool:
     letters = re.sub("[0-9]", "", plain)
     if not (re.fullmatch(f"(?:{_WORDS}){{0,6}}", letters) or re.fullmatch(r"(.)\1{2,}", letters)):
         return False
-    filler = (
-        len(digits) >= 3 and not letters and (len(set(digits)) == 1 or (digits in _COUNTING[:14] and digits[0] < "2"))
-    )
-    return filler or not digits.strip("0")
+    counts_or_repeats = _COUNTING.startswith(digits) or _COUNTING[1:].startswith(digits) or len(set(digits)) == 1
+    return not digits.strip("0") or (not letters and len(digits) >= FEWEST_FILLER_DIGITS and counts_or_repeats)
 
 
 def _is_dummy_uid(uid: str) -> bool:
@@ -36,6 +36,5 @@ def _is_dummy_uid(uid: str) -> bool:
     if len(parts) < FEWEST_UID_PARTS or ".".join(parts) in _BARE_ROOTS:
         return True
     counts = parts == [str(n) for n in range(1, len(parts) + 1)] or _COUNTING[1:].startswith("".join(parts))
-    return (
-        counts or len(set("".join(parts[1:]))) == 1 or (set("".join(parts[2:])) == {"9"} and parts[:2] != ["2", "25"])
-    )
+    repeats = len(set("".join(parts[1:]))) == 1 or set("".join(parts[2:])) == {"9"}
+    return counts or (repeats and not uid.startswith(_UUID_ROOT))

@@ -184,8 +184,8 @@ def _fit_view(frames: NDArray[np.intp], axes: Doubles, states: Doubles, shifts_m
         usual_mm = np.median(np.linalg.norm(without[worst], axis=1))
         if np.linalg.norm(errors_mm[worst]) < max(STRAY_RATIO * usual_mm, STRAY_MM):
             break
-        frames, states, shifts_mm = (values[others[worst]] for values in (frames, states, shifts_mm))
-        errors_mm = without[worst]
+        kept = others[worst]
+        frames, states, shifts_mm, errors_mm = frames[kept], states[kept], shifts_mm[kept], without[worst]
     origin_mm, *units_mm = plsr.predict(states, shifts_mm, np.eye(3, 2, -1), n_components=2)
     centred = states - states.mean(axis=0)
     leverage = np.diag(np.linalg.pinv(centred.T @ centred, 1e-9))

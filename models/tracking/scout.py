@@ -133,7 +133,7 @@ def _best_match(patch: Doubles, template: Doubles, window: Doubles) -> Doubles:
         for pixels, kernel in ((patch, centred), (patch, window), (patch**2, window))
     )
     likeness = product / np.sqrt(np.maximum(energy - total**2 / window.sum(), 1e-6))
-    return np.array(np.unravel_index(likeness.argmax(), likeness.shape))
+    return np.array(np.unravel_index(likeness.argmax(), likeness.shape), np.float64)
 
 
 def _moves_along(residuals: Doubles, window: Doubles) -> Doubles:

@@ -113,7 +113,7 @@ def translations_mm(view: Sequence[ScoutFrame], axis: LongAxis) -> Doubles:
 
 def _grid(half_mm: float) -> Doubles:
     n_steps = round(half_mm / GRID_MM)
-    return np.arange(-n_steps, n_steps + 1) * GRID_MM
+    return np.linspace(-n_steps * GRID_MM, n_steps * GRID_MM, 2 * n_steps + 1, dtype=np.float64)
 
 
 def _patch(frame: ScoutFrame, axis: LongAxis, along_mm: Doubles, across_mm: Doubles) -> Doubles:

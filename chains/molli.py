@@ -19,6 +19,7 @@ from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.refine import RefineSettings, RefineStage
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
+from stillheart.gadgets.tracking.steering import NavigatorSettings
 from stillheart.models import Correction, correct_series
 from stillheart.models.core.arrays import Doubles
 from stillheart.models.quality.inversions import Inversions
@@ -26,7 +27,7 @@ from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
 
 
 @dataclass(frozen=True, kw_only=True)
-class MolliSettings(SegmentSettings, T1Settings, RefineSettings):
+class MolliSettings(SegmentSettings, T1Settings, NavigatorSettings, RefineSettings):
     """The settings of the stages, the `method` of `correct_molli`, and `ti_ms` in place of the scan's own times."""
 
     method: str = "groupwise"

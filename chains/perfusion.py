@@ -18,7 +18,7 @@ from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.refine import RefineSettings, RefineStage
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
-from stillheart.gadgets.tracking.steering import SteeringSettings, SteeringStage
+from stillheart.gadgets.tracking.steering import SteeringSettings
 from stillheart.models import Correction, correct_perfusion
 from stillheart.models.core.arrays import Doubles, Mask, magnitude
 from stillheart.models.perfusion.frames import order_frames
@@ -79,7 +79,6 @@ class PaperRefineStage(PassageRefineStage):
 def stages(header: Header, settings: PerfusionSettings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
     return [
-        SteeringStage(header, settings, store),
         OriginalsStage(),
         OnlineStage(header, settings),
         (PaperRefineStage if settings.method == "paper" else PassageRefineStage)(header, settings),

@@ -61,9 +61,10 @@ MOCO_ONLINE = Series("MOCO_ONLINE", 2, "Corrected online", role="MOCO", live=Tru
 MOCO = Series("MOCO", 3, "Refined")
 DISPLACEMENT = Series("DISPLACEMENT", 8, "Displacement", "mm")
 SLICE_UPDATE = Series("SLICE_UPDATE", 9, "Slice update", live=True)
+NO_UPDATE = Series("NO_UPDATE", 48, "Navigators without an update", live=True)  # one pixel, on request
 NOTES = Series("NOTES", 49, "Notes")  # one pixel, for findings and measurements that no other image follows
 FRAME_SERIES = (ORIG, MOCO_ONLINE, MOCO)
-COMMON_SERIES = (*FRAME_SERIES, DISPLACEMENT, SLICE_UPDATE, NOTES)
+COMMON_SERIES = (*FRAME_SERIES, DISPLACEMENT, SLICE_UPDATE, NO_UPDATE, NOTES)
 
 
 @dataclass(frozen=True)

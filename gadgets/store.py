@@ -52,6 +52,14 @@ class Store:
             raise StaleRecordError(name)
         return content
 
+    def version(self, exam: Exam, name: str) -> tuple[int, int] | None:
+        """What changes when a record is replaced, or None if it is gone or has expired. It costs one system call."""
+        try:
+            status = self._path(exam, name).stat()
+        except OSError:
+            return None
+        return None if abs(time.time() - status.st_mtime) > MAX_AGE_S else (status.st_ino, status.st_mtime_ns)
+
     def _path(self, exam: Exam, name: str) -> Path:
         stem, _, suffix = name.partition(".")
         return self.folder / f"{stem}-{exam.digest}.{suffix}"

@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent import futures
 from typing import Any
 
@@ -17,18 +17,19 @@ from stillheart.gadgets.mrd.errors import ScanError
 LINGER_S, LAST_LINGER_S = 5.0, 1.0
 POLL_S = 0.1
 READ_BUFFER_BYTES = 2**16
+MAX_URGENT = 2**14
 STOPPING = "The server is shutting down"
 
 
 class PromptReceiver(io.RawIOBase):
-    """A socket's input, acknowledged at once. A read fails after `patience_s` of silence, or once `stop` is set.
+    """A socket's input, acknowledged at once. A read fails after `patience_s` of silence, or once a `stop` is set.
 
     Gadgetron writes each message in pieces with Nagle's algorithm on, so a delayed acknowledgement holds
     the rest of the message for 44 ms. Linux forgets TCP_QUICKACK, which is why it is set before each read.
     """
 
-    def __init__(self, sock: socket.socket, patience_s: float, stop: threading.Event | None = None) -> None:
-        self._socket, self.patience_s, self._stop = sock, patience_s, stop or threading.Event()
+    def __init__(self, sock: socket.socket, patience_s: float, *stop: threading.Event) -> None:
+        self._socket, self.patience_s, self._stop = sock, patience_s, stop
 
     def readable(self) -> bool:
         """True, which lets a buffered reader wrap it."""
@@ -39,7 +40,7 @@ class PromptReceiver(io.RawIOBase):
         if hasattr(socket, "TCP_QUICKACK"):
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         deadline = time.monotonic() + self.patience_s
-        while not self._stop.is_set():
+        while not any(event.is_set() for event in self._stop):
             if select.select([self._socket], [], [], POLL_S)[0]:
                 return self._socket.recv_into(buffer)
             if time.monotonic() > deadline:
@@ -47,13 +48,13 @@ class PromptReceiver(io.RawIOBase):
         raise ScanError(STOPPING)
 
 
-def open_reader(sock: socket.socket, stop: threading.Event | None = None, *, unheard: bool = False) -> wire.Reader:
+def open_reader(sock: socket.socket, *stop: threading.Event, unheard: bool = False) -> wire.Reader:
     """Set a socket up for low latency, and return its messages.
 
     A peer may be idle between messages, but not inside one, nor before its first if it has dialled us and is `unheard`.
     """
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    receiver = PromptReceiver(sock, limits.STALL_S if unheard else limits.IDLE_S, stop)
+    receiver = PromptReceiver(sock, limits.STALL_S if unheard else limits.IDLE_S, *stop)
     stream = io.BufferedReader(receiver, READ_BUFFER_BYTES)
     begun = False
 
@@ -68,7 +69,7 @@ def open_reader(sock: socket.socket, stop: threading.Event | None = None, *, unh
 
 
 class Connection:
-    """Reads messages in the caller's thread and writes them in a thread of its own.
+    """Reads messages in the thread that asks for them and writes them in a thread of its own.
 
     A peer may send its whole scan before it reads anything. Replies then wait in a bounded backlog.
     Setting `stop` makes the reading fail, and the closing brief. If the scan is already `opened`, because the host has
@@ -82,7 +83,26 @@ class Connection:
         self._backlog: deque[tuple[futures.Future[None], int]] = deque()
         self._backlog_bytes = 0
         self._peer_closed = False
-        self.messages = self._read(open_reader(sock, stop, unheard=not opened))
+        self._urgent: deque[bytes] = deque()
+        self._writing, self._done_reading = threading.Lock(), threading.Event()
+        self.messages = self._read(open_reader(sock, stop, self._done_reading, unheard=not opened))
+
+    def stop_reading(self) -> None:
+        """Make a read fail that another thread is waiting in."""
+        self._done_reading.set()
+
+    def send_first(self, messages: Iterable[wire.Message]) -> None:
+        """Send small messages ahead of the backlog, from any one thread, which writes them if the line is free."""
+        limits.check_limit(len(self._urgent) + 1, MAX_URGENT, "slice updates that the peer has not read")
+        self._urgent.append(b"".join(map(wire.encode, messages)))
+        if self._writing.acquire(blocking=False):
+            try:
+                if select.select([], [self._socket], [], 0)[1]:
+                    self._send_all(self._urgent.popleft() if self._urgent else b"")
+            finally:
+                self._writing.release()
+        if self._urgent:
+            self._writer.submit(self._write, b"")
 
     def send(self, message: wire.Message) -> None:
         """Queue a message. Raises `OSError` if an earlier one could not be delivered."""
@@ -134,6 +154,12 @@ class Connection:
         self._peer_closed = True
 
     def _write(self, data: bytes) -> None:
+        with self._writing:
+            while self._urgent:
+                self._send_all(self._urgent.popleft())
+            self._send_all(data)
+
+    def _send_all(self, data: bytes) -> None:
         try:
             self._socket.sendall(data)
         except OSError:

@@ -12,11 +12,12 @@ from stillheart.gadgets.hosts.adjustments import Watched
 from stillheart.gadgets.hosts.connection import Connection
 from stillheart.gadgets.hosts.defaults import Defaults
 from stillheart.gadgets.hosts.opening import Opening, read_opening
+from stillheart.gadgets.hosts.read_ahead import ReadAhead
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError, describe, one_line
 from stillheart.gadgets.output.reply import Reply
 from stillheart.gadgets.output.tally import Tally
-from stillheart.gadgets.pipeline import replies
+from stillheart.gadgets.pipeline import Express, replies
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking import updates
 
@@ -59,12 +60,18 @@ def serve_scan(sock: socket.socket, host: Host, preamble: Iterable[wire.Message]
             log.error("Not all replies were delivered: %s", describe(error))
 
 
-def _replies(messages: Iterable[wire.Message], opening: Opening, store: Store) -> Iterator[Reply]:
+def _replies(messages: Iterable[wire.Message], opening: Opening, store: Store, express: Express) -> Iterator[Reply]:
     if opening.converted:
         from stillheart.gadgets.hosts.exports import replies_to_export  # pydicom takes a while to import
 
         return replies_to_export(messages, opening.settings, store)
-    return replies(messages, opening.header, opening.settings, store)
+    return replies(messages, opening.header, opening.settings, store, express)
+
+
+def _messages_of(reply: Reply, *, feedback: bool) -> list[wire.Message]:
+    if feedback and reply.image.meta.get(updates.KIND_KEY) == updates.APPLY:
+        return [updates.feedback(reply.image), reply.image]
+    return [reply.image]
 
 
 def _run(connection: Connection, host: Host, preamble: Iterable[wire.Message]) -> None:
@@ -72,12 +79,14 @@ def _run(connection: Connection, host: Host, preamble: Iterable[wire.Message]) -
     if not (opening := read_opening(messages, host.defaults, direct=not host.for_gadgetron)):
         return
     tally, watched = Tally(), Watched(opening.rest)
+    feedback = opening.settings.feedback
     try:
-        for reply in _replies(watched, opening, host.store):
-            if opening.settings.feedback and reply.image.meta.get(updates.KIND_KEY) == updates.APPLY:
-                connection.send(updates.feedback(reply.image))
-            connection.send(reply.image)
-            tally.add(reply)
+        with ReadAhead(connection.stop_reading) as read_ahead:
+            express = Express(read_ahead, lambda reply: connection.send_first(_messages_of(reply, feedback=feedback)))
+            for reply in _replies(watched, opening, host.store, express):
+                for message in _messages_of(reply, feedback=feedback):
+                    connection.send(message)
+                tally.add(reply)
     except ScanError:
         if not watched.only_adjusted:
             raise

@@ -22,6 +22,7 @@ def flags(*numbers: int) -> int:
 
 
 NOISE = flags(ismrmrd.ACQ_IS_NOISE_MEASUREMENT)
+NAVIGATOR = flags(ismrmrd.ACQ_IS_NAVIGATION_DATA)
 NOT_FOR_IMAGING = flags(
     ismrmrd.ACQ_IS_NAVIGATION_DATA,
     ismrmrd.ACQ_IS_PHASECORR_DATA,

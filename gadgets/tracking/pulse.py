@@ -9,6 +9,7 @@ from stillheart.gadgets.mrd import readouts
 from stillheart.gadgets.mrd.records import Image, Readout
 from stillheart.gadgets.mrd.timing import INTERVAL_KEY, Tick, elapsed_ms
 from stillheart.models.core.heartbeat import is_beat
+from stillheart.models.tracking.rhythm import N_BEATS as N_INTERVALS
 
 N_BEATS = 5
 MAX_INTERVALS = 64  # that are kept, of which some may be no beats
@@ -33,6 +34,10 @@ class Pulse:
         if self._r_wave is not None and abs(r_wave - self._r_wave) > JITTER_TICKS:
             self._intervals.append((r_wave, self._r_wave))
         self._r_wave = r_wave
+
+    def intervals_ms(self, tick_ms: float) -> list[float]:
+        """The last times from one trigger to the next, whether or not they can be beats."""
+        return [each for stamps in list(self._intervals)[-N_INTERVALS:] if (each := elapsed_ms(*stamps, tick_ms)) > 0]
 
     def beat_ms(self, image: Image) -> float | None:
         """The median of the last beats, so that a missed trigger does not count; else what the image states."""

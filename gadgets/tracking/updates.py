@@ -5,16 +5,20 @@ import struct
 from collections.abc import Iterable
 from typing import Any
 
+import ismrmrd
 import numpy as np
 
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.records import Image, Meta
 from stillheart.gadgets.mrd.timing import INTERVAL_KEY
 from stillheart.gadgets.output.reply import REVISION_KEY
-from stillheart.gadgets.results import SLICE_UPDATE, Result
+from stillheart.gadgets.results import NO_UPDATE, SLICE_UPDATE, Result
 from stillheart.models import MotionModel, SlicePlane
 
 KIND_KEY, TRIGGER_KEY, SD_KEY = "StillheartUpdate", "TriggerTime", "StillheartUncertainty"
+FOLLOWS_KEY, SD_NOTE_KEY, NO_UPDATE_KEY = "StillheartFollows", "StillheartUncertaintyNote", "StillheartNoUpdate"
+ACKNOWLEDGE_PARAMETER = "acknowledge_navigators"  # a user parameter of the header, which asks for `no_update`
+TAGS, BREATH = "tags", "breathing"
 APPLY, SCHEDULE = "apply", "schedule"
 POSE_KEYS = {"position": "SlicePosition", "read_dir": "ReadDir", "phase_dir": "PhaseDir", "slice_dir": "SliceDir"}
 FEEDBACK_NAME, FEEDBACK_VERSION = "StillheartSlice", 1
@@ -29,6 +33,21 @@ def update(kind: str, like: Image, plane: SlicePlane, trigger_ms: float, sd_mm: 
     fields = {name: tuple(row) for name, row in zip(POSE_KEYS, pose.tolist())}
     source = Image.of(pose.astype(np.float32), like.head, {}, **fields, **counters)
     return Result(SLICE_UPDATE, source.data, dataclasses.replace(source, key=like.key), meta=meta)
+
+
+def apply(
+    like: Image, plane: SlicePlane, trigger_ms: float, sd_mm: float, follows: tuple[str, ...], **counters: Any
+) -> Result:
+    """An update to act on. It says which of `TAGS` and `BREATH` it `follows`, and what its uncertainty leaves out."""
+    result = update(APPLY, like, plane, trigger_ms, sd_mm, **counters)
+    left_out = {} if BREATH in follows else {SD_NOTE_KEY: "breathing is left out"}
+    return dataclasses.replace(result, meta=result.meta | {FOLLOWS_KEY: " and ".join(follows)} | left_out)
+
+
+def no_update(navigator: ismrmrd.ImageHeader, reason: str) -> Result:
+    """Word that a navigator gets no update: one pixel in a series of its own, with the counters and with no pose."""
+    source = Image.of(np.zeros((1, 1), np.float32), navigator, {}, **dict.fromkeys(POSE_KEYS, (0, 0, 0)))
+    return Result(NO_UPDATE, source.data, source, meta={NO_UPDATE_KEY: reason})
 
 
 def schedule(model: MotionModel, view: Image, revision: int) -> Iterable[Result]:

@@ -10,6 +10,8 @@ from scipy.interpolate import PchipInterpolator, make_interp_spline
 
 from stillheart.models.core.arrays import Doubles
 from stillheart.models.core.geometry import SlicePlane, angle_deg, shortest_rotation, unit
+from stillheart.models.core.heartbeat import is_beat
+from stillheart.models.tracking.retiming import Moments, same_moment
 
 UNIT_TOLERANCE = 1e-3  # of a normal's length, which allows for rounding in a stored model
 # The rest are empirical.
@@ -18,13 +20,13 @@ MAX_TILT_DEG = 15.0
 MAX_OBLIQUITY_DEG = 25.0  # between a slice and the tags
 MAX_BEYOND_TAGS_MM = 15.0
 MAX_SD_MM = 2.0  # of a slice's height: a quarter of a usual thickness
-BEAT_RATIO_RANGE = (0.75, 1.33)  # beyond it the depth of contraction changes too, not only its timing
+BEAT_RATIO_RANGE = (0.45, 1.33)  # up to twice the tagging rate, with room for the beats' own variation
 CINE_SHARE_RANGE = (0.6, 1.1)  # of the beat that a cine covers
 MAX_SYSTOLE_SHARE = 0.6  # of a beat
-# A slice's SD adds these three, in squares, to the misfit of the planes.
+# A slice's SD adds these three, in squares, to the misfit of the planes and to what the timing leaves open.
 FLOOR_SD_MM = 0.2
 EXTRAPOLATION_SD = 0.05  # for each millimetre beyond the outermost tag
-RETIMING_SD = 0.25  # of the distance that allowing for the heart rate moves the slice
+DEPTH_SD = 0.1  # of the shift, for each doubling of the rate: stress changes how far the heart contracts too
 
 
 class UnsafePoseError(ValueError):
@@ -132,7 +134,9 @@ class MotionModel:
             for position_mm, normal in zip(self.position_mm[number], self.normal[number])
         ]
 
-    def pose(self, planned: SlicePlane, trigger_ms: float, beat_ms: float | None = None) -> TrackedSlice:
+    def pose(
+        self, planned: SlicePlane, trigger_ms: float, beat_ms: float | None = None, beat_sd_ms: float = 0.0
+    ) -> TrackedSlice:
         """Where the tissue of a short-axis slice lies at a moment of the beat.
 
         The slice slides along the long axis and takes the shortest rotation to its new normal, so its in-plane
@@ -146,6 +150,8 @@ class MotionModel:
             The time after the R wave at which it is acquired.
         beat_ms
             The length of a beat now. Without it, that of the tagging scan is assumed.
+        beat_sd_ms
+            By how much the next beat may differ from that.
 
         Returns
         -------
@@ -175,13 +181,16 @@ class MotionModel:
         own = make_interp_spline(heights_mm[:, 0], table, k=1)(height_mm)
         if self.beat_ms is not None and self.beat_ms > times_ms[-1]:
             times_ms, own = np.append(times_ms, self.beat_ms), np.vstack([own, own[0]])  # a beat ends as it began
-        retimed_ms = self._retimed_ms(trigger_ms, beat_ms)
+        retimed_ms, rivals_ms = self._retimed_ms(trigger_ms, beat_ms, beat_sd_ms)
         if not 0 <= retimed_ms <= times_ms[-1] + np.diff(self.trigger_ms).mean():
             raise UnsafePoseError(f"the tagged cines do not cover a trigger delay of {trigger_ms:.0f} ms")
         at_time = PchipInterpolator(times_ms, own)
-        now, unscaled = at_time(np.clip([retimed_ms, trigger_ms], times_ms[0], times_ms[-1]))
+        now = at_time(np.clip(retimed_ms, times_ms[0], times_ms[-1]))
+        rival_shifts_mm = at_time(np.clip(rivals_ms, times_ms[0], times_ms[-1]))[..., 0]
 
-        shift_mm, misfit_mm, retiming_mm = now[0], now[4], now[0] - unscaled[0]
+        shift_mm, misfit_mm = now[0], now[4]
+        timing_mm = np.linalg.norm(np.abs(rival_shifts_mm - shift_mm).max(axis=1))
+        n_doublings = math.log2(self.beat_ms / beat_ms) if self.beat_ms and beat_ms else 0
         before, after = unit(own[0, 1:4]), unit(now[1:4])
         tilt_deg = angle_deg(before, after)
         if abs(shift_mm) > MAX_SHIFT_MM or tilt_deg > MAX_TILT_DEG:
@@ -189,30 +198,33 @@ class MotionModel:
                 f"a shift of {abs(shift_mm):.0f} mm with a tilt of {tilt_deg:.0f} degrees is beyond the bounds of "
                 f"{MAX_SHIFT_MM:g} mm and {MAX_TILT_DEG:g} degrees"
             )
-        sd_mm = math.hypot(FLOOR_SD_MM, misfit_mm, EXTRAPOLATION_SD * beyond_mm, RETIMING_SD * retiming_mm)
+        sd_mm = math.hypot(
+            FLOOR_SD_MM, misfit_mm, EXTRAPOLATION_SD * beyond_mm, timing_mm, DEPTH_SD * n_doublings * shift_mm
+        )
         if sd_mm > MAX_SD_MM:
             raise UnsafePoseError(f"the fit is poor: the slice's place is uncertain by {sd_mm:.1f} mm")
         return TrackedSlice(planned.moved(pivot_mm, shortest_rotation(before, after), shift_mm * direction), sd_mm)
 
-    def _retimed_ms(self, trigger_ms: float, beat_ms: float | None) -> float:
-        """The same moment of the tagging scan's beat. Systole scales with the root of a beat; diastole has the rest."""
+    def _retimed_ms(self, trigger_ms: float, beat_ms: float | None, beat_sd_ms: float) -> Moments:
+        """The same moment of the tagging scan's beat."""
+        unscaled = Moments(trigger_ms, np.full((1, 2), trigger_ms))
         if beat_ms is None:
-            return trigger_ms
+            return unscaled
         if self.beat_ms is None:
             covered_ms = self.trigger_ms[-1] + np.diff(self.trigger_ms).mean() / 2
             if not CINE_SHARE_RANGE[0] <= covered_ms / beat_ms <= CINE_SHARE_RANGE[1]:
                 raise UnsafePoseError(
                     f"the heart rate has changed: a beat takes {beat_ms:.0f} ms, and the cines took {covered_ms:.0f}"
                 )
-            return trigger_ms
-        if not BEAT_RATIO_RANGE[0] <= (ratio := beat_ms / self.beat_ms) <= BEAT_RATIO_RANGE[1]:
+            return unscaled
+        if not (BEAT_RATIO_RANGE[0] <= beat_ms / self.beat_ms <= BEAT_RATIO_RANGE[1] and is_beat(beat_ms)):
             raise UnsafePoseError(
                 f"the heart rate has changed from {60_000 / self.beat_ms:.0f} to {60_000 / beat_ms:.0f} a minute"
             )
         heights_mm = self._heights_mm()
         shift_by_phase_mm = np.abs(heights_mm - heights_mm[:, :1]).sum(axis=0)
         systole_ms = min(self.trigger_ms[shift_by_phase_mm.argmax()], MAX_SYSTOLE_SHARE * self.beat_ms)
-        return float(np.interp(trigger_ms, [0, systole_ms * math.sqrt(ratio), beat_ms], [0, systole_ms, self.beat_ms]))
+        return same_moment(trigger_ms, beat_ms, beat_sd_ms, tagged_beat_ms=self.beat_ms, tagged_systole_ms=systole_ms)
 
     def _direction(self) -> Doubles:
         span_mm = self.position_mm[-1, 0] - self.position_mm[0, 0]

@@ -16,11 +16,11 @@ from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.pipeline import process
+from stillheart.gadgets.results import TRACKING_KEY
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking import updates
 from stillheart.gadgets.tracking.model_file import Tagging
-from stillheart.gadgets.tracking.steering import TRACKING_KEY
 from stillheart.simulator import anatomy
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.clients.replay import Replay
@@ -175,8 +175,8 @@ def test_an_unknown_tick_gives_no_model_and_no_update(tagging, perfusion, store)
         run("tracking", edited(tagging, b"Stillheart simulator", b"PHILIPS", acquisition_time_stamp=0), store)
 
 
-def test_a_much_faster_heart_is_refused(store):
-    assert "from 65 to" in refusal(whole(first_pass(dataclasses.replace(HELD, heart_rate_bpm=110))), store)
+def test_a_heart_of_over_twice_the_rate_is_refused(store):
+    assert "from 65 to" in refusal(whole(first_pass(dataclasses.replace(HELD, heart_rate_bpm=150, rate_variation=0))), store)
 
 
 def test_an_old_or_damaged_model_is_not_used(perfusion, store):

@@ -109,7 +109,7 @@ def test_no_pose_is_given_beyond_what_the_model_supports(heart, model, cines):
         ({}, (aside, 300), "does not cut"),
         ({}, (planned, 800), "do not cover"),
         ({}, (planned, 300, 500), "heart rate"),
-        ({"beat_ms": 900.0}, (planned, 300, 600), "from 67 to 100"),
+        ({"beat_ms": 900.0}, (planned, 300, 400), "from 67 to 150"),
         ({"position_mm": far}, (planned, 680), "bounds"),
         ({"normal": tilted / np.linalg.norm(tilted, axis=-1, keepdims=True)}, (planned, 680), "bounds"),
         ({"sd_mm": model.sd_mm + 3}, (planned, 300), "poor"),

@@ -1,0 +1,76 @@
+"""Where a scan's slices were planned, and whether the scanner takes them where it was told to."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from stillheart.gadgets.chain import Frames
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.identity import SliceKey
+from stillheart.gadgets.mrd.records import Image
+from stillheart.models import SlicePlane, UnsafePoseError
+
+SAME_PLACE_MM, SAME_DIRECTION = 0.2, 0.005  # a scanner may round a pose
+N_OFFERS = 4  # that are remembered, since a sequence may act on an update late
+RESUMED = "the stream does not begin with the scan's first beat, so the planned pose is not known"
+
+
+@dataclass
+class Track:
+    """One slice.
+
+    Attributes
+    ----------
+    planned
+        Its pose in its first frame.
+    last
+        Its latest frame.
+    offered
+        The last poses that were sent for it.
+    steered
+        Whether a frame has been taken at one of those, away from the plan.
+    """
+
+    planned: SlicePlane
+    last: Image
+    offered: deque[SlicePlane] = field(default_factory=lambda: deque(maxlen=N_OFFERS))
+    steered: bool = False
+
+
+class Course:
+    """The tracks of a scan. A pose is only ever derived from the plan, so once that is in doubt, none is given."""
+
+    def __init__(self, header: Header, frames: Frames) -> None:
+        self._counter = frames.counters(header)[0]
+        # A sender that declares no limits may count from one.
+        self._first_number = header.number(f"encoding[1]/encodingLimits/{self._counter}/minimum", 1)
+        self.tracks: dict[SliceKey | None, Track] = {}
+        self._doubt = ""
+
+    def take(self, image: Image) -> Track:
+        """Note a frame. Raises `UnsafePoseError` if the plan is in doubt, and `ScanError` if it has no pose."""
+        plane = image.plane()
+        if not self.tracks and getattr(image.head, self._counter) > self._first_number:
+            self._doubt = RESUMED
+        track = self.tracks.setdefault(image.key, Track(plane, image))
+        track.last = image
+        if not same_pose(plane, track.planned):
+            if any(same_pose(plane, offered) for offered in track.offered):
+                track.steered = True
+            elif not (image.key and image.key.arterial):  # that may move with the slice whose number it shares
+                self._doubt = self._doubt or f"slice {image.head.slice} was moved during the scan"
+        self.check()
+        return track
+
+    def check(self) -> None:
+        """Raise `UnsafePoseError` if the plan is in doubt."""
+        if self._doubt:
+            raise UnsafePoseError(self._doubt)
+
+
+def same_pose(first: SlicePlane, second: SlicePlane) -> bool:
+    """Whether two slices lie alike."""
+    near = math.dist(first.position_mm, second.position_mm) <= SAME_PLACE_MM
+    return bool(near and np.abs(first.axes - second.axes).max() <= SAME_DIRECTION)

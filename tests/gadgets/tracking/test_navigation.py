@@ -1,0 +1,194 @@
+import dataclasses
+import socket
+import struct
+import threading
+
+import ismrmrd
+import numpy as np
+import pytest
+from support import configuration
+
+from stillheart.gadgets import online
+from stillheart.gadgets.hosts.connection import open_reader
+from stillheart.gadgets.hosts.server import listening
+from stillheart.gadgets.mrd import readouts, wire
+from stillheart.gadgets.mrd.exam import Exam
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image, Readout
+from stillheart.gadgets.pipeline import process
+from stillheart.gadgets.recon.clock import ClockStage
+from stillheart.gadgets.recon.identity import IdentityStage
+from stillheart.gadgets.recon.reconstruction import ReconStage
+from stillheart.gadgets.results import NO_UPDATE, OFF_PLANE_KEY, TRACKING_KEY, Result
+from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.stage import flow
+from stillheart.gadgets.store import Store
+from stillheart.gadgets.tracking import updates
+from stillheart.gadgets.tracking.navigation import NavigatorStage
+from stillheart.gadgets.tracking.steering import SteeringStage
+from stillheart.simulator.acquisition.sampling import Sampling
+from stillheart.simulator.exam import simulate
+from stillheart.simulator.phantom.physiology import Subject
+
+SUBJECT = Subject(breath_mm=14, gasp_share=0, missed_trigger_share=0, individual=True)
+
+
+@pytest.fixture(scope="module")
+def records(tmp_path_factory):
+    store = Store(tmp_path_factory.mktemp("state"))
+    for chain, sequence in (("tracking", "tagging"), ("breathing", "breathing")):
+        scan = simulate(sequence, 0, SUBJECT).scan(images=True)
+        list(process(scan.items, scan.header, Settings(chain), store))
+    return {name: store.load(Exam.named_by(scan.header), name) for name in ("model.json", "breathing.json")}
+
+
+@pytest.fixture
+def store(records, tmp_path):
+    store = Store(tmp_path / "state")
+    for name, content in records.items():
+        store.save(exam(), name, content)
+    return store
+
+
+def scanner(chain="perfusion", navigators=1, **faults):
+    options = {"n_slices": 2, "n_beats": 6} if chain == "perfusion" else {}
+    return simulate(chain, 0, SUBJECT, Sampling((48, 64), n_coils=4, **faults), navigators=navigators, **options)
+
+
+def exam():
+    return Exam.named_by(scanner().scan().header)
+
+
+def steer(source, store, chain="perfusion", *, images=True, obeys=True, after=lambda frame: None, **settings):
+    """The updates and the frames of a closed loop through the stages that steer, without the correction."""
+    sent, frames = [], []
+
+    def before(shot):
+        for update in sent if obeys else ():
+            if all(getattr(update.source.head, name) == value for name, value in shot.counters.items()):
+                source.steered[shot.place] = update.source.plane()
+
+    scan, settings = source.scan(images=images, before=before), Settings(chain, **settings)
+    header = scan.header
+    stages = [NavigatorStage(header, settings, store), ReconStage(header), IdentityStage(header, settings.chain.frames)]
+    for item in flow(scan.items, [*stages, ClockStage(header, settings), SteeringStage(header, settings, store)]):
+        if isinstance(item, Result):
+            sent.append(item)
+        elif isinstance(item, Image):
+            frames.append(item)
+            after(item)
+    return sent, frames
+
+
+def shots(sent):
+    return [(update.source.head.repetition, update.source.head.slice) for update in sent]
+
+
+def follows(sent):
+    return [update.meta[updates.FOLLOWS_KEY] for update in sent]
+
+
+@pytest.mark.parametrize("images", [False, True])
+def test_each_navigator_is_answered_once_from_the_second_beat_on(store, images):
+    sent, frames = steer(scanner(), store, images=images)
+    assert shots(sent) == [(beat, number) for beat in range(1, 6) for number in (0, 1)]
+    assert set(follows(sent)) == {"tags and breathing"}
+    assert not any(updates.SD_NOTE_KEY in update.meta for update in sent)
+    assert [frame.meta[TRACKING_KEY] == "tracked" for frame in frames] == [False] * 2 + [True] * 10
+    assert not any(OFF_PLANE_KEY in frame.meta for frame in frames)
+
+
+def test_either_model_works_alone_and_together_their_shifts_add(store, records, tmp_path):
+    both, frames = steer(scanner(), store, obeys=False)
+    for name, content in records.items():
+        (tmp_path / name).write_bytes(content)
+    breath, _ = steer(scanner(), None, obeys=False, breathing=tmp_path / "breathing.json")
+    tags, _ = steer(scanner(), None, obeys=False, planes=tmp_path / "model.json")
+    assert (set(follows(breath)), set(follows(tags))) == ({"breathing"}, {"tags"})
+    assert {update.meta[updates.SD_NOTE_KEY] for update in tags} == {"breathing is left out"}
+    moves = [
+        np.subtract(sent[shots(sent).index((3, 1))].source.head.position, frames[1].head.position)
+        for sent in (both, breath, tags)
+    ]
+    assert np.linalg.norm(moves, axis=1).min() > 0.5
+    np.testing.assert_allclose(moves[0], moves[1] + moves[2], atol=0.05)
+
+
+def test_the_navigators_of_one_shot_get_the_same_pose(store):
+    sent, _ = steer(scanner("molli", navigators=2), store, "molli", obeys=False)
+    assert [update.source.head.set for update in sent] == [n for n in range(1, len(sent) // 2 + 1) for _ in range(2)]
+    poses = np.array([update.pixels for update in sent])
+    np.testing.assert_array_equal(poses[::2], poses[1::2])
+    assert np.ptp(poses, axis=0).max() > 1
+    assert set(follows(sent)) == {"breathing"}
+
+
+@pytest.mark.parametrize("fault", ["noisy", "lost", "stray", "missing"])
+def test_a_bad_navigator_gives_no_update_and_marks_its_frame(store, fault):
+    source = scanner(**{f"{fault}_navigators": (7,)})
+    sent, frames = steer(source, store)
+    assert len(sent) == 9
+    assert (3, 1) not in shots(sent)
+    assert [n for n, frame in enumerate(frames) if OFF_PLANE_KEY in frame.meta] == [7]
+
+
+def test_no_frame_is_marked_if_the_scanner_ignores_updates(store):
+    _, frames = steer(scanner(lost_navigators=(7,)), store, obeys=False)
+    assert not any(OFF_PLANE_KEY in frame.meta for frame in frames)
+
+
+def test_without_its_first_navigator_a_slice_is_held_where_its_second_frame_lay(store):
+    sent, _ = steer(scanner(missing_navigators=(0,)), store)
+    assert shots(sent)[:3] == [(1, 1), (2, 0), (2, 1)]
+
+
+@pytest.mark.parametrize(("withdrawn", "left"), [("breathing.json", "tags"), ("model.json", "breathing")])
+def test_a_withdrawn_model_stops_and_the_other_carries_on(store, withdrawn, left):
+    def withdraw(frame):
+        if (frame.head.repetition, frame.head.slice) == (2, 1):
+            store.forget(exam(), withdrawn)
+
+    assert follows(steer(scanner(), store, after=withdraw)[0]) == ["tags and breathing"] * 4 + [left] * 6
+
+
+def test_navigators_are_answered_while_the_pipeline_is_held_up(store, monkeypatch):
+    scan, released, push = scanner(lost_navigators=(7,)).scan(), threading.Event(), online.OnlineStage.push
+    asking = f"<userParameters><userParameterLong><name>{updates.ACKNOWLEDGE_PARAMETER}</name><value>1</value>"
+    ending = f"{asking}</userParameterLong></userParameters></ismrmrdHeader>".encode()
+    header = Header(scan.header.document.replace(b"</ismrmrdHeader>", ending))
+
+    def held_up(stage, item):
+        assert not isinstance(item, Image) or released.wait(20)
+        return push(stage, item)
+
+    opening = [wire.ChainXml(configuration(pipeline="perfusion", feedback="true").encode()), header]
+    with listening("127.0.0.1", 0, state=store.folder) as port, socket.create_connection(("127.0.0.1", port)) as sock:
+        monkeypatch.setattr(online.OnlineStage, "push", held_up)
+        sock.sendall(b"".join(map(wire.encode, [*opening, *scan.items])))
+        replies, answers, counters = iter(open_reader(sock)), [], []
+        while len(answers) < 12:
+            if isinstance(reply := next(replies), wire.Feedback):
+                counters.append(struct.unpack_from("<3I", reply.payload)[:0:-1])
+            elif reply.head.image_series_index in (9, NO_UPDATE.index):
+                answers.append(reply)
+        released.set()
+        sock.sendall(wire.CLOSE)
+        assert any(isinstance(reply, Image) and reply.head.image_series_index == 3 for reply in list(replies))
+    refusals = [answer for answer in answers if updates.KIND_KEY not in answer.meta]
+    assert [(each.head.repetition, each.head.slice) for each in refusals] == [(0, 0), (0, 1), (3, 1)]
+    assert "diaphragm" in refusals[2].meta[updates.NO_UPDATE_KEY]
+    assert not any(refusals[2].head.read_dir)
+    assert counters == [(each.head.repetition, each.head.slice) for each in answers if updates.KIND_KEY in each.meta]
+
+
+def test_an_error_in_the_pipeline_ends_the_reading_ahead(store):
+    scan = scanner().scan()
+    items = list(scan.items)[:150]
+    line = next(i for i in reversed(items) if isinstance(i, Readout) and not i.head.flags & readouts.NAVIGATOR)
+    head = ismrmrd.AcquisitionHeader.from_buffer_copy(line.head)
+    head.active_channels = 1
+    items.append(dataclasses.replace(line, head=head, data=line.data[:1]))
+    with listening("127.0.0.1", 0, state=store.folder) as port, socket.create_connection(("127.0.0.1", port)) as sock:
+        sock.sendall(b"".join(map(wire.encode, [wire.ChainName("perfusion"), scan.header, *items])))
+        assert "number of coils changed" in list(open_reader(sock))[-1].text
+        assert not any(thread.name == "stillheart-navigator" for thread in threading.enumerate())

@@ -18,7 +18,7 @@ from stillheart.gadgets.files.arrays import Choice
 from stillheart.gadgets.files.raw import read_raw, structures, write_raw
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.readouts import NOISE, NOT_FOR_IMAGING, flags
+from stillheart.gadgets.mrd.readouts import NAVIGATOR, NOISE, NOT_FOR_IMAGING
 from stillheart.gadgets.mrd.records import PIXEL_TYPES, Data, Image, Readout, Scan, Waveform, format_meta, parse_meta
 from stillheart.gadgets.mrd.timing import elapsed_ms
 from stillheart.gadgets.recon.dicom_meta import is_converted
@@ -59,7 +59,7 @@ def _with_navigators(images: list[Image], beside: list[Readout | Waveform]) -> l
     """The file keeps navigators and images apart, but each navigator came before the frame with its counters."""
     waiting: dict[tuple[int, ...], list[Readout]] = defaultdict(list)
     for item in beside:
-        if isinstance(item, Readout) and item.head.flags & flags(ismrmrd.ACQ_IS_NAVIGATION_DATA):
+        if isinstance(item, Readout) and item.head.flags & NAVIGATOR:
             waiting[item.head.idx.slice, item.head.idx.repetition].append(item)
     if not waiting:
         return list(images)

@@ -3,7 +3,6 @@
 import json
 from dataclasses import asdict
 
-import ismrmrd
 import numpy as np
 
 from stillheart.gadgets.mrd import readouts
@@ -16,7 +15,6 @@ from stillheart.models.core.arrays import Complexes
 from stillheart.models.tracking.diaphragm import DiaphragmEdge
 
 FORMAT_VERSION = 1
-NAVIGATOR = readouts.flags(ismrmrd.ACQ_IS_NAVIGATION_DATA)
 
 
 def navigator_samples(readout: Readout) -> Complexes:

@@ -12,12 +12,13 @@ from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.limits import Budget, check_limit
+from stillheart.gadgets.mrd.readouts import NAVIGATOR
 from stillheart.gadgets.mrd.records import Image, Readout
 from stillheart.gadgets.mrd.timing import Tick, elapsed_ms
 from stillheart.gadgets.results import NOTES, PARTIAL_KEY, Result
 from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.store import Store
-from stillheart.gadgets.tracking.breathing_file import NAVIGATOR, Scouting, navigator_samples
+from stillheart.gadgets.tracking.breathing_file import Scouting, navigator_samples
 from stillheart.gadgets.tracking.exam_record import RecordKeeper
 from stillheart.gadgets.verdict import Finding, counted
 from stillheart.models import BreathingFit, NavigatorModel, ScoutFrame, fit_breathing

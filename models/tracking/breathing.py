@@ -1,5 +1,6 @@
 """The heart's place in the breath, from a diaphragm navigator."""
 
+import contextlib
 from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from stillheart.models.core.arrays import Complexes, Doubles
+from stillheart.models.core.fourier import to_kspace
 from stillheart.models.tracking.breath_rate import Velocity, latest_velocity
-from stillheart.models.tracking.diaphragm import DiaphragmEdge, Sighting
+from stillheart.models.tracking.diaphragm import DiaphragmEdge, SaturationBands, Sighting
 from stillheart.models.tracking.motion_model import UnsafePoseError
 
 # All of these are empirical.
 MAX_BEYOND_MM, MAX_BEYOND_RANGES = 10.0, 2.0  # how far the heart is followed past either end of the scout's range
 BEND = 0.12  # the error of a straight line, as a share of the way past that range
 DELAY_SD_S = 0.04  # by how much the time from navigator to shot may differ from the scout's
-MAX_SIGHTING_SD_MM = 1.5
+MAX_SIGHTING_SD_MM = 3.0
 N_REMEMBERED = 10
 SAME_SHOT_S = 0.1
 
@@ -101,7 +103,8 @@ class BreathHistory:
             self._shot.clear()
         self._shot.append((time_s if np.isfinite(time_s) else 0.0, z, z_sd))
         times_s, places, sds = np.array([*self._shots, *self._shot]).T
-        depth = max(float(places.std()), 1.0)  # deeper breaths than the scout's are faster too
+        # Deeper breaths than the scout's are faster too. A breath peaks at about two standard deviations.
+        depth = max(float(places.std()), float(np.abs(places).max()) / 2, 1.0)
         velocity = latest_velocity(times_s, places / depth, sds / depth, self._period_s)
         return Velocity(depth * velocity.mean, depth * velocity.sd)
 
@@ -118,11 +121,16 @@ class BreathFollower:
     def __init__(self, model: NavigatorModel) -> None:
         self._model, self._history = model, BreathHistory(model.period_s)
         self._travel_mm, self._loop_mm = np.linalg.norm(model.response_mm, axis=1)
-        # A first call pays for the transforms' plans and for loading the solver, so it is made here.
-        try:
-            model.edge.find(np.eye(1, model.edge.n_samples, dtype=np.complex64))
-        except UnsafePoseError:
-            BreathHistory(model.period_s).add(0.0, 0.0, 0.0)
+        self._bands = SaturationBands(model.edge.n_samples)
+        self._rehearse()
+
+    def _rehearse(self) -> None:
+        """Read a made-up navigator, so that the first real one does not pay for plans and cold code."""
+        edge = self._model.edge
+        beam = (np.arange(edge.n_samples) > self._model.centre)[None, :: -1 if edge.reversed else 1]
+        with contextlib.suppress(UnsafePoseError):
+            edge.find(to_kspace(beam.astype(np.complex64), (-1,)), SaturationBands(edge.n_samples))
+        BreathHistory(self._model.period_s).add(0.0, 0.0, 0.0)
 
     def see(self, samples: Complexes, time_s: float) -> HeartShift:
         """The heart's place for the shot that follows a navigator.
@@ -145,7 +153,7 @@ class BreathFollower:
             If the navigator is noisy, lost or outside what was learned.
         """
         model = self._model
-        z, z_sd = self._scaled(model.edge.find(samples))
+        z, z_sd = self._scaled(model.edge.find(samples, self._bands))
         low, high = model.learned
         beyond = max(low - z, z - high, 0)
         if beyond > MAX_BEYOND_RANGES * (high - low) or beyond * self._travel_mm > MAX_BEYOND_MM:

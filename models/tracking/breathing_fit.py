@@ -1,5 +1,6 @@
 """Learning from a free-breathing scout how the heart follows the diaphragm."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from stillheart.models.core.arrays import Doubles
 from stillheart.models.core.geometry import angle_deg
 from stillheart.models.tracking.breath_rate import likeliest_period_s
 from stillheart.models.tracking.breathing import BreathHistory, NavigatorModel
-from stillheart.models.tracking.diaphragm import DiaphragmEdge, learn_edge
+from stillheart.models.tracking.diaphragm import DiaphragmEdge, SaturationBands, learn_edge
 from stillheart.models.tracking.motion_model import UnsafePoseError
 from stillheart.models.tracking.scout import ScoutFrame, find_ventricle, translations_mm
 
@@ -20,6 +21,8 @@ FEWEST_BEATS = 20
 FEWEST_A_VIEW = 7
 SAME_VIEW_DEG, MIN_VIEW_ANGLE_DEG = 2.0, 30.0
 MIN_SPREAD_TO_NOISE = 3.0
+MIN_SWING_SHARE = 0.35  # of the diaphragm's spread, that must be left once its drift is taken away
+MAX_Z_SD = 0.3  # a less certain navigator teaches nothing
 MIN_TRAVEL_MM = 1.5
 MAX_ERROR_MM, MAX_UNEXPLAINED = 2.0, 0.6  # the second is a share of the heart's root mean square motion
 STRAY_RATIO, STRAY_MM, MAX_STRAY_SHARE = 3.5, 1.0, 0.2
@@ -134,26 +137,35 @@ class _Breath:
     """The diaphragm through the scout. `states` (frame, 2) holds z and dz/dt before each shot, or NaN."""
 
     def __init__(self, edge: DiaphragmEdge, frames: Sequence[ScoutFrame]) -> None:
-        rows = []
-        for number, frame in enumerate(frames):
-            for samples, time_s in zip(frame.navigators, frame.time_s, strict=True):
-                try:
-                    rows.append((number, time_s, *edge.find(samples)))
-                except UnsafePoseError:
-                    continue
+        bands = SaturationBands(edge.n_samples)
+        _sightings(edge, frames, bands)  # so that even the first frames are judged with all the bands known
+        rows = _sightings(edge, frames, bands)
         if len(rows) < 2 * FEWEST_A_VIEW:
             raise ValueError(f"only {len(rows)} navigators show the diaphragm clearly")
         numbers, times_s, positions, sds = np.array(rows).T
         self.centre, self.spread = float(positions.mean()), float(positions.std())
-        if self.spread < MIN_SPREAD_TO_NOISE * np.median(sds):
-            raise ValueError("the scout shows no breathing: the diaphragm stands still in the navigators")
+        swing = np.std(positions - np.polynomial.Polynomial.fit(numbers, positions, 2)(numbers))
+        if swing < max(MIN_SPREAD_TO_NOISE * np.percentile(sds, 25), MIN_SWING_SHARE * self.spread):
+            raise ValueError("the scout shows no breathing: the diaphragm stands still or only drifts")
         z, z_sds = (positions - self.centre) / self.spread, sds / self.spread
         last = np.append(np.diff(numbers) > 0, True)
         self.period_s = likeliest_period_s(times_s[last], z[last], z_sds[last])
         self.states = np.full((len(frames), 2), np.nan)
         history = BreathHistory(self.period_s)
         for number, time_s, place, sd in zip(numbers.astype(int), times_s, z, z_sds):
-            self.states[number] = place, history.add(time_s, place, sd).mean
+            velocity = history.add(time_s, place, sd)
+            if sd < max(MAX_Z_SD, 2 * np.percentile(z_sds, 25)):
+                self.states[number] = place, velocity.mean
+
+
+def _sightings(edge: DiaphragmEdge, frames: Sequence[ScoutFrame], bands: SaturationBands) -> list[tuple[float, ...]]:
+    """The frame's number, the time, and the position and its SD, for each navigator that shows the diaphragm."""
+    rows: list[tuple[float, ...]] = []
+    for number, frame in enumerate(frames):
+        for samples, time_s in zip(frame.navigators, frame.time_s, strict=True):
+            with contextlib.suppress(UnsafePoseError):
+                rows.append((number, time_s, *edge.find(samples, bands)))
+    return rows
 
 
 def _views(frames: Sequence[ScoutFrame]) -> list[NDArray[np.intp]]:

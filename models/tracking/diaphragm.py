@@ -21,6 +21,7 @@ MIN_LIKENESS = 0.9  # the correlation with the scout's edge
 MIN_UNSHADED = 0.4  # the share of the edge's height that a saturation band must leave
 MIN_PART_OF_STEEPEST = 0.3
 SHIFT_BY_FLOOR, SHIFT_BY_SHADE = 0.25, 0.8  # half widths by which a wholly changed floor or height moves the edge
+BAND_DEPTH, BAND_MEMORY = 0.45, 8  # the share of the signal that a band takes, on average over so many navigators
 MEDIAN_DIFFERENCE_TO_SD = 1.048  # 1 / (0.6745 sqrt 2), for Gaussian noise
 
 
@@ -29,6 +30,32 @@ class Sighting(NamedTuple):
 
     position: float
     sd: float
+
+
+class SaturationBands:
+    """The dark bands that a scan's slices leave where they cross the beam.
+
+    They stay in place, and show as dips while the liver covers them. When the diaphragm enters one, the band's far side
+    looks just like it, and only the memory of the dip tells the two apart.
+    """
+
+    def __init__(self, n_samples: int) -> None:
+        self._depth, self._n_seen = np.zeros(STEPS * n_samples), np.zeros(STEPS * n_samples)
+
+    def see(self, profile: Doubles, filled: Doubles, first: int) -> None:
+        """Note the dips of a profile below its `filled` form, from the `first` point that is surely liver."""
+        self._n_seen[first:] = np.minimum(self._n_seen[first:] + 1, BAND_MEMORY)
+        depth = 1 - profile[first:] / np.maximum(filled[first:], 1e-6)
+        self._depth[first:] += (depth - self._depth[first:]) / self._n_seen[first:]
+
+    def doubt(self, seen: Sighting, blur: float) -> Sighting:
+        """A sighting, as far as it can be believed if it lies within `blur` samples of a band."""
+        ends = np.flatnonzero(np.diff(self._depth > BAND_DEPTH, prepend=False, append=False)) / STEPS
+        for near, far in ends.reshape(-1, 2):
+            if near - 2 * blur < seen.position < far + blur:
+                anywhere_sd = (far - near + blur) / np.sqrt(12)
+                return Sighting(min(seen.position, (near + far) / 2), float(np.hypot(seen.sd, anywhere_sd)))
+        return seen
 
 
 @dataclass(frozen=True)
@@ -65,11 +92,12 @@ class DiaphragmEdge:
         if not (np.isfinite(self.shape).all() and np.ptp(self.shape) > 0 and np.isfinite(self.floor)):
             raise ValueError("the diaphragm's edge has no shape")
 
-    def find(self, samples: Complexes) -> Sighting:
-        """The edge in one navigator (coil, sample). Raises `UnsafePoseError` if it cannot be told.
+    def find(self, samples: Complexes, bands: SaturationBands) -> Sighting:
+        """The edge in one navigator (coil, sample) of the scan that has these `bands`.
 
         The step from lung to liver gives the place roughly. The scout's edge is then fitted there with a free gain and
         offset, over so short a stretch that the brightness of the rest of the beam does not matter.
+        Raises `UnsafePoseError` if the edge cannot be told.
         """
         if samples.shape[-1] != self.n_samples:
             raise UnsafePoseError(
@@ -96,9 +124,10 @@ class DiaphragmEdge:
         misfit = np.sqrt(energies[best] * max(1 - peak**2, 0) / (len(shape) - 3 * STEPS))
         sd_by_noise = max(misfit, step.noise) / (gain * np.sqrt(STEPS * np.sum(np.diff(shape) ** 2)))
         bias = SHIFT_BY_FLOOR * abs(step.floor - self.floor) + SHIFT_BY_SHADE * max(0.95 - unshaded, 0)
-        return Sighting(
-            float(start + half + best + fraction) / STEPS, float(np.hypot(sd_by_noise, bias * half / STEPS))
-        )
+        point = start + half + best
+        seen = Sighting(float(point + fraction) / STEPS, float(np.hypot(sd_by_noise, bias * half / STEPS)))
+        bands.see(profile, step.filled, max(point + half // 2, 0))
+        return bands.doubt(seen, half / STEPS / 3)
 
 
 class _Step(NamedTuple):
@@ -106,6 +135,7 @@ class _Step(NamedTuple):
     height: float
     floor: float
     noise: float
+    filled: Doubles
 
 
 def _profile(samples: Complexes) -> Doubles:
@@ -139,7 +169,7 @@ def _find_step(profile: Doubles, reach: float, search: tuple[float, float]) -> _
         raise UnsafePoseError("the navigator is too noisy to show the diaphragm")
     if height < MIN_EDGE_SHARE * liver[best] or best in (0, len(lung) - 1):
         raise UnsafePoseError("the diaphragm is lost: the navigator has no edge near those of the scout")
-    return _Step(point, height, lung[best] / liver[best], noise)
+    return _Step(point, height, lung[best] / liver[best], noise, filled)
 
 
 def learn_edge(navigators: list[Complexes]) -> DiaphragmEdge:

@@ -176,7 +176,9 @@ def test_an_unknown_tick_gives_no_model_and_no_update(tagging, perfusion, store)
 
 
 def test_a_heart_of_over_twice_the_rate_is_refused(store):
-    assert "from 65 to" in refusal(whole(first_pass(dataclasses.replace(HELD, heart_rate_bpm=150, rate_variation=0))), store)
+    assert "from 65 to" in refusal(
+        whole(first_pass(dataclasses.replace(HELD, heart_rate_bpm=150, rate_variation=0))), store
+    )
 
 
 def test_an_old_or_damaged_model_is_not_used(perfusion, store):

@@ -13,6 +13,7 @@ NAMES = (
     "raw",
     "files",
     "tracking",
+    "steering",
     "t1",
     "t1_trust",
     "perfusion",

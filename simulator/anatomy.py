@@ -39,6 +39,9 @@ BODY_MM = (135.0, 100.0, 170.0)  # semi-axes
 CAVITY_DEPTH = 0.84  # the pleura, as a share of the way from the centre to the skin
 HEART_LENGTH_MM = 90.0
 EPICARDIUM_MM, ENDOCARDIUM_MM, WALL_AT_APEX_MM, WIDEST_AT_MM = 33.0, 23.5, 8.0, 65.0
+# `lesions` is false for none, true for those that run the wall's whole length, or this for short ones.
+FOCAL_LESIONS = 2
+FOCAL_HEIGHT_MM, FOCAL_LENGTH_MM = 50.0, 10.0
 
 _up = np.array([-0.62, 0.58, 0.53]) / math.hypot(0.62, 0.58, 0.53)
 _lateral = np.array([0.68, 0.73, 0.0]) - np.dot([0.68, 0.73, 0.0], _up) * _up
@@ -101,7 +104,7 @@ def chest_wall(p: Point) -> Tissue:
 
 
 @kernel
-def organs(p: Point, mottle: float, lesions: bool) -> Tissue:
+def organs(p: Point, mottle: float, lesions: int) -> Tissue:
     """The tissue at a point inside the pleura."""
     heart = _heart(to_heart(p), mottle, lesions)
     if heart != Tissue.AIR:
@@ -117,7 +120,7 @@ def organs(p: Point, mottle: float, lesions: bool) -> Tissue:
 
 
 @kernel
-def _heart(h: Point, mottle: float, lesions: bool) -> Tissue:
+def _heart(h: Point, mottle: float, lesions: int) -> Tissue:
     """AIR outside the heart and its fat."""
     x, y, height = h
     if height > HEART_LENGTH_MM:
@@ -131,7 +134,8 @@ def _heart(h: Point, mottle: float, lesions: bool) -> Tissue:
         return Tissue.PAPILLARY if papillary else Tissue.LEFT_BLOOD
     left = ellipsoid(x, y, z, (EPICARDIUM_MM, EPICARDIUM_MM, WIDEST_AT_MM))
     if left < 1:
-        return _wall(x, y, height) if lesions else Tissue.MYOCARDIUM
+        spared = not lesions or (lesions == FOCAL_LESIONS and abs(height - FOCAL_HEIGHT_MM) > FOCAL_LENGTH_MM / 2)
+        return Tissue.MYOCARDIUM if spared else _wall(x, y, height)
     if ellipsoid(x + 24, y, z - 3, (33.0, 35.0, 50.0)) < 1:
         return Tissue.RIGHT_BLOOD
     right = ellipsoid(x + 24, y, z - 3, (37.0, 39.0, 54.0))

@@ -32,7 +32,9 @@ class Subject:
     Attributes
     ----------
     breath_mm
-        The diaphragm's travel. Zero is a breath-hold, which still drifts.
+        The diaphragm's travel. Zero is a breath-hold, which still drifts, at first by `drift_mm_s`.
+    lesions
+        Whether the wall has any. With `anatomy.FOCAL_LESIONS`, they are so short that a slice can miss them.
     ectopic_s
         The beat that is under way at each of these times is cut short by an ectopic one, and a pause follows.
     fibrillation
@@ -56,7 +58,7 @@ class Subject:
     breath_mm: float = 10.0
     gasp_share: float = 0.07
     descent_mm: float = BASAL_DESCENT_MM
-    lesions: bool = True
+    lesions: int = True
     ectopic_s: Sequence[float] = ()
     fibrillation: bool = False
     cough_s: Sequence[float] = ()
@@ -65,6 +67,7 @@ class Subject:
     step_mm: float = 30.0
     earlier_dose: bool = False
     individual: bool | None = None
+    drift_mm_s: float = DRIFT_MM_S
 
     def __post_init__(self) -> None:
         if not 30 <= self.heart_rate_bpm <= 150:
@@ -96,6 +99,7 @@ class Subject:
             lesions=self.lesions,
             earlier_dose=self.earlier_dose,
             individual=self.individual,
+            drift_mm_s=self.drift_mm_s,
         )
 
 
@@ -181,7 +185,7 @@ class Physiology:
         """Each breath is sin^4, which dwells at expiration."""
         n = int(np.searchsorted(self._breaths_s, time_s, "right")) - 1
         phase = (time_s - self._breaths_s[n]) / (self._breaths_s[n + 1] - self._breaths_s[n])
-        drift_mm = MAX_DRIFT_MM * np.tanh(DRIFT_MM_S * time_s / MAX_DRIFT_MM)
+        drift_mm = MAX_DRIFT_MM * np.tanh(self.subject.drift_mm_s * time_s / MAX_DRIFT_MM)
         stepped = self.subject.step_s is not None and time_s >= self.subject.step_s
         lowered_mm = self._depths_mm[n] * np.sin(np.pi * phase) ** 4 + stepped * self.subject.step_mm
         return float(min(lowered_mm, MAX_BREATH_MM) - drift_mm)

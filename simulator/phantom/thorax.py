@@ -48,7 +48,7 @@ class Section(NamedTuple):
 
 
 def section(
-    plane: SlicePlane, shape: Shape, pose: Pose, lesions: bool, fineness: int = FINENESS, layers: int = LAYERS
+    plane: SlicePlane, shape: Shape, pose: Pose, lesions: int, fineness: int = FINENESS, layers: int = LAYERS
 ) -> Section:
     """What lies in a slice with an even `shape`."""
     fine = (fineness * shape[0], fineness * shape[1])
@@ -56,7 +56,7 @@ def section(
     return sample(plane.points_mm(fine), offsets_mm, pose, lesions)
 
 
-def sample(points_mm: Doubles, offsets_mm: Doubles, pose: Pose, lesions: bool) -> Section:
+def sample(points_mm: Doubles, offsets_mm: Doubles, pose: Pose, lesions: int) -> Section:
     """What lies at `points_mm` (row, column, 3), in a layer for each of `offsets_mm` (layer, 3)."""
     shape = (len(offsets_mm), *points_mm.shape[:2])
     out = Section(np.empty(shape, np.uint8), np.empty(shape, np.float32), np.empty((*shape, 3), np.float32))
@@ -66,7 +66,7 @@ def sample(points_mm: Doubles, offsets_mm: Doubles, pose: Pose, lesions: bool) -
 
 @kernel
 def _sample(
-    points_mm: Doubles, offsets_mm: Doubles, pose: Pose, lesions: bool, start: int, stop: int, out: Section
+    points_mm: Doubles, offsets_mm: Doubles, pose: Pose, lesions: int, start: int, stop: int, out: Section
 ) -> None:
     for k in range(len(offsets_mm)):
         for i in range(start, stop):

@@ -4,14 +4,13 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from stillheart.gadgets.mrd.readouts import frame_key
+from stillheart.gadgets.mrd.readouts import NAVIGATOR, frame_key
 from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.results import ORIG, SERIES_KEY
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking import updates
-from stillheart.simulator.acquisition.navigator import FLAG
 from stillheart.simulator.acquisition.protocol import Shot
 from stillheart.simulator.acquisition.scanner import Scanner
 
@@ -50,14 +49,18 @@ class ClosedLoop:
         self._last: Shot | None = None
 
     def scan(self, *, images: bool = False) -> Scan:
-        """The scan, each frame of which is acquired only when it is about to be sent."""
-        scan = self._scanner.scan(images=images, before=self._steer)
+        """The scan, each frame of which is acquired only when it is about to be sent.
+
+        Its header asks the server to say so when a navigator gets no update.
+        """
+        asked = {updates.ACKNOWLEDGE_PARAMETER: 1} if self._scanner.protocol.n_navigators else {}
+        scan = self._scanner.scan(images=images, before=self._steer, **asked)
         return Scan(scan.header, self._counted(scan.items))
 
     def run(self, settings: Settings, store: Store | None = None, *, images: bool = False) -> Iterator[Image]:
         """The results of a chain in this process. It answers each item before it takes the next, so nothing waits."""
         self._frame_limit_s = self._navigator_limit_s = 0.0
-        scan = self.scan(images=images)
+        scan = self._scanner.scan(images=images, before=self._steer)
         for reply in process(scan.items, scan.header, settings, store):
             self.hear(reply)
             yield reply
@@ -69,7 +72,7 @@ class ClosedLoop:
             if kind == updates.APPLY:
                 self._updates[key] = reply
                 self.n_late += key in self._acquired
-            if kind and self._unanswered[key]:
+            if (kind or updates.NO_UPDATE_KEY in reply.meta) and self._unanswered[key]:
                 self._unanswered[key] -= 1
             if reply.meta.get(SERIES_KEY) == ORIG.name:  # it follows the update that its frame gave rise to
                 self._returned.add(key)
@@ -78,7 +81,7 @@ class ClosedLoop:
     def _counted(self, items: Iterable[Data]) -> Iterator[Data]:
         """A navigator goes out after the last frame has come back, so that its answer is not taken for the frame's."""
         for item in items:
-            if isinstance(item, Readout) and item.head.flags & FLAG:
+            if isinstance(item, Readout) and item.head.flags & NAVIGATOR:
                 with self._changed:
                     self._await_return(self._last)
                     self._unanswered[frame_key(item.head.idx)] += 1

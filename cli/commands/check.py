@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from stillheart.gadgets.mrd.errors import printable
-from stillheart.simulator.clients.check import Claim, check
+from stillheart.simulator.clients.check import check
+from stillheart.simulator.clients.claims import Claim
 
 
 def main(host: str, port: int, images: bool, chain_suffix: str, latency_ms: float, junit: Path | None) -> None:

@@ -1,7 +1,10 @@
 """`stillheart demo`."""
 
+import dataclasses
 import tempfile
 from pathlib import Path
+
+import numpy as np
 
 from stillheart.cli.arguments import LOOPBACK
 from stillheart.cli.commands.replay import send
@@ -9,21 +12,37 @@ from stillheart.cli.results.folder import ResultFolder
 from stillheart.gadgets.hosts.server import listening
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.settings import Settings
+from stillheart.simulator.acquisition.scanner import Scanner
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.loop import ClosedLoop
+from stillheart.simulator.phantom.physiology import Subject
+from stillheart.simulator.truth.steering import muscle_mm, off_plane_mm
 
-SEQUENCE_OF_CHAIN = {"tracking": "tagging", "perfusion": "perfusion", "molli": "molli"}
+SEED, SUBJECT = 0, Subject(breath_mm=16, individual=True)
+STRESS_BPM = 90
+
+
+def exam() -> dict[str, Scanner]:
+    """The scans by their chains, in order. The last two breathe freely and have navigators."""
+    stressed = dataclasses.replace(SUBJECT, heart_rate_bpm=STRESS_BPM)
+    return {
+        "tracking": simulate("tagging", SEED, SUBJECT),
+        "breathing": simulate("breathing", SEED, SUBJECT),
+        "molli": simulate("molli", SEED, SUBJECT, navigators=1),
+        "perfusion": simulate("perfusion", SEED, stressed, navigators=1),
+    }
 
 
 def main(output: Path, force: bool) -> None:
     """Stream an exam's raw data, as it is made, through a server on a free port that steers the scanner."""
-    folders = {chain: ResultFolder(output / chain, force) for chain in SEQUENCE_OF_CHAIN}
+    scanners = exam()
+    folders = {chain: ResultFolder(output / chain, force) for chain in scanners}
     for folder in folders.values():
         folder.check()
     print("Starting the server (the first start compiles its kernels)")
     with tempfile.TemporaryDirectory() as state, listening(LOOPBACK, 0, state=Path(state)) as port:
-        for chain, sequence in SEQUENCE_OF_CHAIN.items():
-            loop, settings = ClosedLoop(simulate(sequence)), Settings(chain)
+        for chain, scanner in scanners.items():
+            loop, settings = ClosedLoop(scanner), Settings(chain)
             send(
                 loop.scan(),
                 wire.ChainName(chain),
@@ -33,3 +52,15 @@ def main(output: Path, force: bool) -> None:
                 folders[chain],
                 on_reply=loop.hear,
             )
+            if loop.applied:
+                print(_steering(scanner, len(loop.applied), follows_tags=chain == "perfusion"))
+
+
+def _steering(scanner: Scanner, n_steered: int, *, follows_tags: bool) -> str:
+    """What the updates have done, by the simulator's truth."""
+    muscle = muscle_mm(scanner, at_diastole=follows_tags)
+    steered_mm, planned_mm = (np.abs(off_plane_mm(scanner, muscle, steered=each)).mean() for each in (True, False))
+    return (
+        f"  {n_steered} of {len(scanner.protocol.shots)} frames were steered. A slice lay {steered_mm:.1f} mm from its"
+        f" muscle on average; as planned it would have been {planned_mm:.1f} mm."
+    )

@@ -25,8 +25,8 @@ def installed(warm_server: tuple[str, int]) -> dict[str, bytes]:
 
 
 def shipped(name: str) -> bytes:
-    """The installed chain called `molli` or `molli.xml`, say. The name is never used as a path."""
-    return chain.xml_of(name.strip().removesuffix(".xml"))
+    """The installed chain called `molli`, `molli.xml` or `molli_raw.xml`, say. The name is never used as a path."""
+    return chain.xml_of(name.strip().removesuffix(".xml").removesuffix("_raw"))
 
 
 def load(name: str) -> bytes:

@@ -67,7 +67,7 @@
   <userParameters>
     <userParameterLong><name>NumOfProtonDensityImages</name><value>{{ protocol.n_proton_density }}</value></userParameterLong>
     <userParameterDouble><name>NominalInterval</name><value>{{ beat_ms }}</value></userParameterDouble>
-    {%- for name, value in protocol.stated.items() %}
+    {%- for name, value in stated.items() %}
     <userParameterDouble><name>{{ name }}</name><value>{{ value }}</value></userParameterDouble>
     {%- endfor %}
   </userParameters>

@@ -1,9 +1,7 @@
 """The navigator: a pencil beam from foot to head through the dome of the right diaphragm."""
 
-import ismrmrd
 import numpy as np
 
-from stillheart.gadgets.mrd.readouts import flags
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Complexes
 from stillheart.models.core.fourier import resized, to_kspace
@@ -13,7 +11,6 @@ from stillheart.simulator.acquisition.sampling import OVERSAMPLING, Sampling
 from stillheart.simulator.phantom import thorax, tissues
 from stillheart.simulator.phantom.motion import Pose
 
-FLAG = flags(ismrmrd.ACQ_IS_NAVIGATION_DATA)
 N_PIXELS, LENGTH_MM, WIDTH_MM = 128, 128.0, 20.0
 BEAM = SlicePlane(
     np.array([-66.0, 22.0, -32.0]),

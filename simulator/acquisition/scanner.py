@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.readouts import CALIBRATION, NOISE, flags
+from stillheart.gadgets.mrd.readouts import CALIBRATION, NAVIGATOR, NOISE, flags
 from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan, Waveform, field_of_view, pose_fields
 from stillheart.gadgets.mrd.timing import INTERVAL_KEY, TICK_MS, ticks
 from stillheart.models import SlicePlane
@@ -77,10 +77,11 @@ class Scanner:
         self._line_s = min(LINE_MS / 1000, 0.9 * free_s / at_once)
         self._start_s = START_OF_EXAM_S + protocol.start_s
 
-    def scan(self, *, images: bool = False, before: Callable[[Shot], None] = lambda _: None) -> Scan:
+    def scan(self, *, images: bool = False, before: Callable[[Shot], None] = lambda _: None, **stated: float) -> Scan:
         """The raw data or, with `images`, magnitude images as an ideal reconstruction would give them.
 
-        `before` is called ahead of each frame, once its navigators have been taken from the scan.
+        `before` is called ahead of each frame, once its navigators have been taken from the scan. What is
+        `stated` goes into the header as user parameters.
         """
         template = (
             resources.files("stillheart.simulator.acquisition").joinpath("header.xml").read_text(encoding="utf-8")
@@ -92,6 +93,7 @@ class Scanner:
             last_counters=self.protocol.shots[-1].counters,
             oversampling=OVERSAMPLING,
             navigator=navigator,
+            stated=self.protocol.stated | stated,
             line_ms=round(1000 * self._line_s, 3),
             beat_ms=round(1000 * self.physiology.subject.beat_s),
             seed=self._seed,
@@ -200,7 +202,7 @@ class Scanner:
             data = navigator.echo(shot, frame, self.physiology.pose(time_s), self.sampling, random)
             head = self._head(
                 data,
-                navigator.FLAG,
+                NAVIGATOR,
                 idx=ismrmrd.EncodingCounters(**shot.counters),
                 center_sample=data.shape[1] // 2,
                 encoding_space_ref=len(self._samplings),

@@ -1,53 +1,40 @@
 """The conformance check: simulated scans go to a server, and its replies are judged against the truth."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from stillheart.gadgets.mrd.readouts import frame_key
-from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.output.reply import VERDICT_KEY
-from stillheart.gadgets.results import SERIES_KEY
-from stillheart.models.core.arrays import Floats, magnitude
+from stillheart.gadgets.results import SERIES_KEY, UNITS_KEY
+from stillheart.models.core.arrays import Doubles, Floats, magnitude
 from stillheart.simulator.acquisition.scanner import Scanner
-from stillheart.simulator.clients.neutral import Exchange, exchange
+from stillheart.simulator.clients.check_steering import check_steering
+from stillheart.simulator.clients.claims import Claim, Judgement, judged
+from stillheart.simulator.clients.neutral import Exchange, exchange, own_form
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.phantom.physiology import Subject
 from stillheart.simulator.truth import judging
 from stillheart.simulator.truth.frames import truth_of
 
-FRAME_SERIES, MAP_SERIES = ("ORIG", "MOCO_ONLINE", "MOCO"), ("T1", "T1SD")
+FRAME_SERIES, MAP_SERIES = ("ORIG", "MOCO_ONLINE", "MOCO"), {"molli": ("T1", "T1SD"), "perfusion": ("FLOW",)}
 REQUIRED_META = ("DataRole", "GADGETRON_DataRole", "GADGETRON_SeqDescription", "RescaleSlope", "RescaleIntercept")
 GEOMETRY_TOLERANCE = 0.01
-MAX_T1_ERROR_PERCENT = 3.0
+MAX_T1_ERROR_PERCENT, MAX_FLOW_ERROR_PERCENT = 3.0, 20.0
+FLOW_UNITS = "mL/min/g"
+N_BEATS = 24
 MAX_RESIDUAL_MM = {"MOCO_ONLINE": 1.0, "MOCO": 0.7}  # the scans move by more than 1.5 mm
 SUBJECT = Subject(breath_mm=14)
 
-Judgement = tuple[bool, str]
-
-
-@dataclass(frozen=True)
-class Claim:
-    """One claim about one chain, with what was measured."""
-
-    chain: str
-    claim: str
-    passed: bool
-    detail: str
-
 
 def check(address: tuple[str, int], *, images: bool, chain_suffix: str, latency_ms: float) -> Iterator[Claim]:
-    """Send a MOLLI scan and a two-slice first pass, and judge what comes back."""
-    for scanner in (simulate("molli", 1, SUBJECT), simulate("perfusion", 1, SUBJECT, n_slices=2, n_beats=24)):
+    """Send a MOLLI scan, a two-slice first pass and a steered exam, and judge what comes back."""
+    for scanner in (simulate("molli", 1, SUBJECT), simulate("perfusion", 1, SUBJECT, n_slices=2, n_beats=N_BEATS)):
         name = scanner.protocol.name
-        judge = _Judge(scanner, exchange(scanner.scan(images=images), f"{name}{chain_suffix}.xml", address))
-        for claim, test in judge.claims(latency_ms).items():
-            try:
-                yield Claim(name, claim, *test())
-            except LookupError as missing:
-                yield Claim(name, claim, False, str(missing))
+        answer = exchange(scanner.scan(images=images), f"{name}{chain_suffix}.xml", address)
+        yield from judged(name, answer, _Judge(scanner, answer).claims(latency_ms))
+    yield from check_steering(address, images=images, chain_suffix=chain_suffix)
 
 
 class _Judge:
@@ -58,23 +45,18 @@ class _Judge:
 
     def claims(self, latency_ms: float) -> dict[str, Callable[[], Judgement]]:
         return {
-            "protocol": self.protocol,
             "series": self.series,
             "geometry": self.geometry,
             "meta": self.meta,
             "online motion": lambda: self.motion("MOCO_ONLINE"),
             "refined motion": lambda: self.motion("MOCO"),
-            **({"T1": self.t1} if self._scanner.protocol.name == "molli" else {}),
+            **({"T1": self.t1} if self._scanner.protocol.name == "molli" else {"flow": self.flow}),
             "latency": lambda: self.latency(latency_ms),
         }
 
-    def protocol(self) -> Judgement:
-        return not self._answer.errors, "; ".join(self._answer.errors) or "closed without an error"
-
     def series(self) -> Judgement:
         wanted = dict.fromkeys(FRAME_SERIES, len(self._scanner.protocol.shots))
-        if self._scanner.protocol.name == "molli":
-            wanted |= dict.fromkeys(MAP_SERIES, 1)
+        wanted |= dict.fromkeys(MAP_SERIES[self._scanner.protocol.name], len(self._slices()))
         counts = {name: len(self._named(name)) for name in wanted}
         indices = [index for name in wanted for index in {image.image_series_index for image in self._named(name)}]
         apart = len(set(indices)) == len(indices)
@@ -117,9 +99,14 @@ class _Judge:
         return after_mm <= limit_mm < before_mm, f"{after_mm:.2f} mm of {before_mm:.2f} left (limit {limit_mm})"
 
     def t1(self) -> Judgement:
-        shift_mm = np.median(judging.heart_shifts_mm(self._frames("MOCO", 0), self._truth, 0), axis=0)
-        error = judging.t1_error_percent(self._frames("T1", 0)[0], shift_mm, self._truth)
+        error = judging.t1_error_percent(self._frames("T1", 0)[0], self._map_shift_mm(), self._truth)
         return error <= MAX_T1_ERROR_PERCENT, f"median error {error:.1f}% (limit {MAX_T1_ERROR_PERCENT:g})"
+
+    def flow(self) -> Judgement:
+        error = judging.flow_error_percent(self._frames("FLOW", 0)[0], self._map_shift_mm(), self._truth)
+        if (units := self._named("FLOW")[0].meta.get(UNITS_KEY)) != FLOW_UNITS:
+            return False, f"its units are {units}, not {FLOW_UNITS}"
+        return abs(error) <= MAX_FLOW_ERROR_PERCENT, f"median off by {error:+.1f}% (limit {MAX_FLOW_ERROR_PERCENT:g})"
 
     def latency(self, limit_ms: float) -> Judgement:
         """The first frame of each slice may take longer, for calibration or a cold start."""
@@ -129,6 +116,10 @@ class _Judge:
         warm_ms = times_ms[len(self._slices()) :]
         detail = f"first {times_ms[0]:.0f} ms, then median {np.median(warm_ms):.0f}, worst {max(warm_ms):.0f}"
         return max(warm_ms) <= limit_ms, f"{detail} (limit {limit_ms:g})"
+
+    def _map_shift_mm(self) -> Doubles:
+        """How far the heart lies from rest in the first slice's maps."""
+        return np.asarray(np.median(judging.heart_shifts_mm(self._frames("MOCO", 0), self._truth, 0), axis=0))
 
     def _slices(self) -> range:
         return range(len(self._scanner.protocol.planes))
@@ -143,7 +134,7 @@ class _Judge:
 
     def _frames(self, name: str, slice_number: int) -> Floats:
         images = sorted((image for image in self._named(name) if image.slice == slice_number), key=frame_key)
-        count, shape = 1 if name in MAP_SERIES else self._truth.time_s.shape[1], (1, 1, *self._scanner.sampling.shape)
+        count, shape = self._truth.time_s.shape[1] if name in FRAME_SERIES else 1, (1, 1, *self._scanner.sampling.shape)
         if [image.data.shape for image in images] != [shape] * count:
             raise LookupError(f"slice {slice_number} lacks its {count} {name} images of {shape[2]} x {shape[3]}")
-        return np.nan_to_num([magnitude(Image(image.getHead(), image.data, image.meta).physical()) for image in images])
+        return np.nan_to_num([magnitude(own_form(image).physical()) for image in images])

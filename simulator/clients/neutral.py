@@ -5,6 +5,7 @@ import io
 import socket
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,7 @@ import ismrmrd
 from stillheart.gadgets.hosts.connection import PromptReceiver
 from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.exam import for_replay
-from stillheart.gadgets.mrd.readouts import LAST_OF_FRAME, frame_key
+from stillheart.gadgets.mrd.readouts import LAST_OF_FRAME, NAVIGATOR, frame_key
 from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan
 from stillheart.gadgets.results import MOCO_ONLINE, SERIES_KEY
 from stillheart.simulator.clients.replay import connect, frame_of
@@ -31,8 +32,8 @@ class Exchange:
     latency_ms: list[float] = field(default_factory=list)
 
 
-def exchange(scan: Scan, chain: str, address: tuple[str, int]) -> Exchange:
-    """Send a scan a frame at a time, waiting for each online correction until one fails to come."""
+def exchange(scan: Scan, chain: str, address: tuple[str, int], *, inline: bool = True, on_reply: Callable[[Image], None] = lambda _: None) -> Exchange:
+    """Send a scan a frame at a time. If `inline`, wait for each online correction until one fails to come."""
     if not hasattr(ismrmrd, "ConfigFile"):
         raise ScanError("The check needs version 1.15 or later of the ismrmrd package")
     out, arrived = Exchange(), threading.Condition()
@@ -47,6 +48,7 @@ def exchange(scan: Scan, chain: str, address: tuple[str, int]) -> Exchange:
                     out.errors.append(reply.strip("\0\n "))
                 elif isinstance(reply, ismrmrd.Image):
                     out.images.append(reply)
+                    on_reply(own_form(reply))
                     if reply.meta.get(SERIES_KEY) == MOCO_ONLINE.name:
                         with arrived:
                             corrected[frame_key(reply)] = time.perf_counter()
@@ -68,18 +70,21 @@ def exchange(scan: Scan, chain: str, address: tuple[str, int]) -> Exchange:
         with contextlib.suppress(OSError), sock.makefile("wb") as stream, ismrmrd.ProtocolSerializer(stream) as sender:
             sender.serialize(ismrmrd.ConfigFile(chain))
             sender.serialize(ismrmrd.xsd.CreateFromDocument(for_replay(scan.header).document))
-            inline = True
             for item in scan.items:
                 sender.serialize(_package_form(item))
-                if inline and (
-                    isinstance(item, Image) or (isinstance(item, Readout) and item.head.flags & LAST_OF_FRAME)
-                ):
-                    sent_at = time.perf_counter()
+                flags = item.head.flags if isinstance(item, Readout) else 0
+                ends_frame, sent_at = isinstance(item, Image) or flags & LAST_OF_FRAME, time.perf_counter()
+                if ends_frame or flags & NAVIGATOR:
                     stream.flush()
-                    if inline := corrected_in_time(frame_of(item)):
-                        out.latency_ms.append(1000 * (corrected[frame_of(item)] - sent_at))
+                if ends_frame and inline and (inline := corrected_in_time(frame_of(item))):
+                    out.latency_ms.append(1000 * (corrected[frame_of(item)] - sent_at))
         receiver.join()
     return out
+
+
+def own_form(image: Any) -> Image:
+    """Our record of an image of the `ismrmrd` package."""
+    return Image(image.getHead(), image.data, image.meta)
 
 
 def _package_form(item: Data) -> Any:

@@ -1,9 +1,9 @@
-"""Motion and T1, judged from a server's images alone. Nothing here uses the product's registration."""
+"""Motion, T1 and flow, judged from a server's images alone. Nothing here uses the product's registration."""
 
 import numpy as np
 from scipy import ndimage, optimize
 
-from stillheart.models.core.arrays import Doubles, Floats
+from stillheart.models.core.arrays import Doubles, Floats, Mask
 from stillheart.simulator.anatomy import FIRST_WALL_TISSUE, Tissue
 from stillheart.simulator.truth.frames import Truth
 
@@ -46,5 +46,16 @@ def t1_error_percent(t1_ms: Floats, shift_mm: Doubles, truth: Truth) -> float:
     """The median absolute error in the healthy mid-wall, of a map whose heart lies `shift_mm` from rest."""
     tissue = truth.still_tissue[0, 0]
     wall = ndimage.binary_erosion(tissue >= FIRST_WALL_TISSUE) & (tissue != Tissue.SCAR)
-    found_ms = ndimage.map_coordinates(t1_ms, np.nonzero(wall) + (shift_mm / truth.pixel_mm)[:, None], order=0)
+    found_ms = _values_in(wall, t1_ms, shift_mm / truth.pixel_mm)
     return float(100 * np.median(np.abs(found_ms / truth.t1_ms_by_tissue[tissue[wall]] - 1)))
+
+
+def flow_error_percent(flow: Floats, shift_mm: Doubles, truth: Truth) -> float:
+    """The error of the median flow in the healthy mid-wall, of a map whose heart lies `shift_mm` from rest."""
+    wall = ndimage.binary_erosion(truth.still_tissue[0, 0] == Tissue.MYOCARDIUM)
+    found = np.median(_values_in(wall, flow, shift_mm / truth.pixel_mm))
+    return float(100 * (found / truth.flow_ml_min_g_by_tissue[Tissue.MYOCARDIUM] - 1))
+
+
+def _values_in(region: Mask, values: Floats, shift_px: Doubles) -> Floats:
+    return np.asarray(ndimage.map_coordinates(values, np.nonzero(region) + shift_px[:, None], order=0))

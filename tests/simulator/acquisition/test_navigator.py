@@ -7,10 +7,9 @@ import pytest
 from support import stillheart
 
 from stillheart.gadgets.files import read_scan
-from stillheart.gadgets.mrd.readouts import frame_key
+from stillheart.gadgets.mrd.readouts import NAVIGATOR, frame_key
 from stillheart.gadgets.mrd.records import Image, Readout
 from stillheart.models.core.fourier import to_image
-from stillheart.simulator.acquisition import navigator
 from stillheart.simulator.exam import simulate_from
 from stillheart.simulator.truth.steering import heart_shift_mm, muscle_mm, off_plane_mm
 
@@ -18,7 +17,7 @@ SMALL = {"shape": (32, 32), "n_coils": 4, "breath_mm": 20}
 
 
 def is_navigator(item):
-    return isinstance(item, Readout) and bool(item.head.flags & navigator.FLAG)
+    return isinstance(item, Readout) and bool(item.head.flags & NAVIGATOR)
 
 
 def profiles(scanner):

@@ -125,7 +125,7 @@ def test_real_time_replay_never_runs_ahead_of_the_stamps():
 @pytest.mark.parametrize("kind", [[], ["--images"]], ids=["raw", "images"])
 def test_our_server_passes_the_check(port, tmp_path, kind):
     assert stillheart("check", "--port", port, "--junit", tmp_path / "junit.xml", *NO_TIME_LIMIT, *kind) == 0
-    assert ElementTree.parse(tmp_path / "junit.xml").getroot().attrib.items() >= {("tests", "15"), ("failures", "0")}
+    assert ElementTree.parse(tmp_path / "junit.xml").getroot().attrib.items() >= {("tests", "22"), ("failures", "0")}
 
 
 def failures(path):
@@ -134,7 +134,7 @@ def failures(path):
 
 def test_a_server_that_only_echoes_fails_the_check(tmp_path, monkeypatch):
     monkeypatch.setattr(neutral, "REPLY_LIMIT_S", 0.1)
-    with fake_server(echo, n_scans=2) as port:
+    with fake_server(echo, n_scans=4) as port:
         assert stillheart("check", "--port", port, "--images", "--junit", tmp_path / "junit.xml") == 1
     assert {name for _, name in failures(tmp_path / "junit.xml")} == {
         "series",
@@ -142,6 +142,10 @@ def test_a_server_that_only_echoes_fails_the_check(tmp_path, monkeypatch):
         "online motion",
         "refined motion",
         "T1",
+        "flow",
+        "planes",
+        "model",
+        "slice",
         "latency",
     }
 

@@ -27,7 +27,7 @@ from stillheart.simulator.truth.wall import shown_tissue
 SEEDS = range(4000, 4010)  # no limit was chosen on these
 TAGGED_BPM, STRESS_BPM, RATES_BPM = 60, 90, (60, 75, 90, 105, 120)
 BREATH_MM, FIXED_FACTOR = 20, 0.6
-COARSE = (32, 32)  # where only poses are judged
+COARSE = (144, 32)  # where only poses are judged; all the lines are kept, so that a shot takes its usual time
 LESION_OF_CHAIN = {"molli": ("T1", Tissue.SCAR), "perfusion": ("FLOW", Tissue.SUBENDOCARDIAL_DEFECT)}
 
 
@@ -131,7 +131,7 @@ def mean_and_worst(runs, measure="wall_mm"):
 
 
 def honesty(runs):
-    """The share of frames with an update, their median SD, and how often two SDs cover the centre's and wall's error."""
+    """The share of frames with an update, their median SD, and how often two SDs cover each kind of error."""
     run = Run(*map(np.concatenate, zip(*runs)))
     sent = np.isfinite(run.sd_mm)
     covered = [100 * np.mean(error[sent] <= 2 * run.sd_mm[sent]) for error in (run.centre_mm, run.wall_mm)]
@@ -189,7 +189,11 @@ def lesions_of(seed):
 
 def lesions(subjects):
     names = ["no breathing"]
-    names += [f"planned {plan}, {how}" for plan in ("at the first frame", "at expiration") for how in ("not steered", "steered")]
+    names += [
+        f"planned {plan}, {how}"
+        for plan in ("at the first frame", "at expiration")
+        for how in ("not steered", "steered")
+    ]
     for (name, lesion), values in zip(LESION_OF_CHAIN.values(), np.swapaxes(subjects, 0, 1)):
         found, true, normal = np.moveaxis(values, -1, 0)
         errors = np.abs(found - found[:, :1])

@@ -20,6 +20,7 @@ from stillheart.simulator.truth.steering import muscle_mm, off_plane_mm
 
 SEED, SUBJECT = 0, Subject(breath_mm=16, individual=True)
 STRESS_BPM = 90
+LEARNING_CHAINS = ("tracking", "breathing")  # they answer nothing, so the scanner has nothing to wait for
 
 
 def exam() -> dict[str, Scanner]:
@@ -44,7 +45,7 @@ def main(output: Path, force: bool) -> None:
         for chain, scanner in scanners.items():
             loop, settings = ClosedLoop(scanner), Settings(chain)
             send(
-                loop.scan(),
+                scanner.scan() if chain in LEARNING_CHAINS else loop.scan(),
                 wire.ChainName(chain),
                 (LOOPBACK, port),
                 settings.chain,

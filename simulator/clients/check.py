@@ -23,7 +23,7 @@ REQUIRED_META = ("DataRole", "GADGETRON_DataRole", "GADGETRON_SeqDescription", "
 GEOMETRY_TOLERANCE = 0.01
 MAX_T1_ERROR_PERCENT, MAX_FLOW_ERROR_PERCENT = 3.0, 20.0
 FLOW_UNITS = "mL/min/g"
-N_BEATS = 24
+N_BEATS = 40  # a first pass that ends sooner reads low
 MAX_RESIDUAL_MM = {"MOCO_ONLINE": 1.0, "MOCO": 0.7}  # the scans move by more than 1.5 mm
 SUBJECT = Subject(breath_mm=14)
 

@@ -32,7 +32,14 @@ class Exchange:
     latency_ms: list[float] = field(default_factory=list)
 
 
-def exchange(scan: Scan, chain: str, address: tuple[str, int], *, inline: bool = True, on_reply: Callable[[Image], None] = lambda _: None) -> Exchange:
+def exchange(
+    scan: Scan,
+    chain: str,
+    address: tuple[str, int],
+    *,
+    inline: bool = True,
+    on_reply: Callable[[Image], None] = lambda _: None,
+) -> Exchange:
     """Send a scan a frame at a time. If `inline`, wait for each online correction until one fails to come."""
     if not hasattr(ismrmrd, "ConfigFile"):
         raise ScanError("The check needs version 1.15 or later of the ismrmrd package")

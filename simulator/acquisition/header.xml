@@ -6,7 +6,7 @@
     <measurementID>simulated_{{ seed }}_0_{{ protocol.name }}</measurementID>
     <patientPosition>HFS</patientPosition>
     <protocolName>simulated {{ protocol.name }}</protocolName>
-    <frameOfReferenceUID>2.25.2{{ seed }}</frameOfReferenceUID>
+    <frameOfReferenceUID>{{ frame_of_reference }}</frameOfReferenceUID>
   </measurementInformation>
   <acquisitionSystemInformation>
     <systemVendor>Stillheart simulator</systemVendor>

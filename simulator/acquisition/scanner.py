@@ -57,13 +57,15 @@ def image_of(shot: Shot, seen: Section) -> Complexes:
 class Scanner:
     """One seeded scan. Each pass over its data gives the same bits.
 
-    `steered` holds the poses that replace the planned ones, by `Shot.place`.
+    `steered` holds the poses that replace the planned ones, by `Shot.place`. Scans that share a
+    `frame_of_reference` are of one exam, as all those of one seed are unless it is changed.
     """
 
     def __init__(self, protocol: Protocol, patient: Patient, sampling: Sampling, seed: int) -> None:
         self.protocol, self.patient, self.sampling, self._seed = protocol, patient, sampling, seed
         self.physiology = patient.physiology
         self.steered: dict[tuple[int, int], SlicePlane] = {}
+        self.frame_of_reference = f"2.25.2{seed}"
         self._samplings = [sampling, *[sampling.arterial()] * protocol.shots[0].arterial]
         self._planned_coils: dict[int, Complexes] = {}
         self._n_lines = max(len(sampling.lines(n)) for n in range(sampling.acceleration))
@@ -97,6 +99,7 @@ class Scanner:
             line_ms=round(1000 * self._line_s, 3),
             beat_ms=round(1000 * self.physiology.subject.beat_s),
             seed=self._seed,
+            frame_of_reference=self.frame_of_reference,
             field_t=self.patient.tissues.field_t,
             frequency_hz=round(PROTON_HZ_PER_T * self.patient.tissues.field_t),
         )

@@ -1,6 +1,8 @@
 """The conformance check of steering: tagged cines, a breathing scout, and a first pass that follows both."""
 
+import uuid
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from stillheart.simulator.loop import ClosedLoop
 from stillheart.simulator.truth.steering import muscle_mm, off_plane_mm
 from stillheart.simulator.truth.tracking import plane_errors_mm, rings_mm
 
-SEED = 1001  # an exam of its own, so that its models steer none of the check's other scans
+SEED = 1001
 EXAM = {"individual": True, "breath_mm": 16, "n_coils": 4}
 MAX_PLANE_ERROR_MM, MAX_SLICE_ERROR_MM = 1.0, 1.5
 N_BEATS_TO_SETTLE = 4  # in which the heart rate is found
@@ -22,12 +24,20 @@ N_BEATS_TO_SETTLE = 4  # in which the heart rate is found
 
 def check_steering(address: tuple[str, int], *, images: bool, chain_suffix: str) -> Iterator[Claim]:
     """Send the three scans and judge the replies. Those with navigators always go as raw data, to a `_raw` chain."""
-    cines = simulate_from("tagging", SEED, shape=(108, 144), **EXAM)
+    # Each check is a new exam, or the models that an earlier one has left would make its own ambiguous.
+    frame_of_reference = f"2.25.{uuid.uuid4().int}"
+
+    def scanner(sequence: str, **options: Any) -> Scanner:
+        made = simulate_from(sequence, SEED, **EXAM, **options)
+        made.frame_of_reference = frame_of_reference
+        return made
+
+    cines = scanner("tagging", shape=(108, 144))
     tagged = exchange(cines.scan(images=images), f"tracking{chain_suffix}.xml", address, inline=False)
     claims = list(judged("tracking", tagged, {"planes": lambda: _planes(cines, tagged)}))
 
     ending = "_raw_connect.xml" if chain_suffix.endswith("_connect") else "_raw.xml"
-    scout = simulate_from("breathing", SEED, shape=(72, 96), n_beats=30, **EXAM)
+    scout = scanner("breathing", shape=(72, 96), n_beats=30)
     scouted = exchange(scout.scan(), f"breathing{ending}", address, inline=False)
     claims += judged("breathing", scouted, {"model": lambda: _model(scouted)})
     yield from claims
@@ -35,8 +45,7 @@ def check_steering(address: tuple[str, int], *, images: bool, chain_suffix: str)
         yield Claim("steering", "slice", False, "not tried, since a model is missing or wrong")
         return
 
-    options = {"n_slices": 1, "n_beats": 14, "heart_rate_bpm": 85, "bolus": False}
-    first_pass = simulate_from("perfusion", SEED, shape=(48, 64), navigators=1, **options, **EXAM)
+    first_pass = scanner("perfusion", shape=(48, 64), navigators=1, n_slices=1, n_beats=14, heart_rate_bpm=85)
     loop = ClosedLoop(first_pass)
     steered = exchange(loop.scan(), f"perfusion{ending}", address, inline=False, on_reply=loop.hear)
     yield from judged("steering", steered, {"slice": lambda: _slice(first_pass, loop)})

@@ -49,7 +49,7 @@ def demo(tmp_path_factory):
 
 def test_the_demo_streams_a_whole_exam_with_a_store_of_its_own(demo):
     assert {path.name: summary(path)["verdict"] for path in demo.iterdir()} == dict.fromkeys(
-        ("tracking", "perfusion", "molli"), "ok"
+        ("tracking", "breathing", "perfusion", "molli"), "ok"
     )
 
 

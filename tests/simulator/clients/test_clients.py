@@ -16,7 +16,7 @@ from stillheart.gadgets.hosts.connection import open_reader
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.models import Correction
-from stillheart.simulator.clients import neutral
+from stillheart.simulator.clients import check, neutral
 from stillheart.simulator.clients.replay import Replay
 
 NO_TIME_LIMIT = ["--latency-ms", 5000]
@@ -151,6 +151,7 @@ def test_a_server_that_only_echoes_fails_the_check(tmp_path, monkeypatch):
 
 
 def test_a_server_that_only_labels_its_images_as_corrected_fails_the_check(port, tmp_path, monkeypatch):
+    monkeypatch.setattr(check, "check_steering", lambda *a, **k: ())
     monkeypatch.setattr(
         refine,
         "correct_series",

@@ -13,6 +13,7 @@ NAMES = (
     "raw",
     "files",
     "tracking",
+    "navigator_latency",
     "steering",
     "t1",
     "t1_trust",

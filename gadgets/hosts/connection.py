@@ -26,10 +26,14 @@ class PromptReceiver(io.RawIOBase):
 
     Gadgetron writes each message in pieces with Nagle's algorithm on, so a delayed acknowledgement holds
     the rest of the message for 44 ms. Linux forgets TCP_QUICKACK, which is why it is set before each read.
+    `drained` is set for as long as a read is waiting for the peer.
     """
 
-    def __init__(self, sock: socket.socket, patience_s: float, *stop: threading.Event) -> None:
+    def __init__(
+        self, sock: socket.socket, patience_s: float, *stop: threading.Event, drained: threading.Event | None = None
+    ) -> None:
         self._socket, self.patience_s, self._stop = sock, patience_s, stop
+        self._drained = drained or threading.Event()
 
     def readable(self) -> bool:
         """True, which lets a buffered reader wrap it."""
@@ -40,21 +44,27 @@ class PromptReceiver(io.RawIOBase):
         if hasattr(socket, "TCP_QUICKACK"):
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
         deadline = time.monotonic() + self.patience_s
+        wait_s = 0.0
         while not any(event.is_set() for event in self._stop):
-            if select.select([self._socket], [], [], POLL_S)[0]:
+            if select.select([self._socket], [], [], wait_s)[0]:
+                self._drained.clear()
                 return self._socket.recv_into(buffer)
+            self._drained.set()
+            wait_s = POLL_S
             if time.monotonic() > deadline:
                 raise ScanError(f"Nothing arrived for {self.patience_s:g} s")
         raise ScanError(STOPPING)
 
 
-def open_reader(sock: socket.socket, *stop: threading.Event, unheard: bool = False) -> wire.Reader:
+def open_reader(
+    sock: socket.socket, *stop: threading.Event, unheard: bool = False, drained: threading.Event | None = None
+) -> wire.Reader:
     """Set a socket up for low latency, and return its messages.
 
     A peer may be idle between messages, but not inside one, nor before its first if it has dialled us and is `unheard`.
     """
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    receiver = PromptReceiver(sock, limits.STALL_S if unheard else limits.IDLE_S, *stop)
+    receiver = PromptReceiver(sock, limits.STALL_S if unheard else limits.IDLE_S, *stop, drained=drained)
     stream = io.BufferedReader(receiver, READ_BUFFER_BYTES)
     begun = False
 
@@ -85,7 +95,9 @@ class Connection:
         self._peer_closed = False
         self._urgent: deque[bytes] = deque()
         self._writing, self._done_reading = threading.Lock(), threading.Event()
-        self.messages = self._read(open_reader(sock, stop, self._done_reading, unheard=not opened))
+        self.drained = threading.Event()
+        reader = open_reader(sock, stop, self._done_reading, unheard=not opened, drained=self.drained)
+        self.messages = self._read(reader)
 
     def stop_reading(self) -> None:
         """Make a read fail that another thread is waiting in."""

@@ -45,11 +45,12 @@ _QUICK_SWITCHING = _QuickSwitching()
 class ReadAhead(contextlib.AbstractContextManager["ReadAhead"]):
     """Hands a scan's items on in their order, and any error after them. From `Navigated` on, a thread fetches them.
 
-    Leaving the context ends that thread, for which `interrupt` must make a read that is waiting fail.
+    An item is handed on only once the input is `drained`, so that work on a frame does not compete with a navigator
+    that has come with it. Leaving the context ends the thread, for which `interrupt` must make a waiting read fail.
     """
 
-    def __init__(self, interrupt: Callable[[], None]) -> None:
-        self._interrupt, self._cleanup = interrupt, contextlib.ExitStack()
+    def __init__(self, interrupt: Callable[[], None], drained: threading.Event) -> None:
+        self._interrupt, self._drained, self._cleanup = interrupt, drained, contextlib.ExitStack()
         self._changed = threading.Condition()
         self._queue: deque[object] = deque()
         self._n_bytes, self._ended = 0, False
@@ -77,6 +78,8 @@ class ReadAhead(contextlib.AbstractContextManager["ReadAhead"]):
         try:
             for item in items:
                 with self._changed:
+                    if self._n_bytes >= MAX_AHEAD_BYTES:
+                        self._drained.set()  # no more will be read until there is room
                     self._changed.wait_for(lambda: self._ended or self._n_bytes < MAX_AHEAD_BYTES)
                     if self._ended:
                         return
@@ -97,6 +100,7 @@ class ReadAhead(contextlib.AbstractContextManager["ReadAhead"]):
                 item = self._queue.popleft()
                 self._n_bytes -= _size(item)
                 self._changed.notify()
+            self._drained.wait()
             yield item
         if self._error:
             raise self._error
@@ -104,6 +108,7 @@ class ReadAhead(contextlib.AbstractContextManager["ReadAhead"]):
     def _end(self) -> None:
         with self._changed:
             self._ended = True
+            self._drained.set()
             self._changed.notify()
 
 

@@ -81,7 +81,7 @@ def _run(connection: Connection, host: Host, preamble: Iterable[wire.Message]) -
     tally, watched = Tally(), Watched(opening.rest)
     feedback = opening.settings.feedback
     try:
-        with ReadAhead(connection.stop_reading) as read_ahead:
+        with ReadAhead(connection.stop_reading, connection.drained) as read_ahead:
             express = Express(read_ahead, lambda reply: connection.send_first(_messages_of(reply, feedback=feedback)))
             for reply in _replies(watched, opening, host.store, express):
                 for message in _messages_of(reply, feedback=feedback):

@@ -1,5 +1,8 @@
 """Whether a scan follows its tag planes. Tracking starts within its first beats or never, and a stop is for good."""
 
+import functools
+import math
+from collections.abc import Callable
 from pathlib import Path
 
 from stillheart.gadgets.mrd.errors import describe
@@ -16,7 +19,10 @@ from stillheart.models.tracking.motion_model import TrackedSlice
 from stillheart.models.tracking.rhythm import Rhythm, rhythm_of
 
 N_TRIAL_BEATS = 4  # within which a refusal may only be due to a missed trigger or an ectopic beat
-STEADY_WITHIN = 0.04  # of a beat. To follow each wobble of the mean would add scatter to the slice's place
+# To follow each wobble of the mean beat would add scatter to the slice's place. So its first length is kept until the
+# rate has plainly changed, and only then is it followed closely. Both are shares of a beat.
+STEADY_WITHIN, FOLLOWED_WITHIN = 0.12, 0.03
+SD_STEP_MS = 10.0  # to which a beat's variation is rounded up, so that most poses are not worked out again
 
 
 class TagGuide:
@@ -25,8 +31,9 @@ class TagGuide:
     def __init__(self, header: Header, planes: Path | None, store: Store | None) -> None:
         self.model = ModelInUse(Tagging, header, planes, store)
         self.pulse = Pulse()
-        self._beat_ms = 0.0
+        self._beat_ms, self._within = 0.0, STEADY_WITHIN
         self._delays_ms: dict[SliceKey | None, float] = {}
+        self._poses: dict[SliceKey | None, Callable[..., TrackedSlice]] = {}
         self._tracked: set[SliceKey | None] = set()
         self._refused: dict[SliceKey | None, str] = {}
 
@@ -66,7 +73,11 @@ class TagGuide:
             raise UnsafePoseError("the heart rate is not known yet")
         if not rhythm.regular:
             raise UnsafePoseError("the heartbeat is irregular")
-        if abs(self._beat_ms / rhythm.beat_ms - 1) > STEADY_WITHIN:
+        if abs(self._beat_ms / rhythm.beat_ms - 1) > self._within:
+            self._within = FOLLOWED_WITHIN if self._tracked else STEADY_WITHIN
             self._beat_ms = rhythm.beat_ms
-        beat_sd_ms = (rhythm.sd_ms**2 + (rhythm.beat_ms - self._beat_ms) ** 2) ** 0.5
-        return model.pose(track.planned, trigger_ms, self._beat_ms, beat_sd_ms), trigger_ms
+        beat_sd_ms = math.hypot(rhythm.sd_ms, rhythm.beat_ms - self._beat_ms)
+        timing = (trigger_ms, self._beat_ms, SD_STEP_MS * math.ceil(beat_sd_ms / SD_STEP_MS))
+        if image.key not in self._poses:
+            self._poses[image.key] = functools.lru_cache(functools.partial(model.pose, track.planned))
+        return self._poses[image.key](*timing), trigger_ms

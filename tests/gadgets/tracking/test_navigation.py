@@ -9,6 +9,7 @@ import pytest
 from support import configuration
 
 from stillheart.gadgets import online
+from stillheart.gadgets.hosts import read_ahead
 from stillheart.gadgets.hosts.connection import open_reader
 from stillheart.gadgets.hosts.server import listening
 from stillheart.gadgets.mrd import readouts, wire
@@ -181,7 +182,8 @@ def test_navigators_are_answered_while_the_pipeline_is_held_up(store, monkeypatc
     assert counters == [(each.head.repetition, each.head.slice) for each in answers if updates.KIND_KEY in each.meta]
 
 
-def test_an_error_in_the_pipeline_ends_the_reading_ahead(store):
+def test_an_error_in_the_pipeline_ends_the_reading_ahead_even_with_a_full_queue(store, monkeypatch):
+    monkeypatch.setattr(read_ahead, "MAX_AHEAD_BYTES", 20_000)
     scan = scanner().scan()
     items = list(scan.items)[:150]
     line = next(i for i in reversed(items) if isinstance(i, Readout) and not i.head.flags & readouts.NAVIGATOR)

@@ -133,6 +133,25 @@ def test_a_bad_navigator_gives_no_update_and_marks_its_frame(store, fault):
     assert [n for n, frame in enumerate(frames) if OFF_PLANE_KEY in frame.meta] == [7]
 
 
+def test_an_arterial_frame_that_shares_a_slice_number_brings_no_second_pose(store):
+    source = simulate("perfusion", 0, SUBJECT, Sampling((48, 64)), navigators=1, n_slices=1, n_beats=4, dual=True)
+    scan = source.scan(images=True)
+    items = list(scan.items)
+    for item in items:
+        (item.head if isinstance(item, Image) else item.head.idx).slice = 0
+    stage = NavigatorStage(scan.header, Settings("perfusion"), store)
+    sent = [item for item in flow(items, [stage]) if isinstance(item, Result)]
+    assert shots(sent) == [(1, 0), (1, 0), (2, 0), (2, 0), (3, 0), (3, 0)]
+    np.testing.assert_array_equal([each.pixels for each in sent[::2]], [each.pixels for each in sent[1::2]])
+    assert set(follows(sent)) == {"tags and breathing"}
+
+
+def test_a_resumed_stream_has_no_navigator_answered(store):
+    scan = scanner().scan(images=True)
+    stage = NavigatorStage(scan.header, Settings("perfusion"), store)
+    assert not any(isinstance(item, Result) for item in flow(list(scan.items)[8:], [stage]))
+
+
 def test_no_frame_is_marked_if_the_scanner_ignores_updates(store):
     _, frames = steer(scanner(lost_navigators=(7,)), store, obeys=False)
     assert not any(OFF_PLANE_KEY in frame.meta for frame in frames)

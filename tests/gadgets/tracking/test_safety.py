@@ -69,7 +69,8 @@ class Loop:
     def push(self, image):
         for item in self.stage.push(image):
             if isinstance(item, Result):
-                assert (shot := (item.source.head.repetition, item.source.head.slice)) not in self.sent
+                shot = (item.source.head.repetition, item.source.head.slice)
+                assert shot not in self.sent
                 self.sent[shot] = item
             elif isinstance(item, Image):
                 self.notes.append(item.meta[TRACKING_KEY])

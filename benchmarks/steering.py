@@ -1,6 +1,7 @@
 """Steering in a closed loop: under stress, through breathing, and what that does for a small lesion."""
 
 import dataclasses
+import shutil
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +25,7 @@ from stillheart.simulator.truth.steering import muscle_mm, off_plane_mm
 from stillheart.simulator.truth.tracking import ring_mm
 from stillheart.simulator.truth.wall import shown_tissue
 
-SEEDS = range(4000, 4010)  # no limit was chosen on these
+SEEDS = range(4010, 4020)  # no limit was chosen on these
 TAGGED_BPM, STRESS_BPM, RATES_BPM = 60, 90, (60, 75, 90, 105, 120)
 BREATH_MM, FIXED_FACTOR = 20, 0.6
 COARSE = (144, 32)  # where only poses are judged; all the lines are kept, so that a shot takes its usual time
@@ -55,13 +56,12 @@ def subject(sequence, seed, **options):
     return simulate_from(sequence, seed, **{"heart_rate_bpm": TAGGED_BPM, "individual": True} | options)
 
 
-def learned(folder, seed, *chains):
-    """A store that holds the models of these chains."""
-    store = Store(Path(folder, "-".join(chains)))
-    for chain in chains:
-        scanner = subject("tagging", seed) if chain == "tracking" else subject(chain, seed, breath_mm=BREATH_MM)
-        scan = scanner.scan(images=True)
-        list(process(scan.items, scan.header, Settings(chain), store))
+def learned(folder, seed, chain):
+    """A store that holds this chain's model."""
+    store = Store(Path(folder, chain))
+    scanner = subject("tagging", seed) if chain == "tracking" else subject(chain, seed, breath_mm=BREATH_MM)
+    scan = scanner.scan(images=True)
+    list(process(scan.items, scan.header, Settings(chain), store))
     return store
 
 
@@ -114,20 +114,21 @@ def through_breaths(seed, store, sequence, tags=None, **options):
 def poses_of(seed):
     with tempfile.TemporaryDirectory() as folder:
         tags, breath = learned(folder, seed, "tracking"), learned(folder, seed, "breathing")
-        both = learned(folder, seed, "tracking", "breathing")
+        both = Store(Path(folder, "both"))
+        for store in (tags, breath):
+            shutil.copytree(store.folder, both.folder, dirs_exist_ok=True)
         stress = {"heart_rate_bpm": STRESS_BPM, "n_beats": 30}
         return {rate_bpm: under_stress(seed, tags, rate_bpm) for rate_bpm in RATES_BPM}, {
             "MOLLI": through_breaths(seed, breath, "molli", navigators=1),
             "Perfusion": through_breaths(seed, breath, "perfusion", navigators=1, **stress),
-            "Perfusion, two navigators": through_breaths(seed, breath, "perfusion", navigators=2, **stress),
             "Perfusion with tags": through_breaths(seed, both, "perfusion", tags, navigators=1, **stress),
         }
 
 
-def mean_and_worst(runs, measure="wall_mm"):
-    """Over the subjects, each of which is the mean of its frames."""
+def over_subjects(runs, measure="wall_mm"):
+    """The median, the mean and the worst, where a subject is the mean of their frames."""
     means_mm = [getattr(run, measure).mean() for run in runs]
-    return f"{np.mean(means_mm):.2f} / {max(means_mm):.2f}"
+    return f"{np.median(means_mm):.2f} / {np.mean(means_mm):.2f} / {max(means_mm):.2f}"
 
 
 def honesty(runs):
@@ -145,17 +146,17 @@ def poses(subjects):
         tracked, untracked = zip(*(stress[rate_bpm] for stress, _ in subjects))
         ours_mm, plain_mm = (np.concatenate([run.scatter_mm() for run in runs]) for runs in (tracked, untracked))
         scatter = [f"{ours_mm.mean():.2f}; {plain_mm.mean():.2f}", f"{(ours_mm - plain_mm).max():+.2f}"]
-        rows.append([rate_bpm, mean_and_worst(tracked), mean_and_worst(untracked), *scatter, *honesty(tracked)])
+        rows.append([rate_bpm, over_subjects(tracked), over_subjects(untracked), *scatter, *honesty(tracked)])
     columns = ["rate", "tracked", "untracked", "scatter: tracked; untracked", "largest rise", *stated]
-    show(f"Tagged at {TAGGED_BPM} a minute: plane error in mm, mean / worst subject", columns, rows)
+    show(f"Tagged at {TAGGED_BPM} a minute: plane error in mm, median / mean / worst subject", columns, rows)
 
     rows = []
     for name in subjects[0][1]:
         ours, fixed, none = zip(*(breaths[name] for _, breaths in subjects))
-        errors = [mean_and_worst(ours, "centre_mm"), *map(mean_and_worst, (ours, fixed, none))]
+        errors = [*map(over_subjects, (ours, fixed, none)), *(over_subjects(each, "centre_mm") for each in (ours, fixed))]
         rows.append([name, *errors, *honesty(ours)])
-    columns = ["scan", "ours, centre", "ours", f"factor {FIXED_FACTOR}", "none", *stated]
-    show(f"Breaths of {BREATH_MM} mm: plane error in mm, mean / worst subject", columns, rows)
+    columns = ["scan", "ours", f"factor {FIXED_FACTOR}", "none", "centre: ours", "centre: factor", *stated]
+    show(f"Breaths of {BREATH_MM} mm: plane error in mm, median / mean / worst subject", columns, rows)
 
 
 def lesion_value(chain, seed, store, *, breath_mm=BREATH_MM, at_first_frame=False):

@@ -178,10 +178,13 @@ class NavigatorStage:
             if (reference := self._references.get(frame.key)) is None:
                 raise UnsafePoseError("no frame of the slice has had a usable navigator yet")
             plane = dataclasses.replace(plane, position_mm=plane.position_mm + heart.shift_mm - reference.shift_mm)
-            sd_mm = math.hypot(sd_mm, heart.sd_mm, reference.sd_mm)
+            breath_sd_mm = math.hypot(heart.sd_mm, reference.sd_mm)
+            # The breath's is the length of an error in three dimensions. The bound is for the one through the plane,
+            # since registration mends the other two, and a shot without an update misses the whole of the breath.
+            through_plane_sd_mm, sd_mm = math.hypot(sd_mm, breath_sd_mm / math.sqrt(3)), math.hypot(sd_mm, breath_sd_mm)
             if not math.dist(plane.position_mm, track.planned.position_mm) <= MAX_SHIFT_MM:
                 raise UnsafePoseError(f"the shift is beyond the bound of {MAX_SHIFT_MM:g} mm")
-            if not sd_mm <= MAX_SD_MM:
+            if not through_plane_sd_mm <= MAX_SD_MM:
                 raise UnsafePoseError(f"the slice's place is uncertain by more than {MAX_SD_MM:g} mm")
         track.offered.append(plane)
         fields = {name: getattr(head, name) for name in (*readouts.FRAME_COUNTERS, "average", "acquisition_time_stamp")}

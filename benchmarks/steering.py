@@ -153,7 +153,10 @@ def poses(subjects):
     rows = []
     for name in subjects[0][1]:
         ours, fixed, none = zip(*(breaths[name] for _, breaths in subjects))
-        errors = [*map(over_subjects, (ours, fixed, none)), *(over_subjects(each, "centre_mm") for each in (ours, fixed))]
+        errors = [
+            *map(over_subjects, (ours, fixed, none)),
+            *(over_subjects(each, "centre_mm") for each in (ours, fixed)),
+        ]
         rows.append([name, *errors, *honesty(ours)])
     columns = ["scan", "ours", f"factor {FIXED_FACTOR}", "none", "centre: ours", "centre: factor", *stated]
     show(f"Breaths of {BREATH_MM} mm: plane error in mm, median / mean / worst subject", columns, rows)

@@ -29,11 +29,13 @@ MAX_SUSPECT_SHARE = 0.15  # of the mid-wall, which is about one segment
 MAX_PIXEL_SD = 0.3  # of the usual pixel's flow, over the normal wall's
 MAX_GAP_S, MAX_GAP_TO_STEP = 3.9, 1.6  # a longer pause hides the shape of the bolus, unless the frames are all as slow
 BOLUS_S = 7.0  # after its half rise, during which the input and the wall change fastest
+MIN_FOLLOWED_S = 14.0  # after that half rise; a scan that ends then reads stress flow up to 12% low
 CERTAIN_RISK = 2.0  # of what is wrong without being measured: a flow that no muscle has, or a doubtful input
 
 MISFIT = "part of the wall does not follow the first pass, as after a deep breath or a change of plane; repeat the scan"
 NOISY = "the wall enhances too little against the noise; repeat the scan with more signal"
 GAP = "too many frames in a row are missing or left out while the bolus passes; repeat the scan"
+SHORT = "the scan ends too soon after the bolus, so the flow would read low; repeat it with more heartbeats"
 
 
 class Trust(NamedTuple):
@@ -57,6 +59,8 @@ def judge_flow(fit: FlowFit, signal: Doubles, region: Mask, first_pass: FirstPas
         NOISY: np.median(fit.sd[inside]) / (normal + TINY) / MAX_PIXEL_SD,
         GAP: max(_gap(time_s, arterial) for time_s in (first_pass.time_s, arterial.time_s)),
     }
+    if not arterial.why_relative:  # the loss is common to the whole wall
+        risks[SHORT] = MIN_FOLLOWED_S / (min(first_pass.time_s[-1], arterial.time_s[-1]) - arterial.risen_s)
     if arterial.doubt:
         risks[arterial.doubt] = CERTAIN_RISK
     worst, suspect = max(risks, key=lambda doubt: risks[doubt]), midwall.copy()

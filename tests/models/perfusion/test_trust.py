@@ -123,6 +123,12 @@ def test_frames_that_are_left_out_are_not_read_and_too_long_a_gap_is_a_doubt():
         first_pass(ring, left_out=[3, 4])
 
 
+def test_a_scan_that_ends_soon_after_the_bolus_is_a_doubt():
+    ring, n_frames = passes.ring(), PEAK_FRAME + 10
+    cut = replace(ring, images=ring.images[:n_frames], time_s=ring.time_s[:n_frames])
+    assert "ends too soon" in mapped(cut)[1].doubt
+
+
 def test_a_lasting_change_in_part_of_the_wall_marks_that_part():
     ring = passes.ring()
     assert not mapped(ring)[1].suspect.any()

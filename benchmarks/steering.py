@@ -25,7 +25,7 @@ from stillheart.simulator.truth.steering import muscle_mm, off_plane_mm
 from stillheart.simulator.truth.tracking import ring_mm
 from stillheart.simulator.truth.wall import shown_tissue
 
-SEEDS = range(4010, 4020)  # no limit was chosen on these
+SEEDS = range(4020, 4030)  # no limit was chosen on these
 TAGGED_BPM, STRESS_BPM, RATES_BPM = 60, 90, (60, 75, 90, 105, 120)
 BREATH_MM, FIXED_FACTOR = 20, 0.6
 COARSE = (144, 32)  # where only poses are judged; all the lines are kept, so that a shot takes its usual time

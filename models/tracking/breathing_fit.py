@@ -120,17 +120,20 @@ def fit_breathing(frames: Sequence[ScoutFrame]) -> BreathingFit:
             f"the navigator predicts the heart badly: under cross-validation it misses by {error_mm:.1f} mm, "
             f"of {motion_mm:.1f} mm of motion"
         )
-    residual_mm = float(np.hypot(np.sqrt(3 / 2) * error_mm, FLOOR_MM))  # a frame shows two of three dimensions
+    # Motion that the model misses shows in both views. An error in one alone is mostly that of its registration, as
+    # the heart moves through its plane. So the two errors are joined by their geometric mean.
+    missed_mm = np.sqrt(np.prod([_rms_length(fit.errors_mm) for fit in fits]))
+    residual_mm = float(np.hypot(np.sqrt(3 / 2) * missed_mm, FLOOR_MM))  # a frame shows two of three dimensions
     learned = (float(z.min()), float(z.max()))
     model = NavigatorModel(
         edge, breath.centre, breath.spread, learned, breath.period_s, response_mm, response_sd_mm, residual_mm
     )
     order, along = np.argsort(used), [fit.axes @ response_mm[0] for fit in fits]
-    measured_mm, missed_mm = np.concatenate(
+    measured_mm, errors_mm = np.concatenate(
         [np.array([fit.shifts_mm, fit.errors_mm]) @ way / np.linalg.norm(way) for fit, way in zip(fits, along)], axis=1
     )[:, order]
     loop_mm = float(2 * np.sqrt(np.mean(velocity**2)) * np.linalg.norm(response_mm[1]))
-    return BreathingFit(model, used[order], measured_mm, measured_mm - missed_mm, travel_mm, loop_mm, error_mm)
+    return BreathingFit(model, used[order], measured_mm, measured_mm - errors_mm, travel_mm, loop_mm, error_mm)
 
 
 class _Breath:

@@ -92,6 +92,6 @@ CHAIN = Chain(
     PerfusionSettings,
     stages,
     Frames("repetition", repeats="set", fewest=2, first_pass=True),
-    recognises=lambda traits: not (traits.varied or traits.cine),
+    recognises=lambda traits: not (traits.varied or traits.cine or traits.late_enhancement),
     series=(FLOW, UPSLOPE, PEAK, TTP, FACTOR, *SEGMENT_SERIES),
 )

@@ -74,7 +74,7 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_simulate(parser: argparse.ArgumentParser) -> None:
     """Options that are not given stay unset, so that the simulator's own defaults are the only ones."""
     sequences = parser.add_subparsers(dest="sequence", required=True)
-    for name in ("molli", "perfusion", "tagging", "breathing"):
+    for name in ("molli", "perfusion", "average", "tagging", "breathing"):
         sequence = sequences.add_parser(name, argument_default=argparse.SUPPRESS)
         _add_output(sequence, "FILE.h5")
         sequence.set_defaults(seed=0, images=False, force=False)
@@ -98,6 +98,12 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
             add("--no-bolus", dest="bolus", action="store_false")
             add("--balanced", action="store_true", help="a balanced readout in place of a spoiled one")
             add("--no-proton-density", dest="proton_density", action="store_false")
+        elif name == "average":
+            add("--shots", dest="n_shots", metavar="N", type=int)
+            add("--counter", help="that of the shots: repetition or average")
+            add("--references", metavar="COUNTER", help="add reference beats, marked in set or contrast")
+            add("--ti-offset-ms", type=float, help="from the null of normal muscle")
+            add("--systolic", dest="systolic_shots", metavar="SHOT", type=int, nargs="+", help="trigger these falsely")
         elif name == "breathing":
             add("--beats", dest="n_beats", metavar="N", type=int)
         else:

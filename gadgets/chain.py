@@ -48,6 +48,11 @@ class Frames:
     first_pass
         The frames follow a bolus. So a slice may move from beat to beat, coarse frames are for the arterial input,
         and series that start at different times are different scans.
+    pooled
+        Further counters that the frames may run along, alone or together. They all make one series of a slice.
+        If `average` is among them, each average is a frame, and k-space is not averaged.
+    any_series
+        The chain takes whichever scan an input holds, although it recognises none as its own.
     """
 
     counter: str = "repetition"
@@ -56,12 +61,21 @@ class Frames:
     fewest: int = 1
     n_views: int | None = None
     first_pass: bool = False
+    pooled: tuple[str, ...] = ()
+    any_series: bool = False
 
     def counters(self, header: Header) -> tuple[str, str | None]:
         """`counter` and `repeats` in one scan. A sender that declares only the second counts its frames by that."""
+        if self.pooled:
+            return max((self.counter, *self.pooled), key=header.count), None
         if self.repeats is None or header.count(self.repeats) == 1:
             return self.counter, None
         return (self.repeats, None) if header.count(self.counter) == 1 else (self.counter, self.repeats)
+
+    def declared(self, header: Header) -> dict[str, int]:
+        """The counters that tell the frames of a series apart in one scan, and the header's count of each."""
+        counters = (self.counter, *self.pooled) if self.pooled else self.counters(header)[:1]
+        return {counter: header.count(counter) for counter in counters}
 
 
 @dataclass(frozen=True)
@@ -76,11 +90,14 @@ class Traits:
         The frames are the phases of one heartbeat.
     n_frames
         How many there are.
+    late_enhancement
+        The frames are repeats at one inversion time, and their contrast stays the same.
     """
 
     varied: frozenset[Preparation]
     cine: bool
     n_frames: int
+    late_enhancement: bool = False
 
     @property
     def inverted(self) -> bool:

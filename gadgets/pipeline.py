@@ -65,7 +65,8 @@ def replies(
         If the scan cannot be processed, after the results of all that could.
     """
     chain = settings.chain
-    stages: list[Stage] = [DicomMetaStage(), PartialStage(header), ReconStage(header)]
+    recon = ReconStage(header, averages_apart="average" in chain.frames.pooled)
+    stages: list[Stage] = [DicomMetaStage(), PartialStage(header), recon]
     stages += [IdentityStage(header, chain.frames), ClockStage(header, settings)]
     if isinstance(settings, NavigatorSettings):
         items = flow(items, [NavigatorStage(header, settings, store)])

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import logging
+import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -175,8 +176,8 @@ class RefineStage:
 
     def __init__(self, header: Header, settings: RefineSettings) -> None:
         self._settings, self._backbone = settings, _backbone(settings)
-        self._counter = settings.chain.frames.counters(header)[0]
-        self._n_expected, self._cut = header.count(self._counter), Verdict()
+        self._declared = settings.chain.frames.declared(header)
+        self._n_expected, self._cut = math.prod(self._declared.values()), Verdict()
         self._series: dict[SliceKey, FrameSeries] = {}
 
     def push(self, item: object) -> Iterator[object]:
@@ -186,7 +187,7 @@ class RefineStage:
         if not isinstance(item, Frame):
             yield item
             return
-        self._series.setdefault(item.key, FrameSeries(item.key, self._counter, self._n_expected)).add(item)
+        self._series.setdefault(item.key, FrameSeries(item.key, self._declared)).add(item)
         waiting = [series for series in self._series.values() if not series.n_refined]
         # Arterial frames alone may be followed by the slices that they are for.
         only_arterial = all(series.key.arterial for series in waiting)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -15,17 +16,18 @@ MISSING_FILES_KEY = "StillheartMissingFiles"  # how many files the export that a
 
 
 class FrameSeries:
-    """Frames that are numbered along `counter`, of which the header expects some number, or one if silent."""
+    """Frames that are numbered along some counters. The header has `declared` the count of each, or one if silent."""
 
-    def __init__(self, key: SliceKey, counter: str, n_expected: int) -> None:
-        self.key, self._counter, self._n_expected = key, counter, n_expected
-        self._by_number: dict[int, list[Frame]] = defaultdict(list)
+    def __init__(self, key: SliceKey, declared: Mapping[str, int]) -> None:
+        self.key, self._declared = key, declared
+        self._by_number: dict[tuple[int, ...], list[Frame]] = defaultdict(list)
         self.frames: list[Frame] = []
         self.n_refined = self.n_revisions = 0
 
     def add(self, frame: Frame) -> None:
         """Keep a frame, unless it is an exact repeat of an earlier one. Its tick, the latest, holds for all."""
-        image, alike = frame.image, self._by_number[getattr(frame.image.head, self._counter)]
+        image = frame.image
+        alike = self._by_number[tuple(getattr(image.head, counter) for counter in self._declared)]
         for other in (earlier.image for earlier in alike):
             same_moment = other.head.acquisition_time_stamp == image.head.acquisition_time_stamp
             if (
@@ -46,24 +48,37 @@ class FrameSeries:
 
     def findings(self) -> list[Finding]:
         """What is missing or doubled, and any doubt about the clock."""
-        steps, found = np.diff(sorted(self._by_number)), {}
-        n_gaps = int(np.sum(steps // (math.gcd(*steps.tolist()) or 1) - 1))
-        if self.n_distinct < self._n_expected:
-            found["frames_missing"] = f"only {self.n_distinct} of {self._n_expected} frames arrived"
+        numbers = self._running_counters()
+        counter, n_expected = " and ".join(numbers), math.prod(map(self._declared.__getitem__, numbers))
+        n_gaps, found = sum(map(_n_gaps, numbers.values())), {}
+        if self.n_distinct < n_expected:
+            found["frames_missing"] = f"only {self.n_distinct} of {n_expected} frames arrived"
         elif n_gaps:
-            found["frames_missing"] = f"the sequence of {self._counter} lacks {counted(n_gaps, 'frame')}"
+            found["frames_missing"] = f"the sequence of {counter} lacks {counted(n_gaps, 'frame')}"
         elif n_files := max((frame.image.number(MISSING_FILES_KEY) or 0 for frame in self.frames), default=0):
             found["frames_missing"] = (
                 f"its export lacks {counted(round(n_files), 'file')}, or holds an empty one instead"
             )
         if n_doubled := len(self.frames) - self.n_distinct:
-            found["frames_doubled"] = (
-                f"{counted(n_doubled, 'frame')} with the {self._counter} of another differed from it"
-            )
+            found["frames_doubled"] = f"{counted(n_doubled, 'frame')} with the {counter} of another differed from it"
         findings = [Finding(code, message, Outcome.INCOMPLETE, key=self.key) for code, message in found.items()]
         if (tick := Tick.of(self.frames[-1].image)).note:
             findings.append(Finding("tick_assumed" if tick.ms else "tick_unknown", tick.note, key=self.key))
         return findings
+
+    def _running_counters(self) -> dict[str, tuple[int, ...]]:
+        """The values of each counter that varies in a way of its own, and of the one that is declared longest."""
+        columns = dict(zip(self._declared, zip(*self._by_number)))
+        names = {values: name for name, values in columns.items() if len(set(values)) > 1}
+        longest = max(self._declared, key=self._declared.__getitem__)
+        running = {name: values for values, name in names.items()}
+        return running if columns[longest] in names else running | {longest: columns[longest]}
+
+
+def _n_gaps(numbers: tuple[int, ...]) -> int:
+    """How many values are skipped by numbers that rise in even steps."""
+    steps = np.diff(np.unique(numbers))
+    return int(np.sum(steps // (math.gcd(*steps.tolist()) or 1) - 1))
 
 
 def _with_tick(frame: Frame, tick: Tick) -> Frame:

@@ -12,6 +12,7 @@ from stillheart.models.anatomy.heart import NoWallError
 from stillheart.models.anatomy.levels import slice_levels
 from stillheart.models.anatomy.segmentation import Segmentation, segment_heart
 from stillheart.models.anatomy.wall import LEFT_CAVITY, NOTHING, RIGHT_CAVITY, WALL
+from stillheart.models.averaging import ShotAverage, average_shots
 from stillheart.models.core.geometry import SlicePlane
 from stillheart.models.correction import (
     Correction,
@@ -61,11 +62,13 @@ __all__ = [
     "ScoutFrame",
     "Segment",
     "Segmentation",
+    "ShotAverage",
     "SlicePlane",
     "T1Map",
     "TagMotion",
     "TrackedSlice",
     "UnsafePoseError",
+    "average_shots",
     "correct_molli",
     "correct_perfusion",
     "correct_series",

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from stillheart.simulator.acquisition.enhancement import late_enhancement
 from stillheart.simulator.acquisition.interference import Interference
 from stillheart.simulator.acquisition.molli import molli
 from stillheart.simulator.acquisition.perfusion import perfusion
@@ -21,6 +22,7 @@ _SEQUENCES: dict[str, Callable[..., Protocol]] = {
     "breathing": scout,
     "molli": molli,
     "perfusion": perfusion,
+    "average": late_enhancement,
 }
 BETWEEN_SCANS_S = 120.0
 MAX_NAVIGATORS = 8

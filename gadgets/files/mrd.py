@@ -177,11 +177,11 @@ def _choose(found: dict[str, list[Image]], name: str | None, frames: Frames) -> 
     most_pixels = max((image.data.size for image in chosen if not is_computed(image)), default=0)
 
     def arterial(image: Image) -> bool:
-        return frames.first_pass and is_arterial(image, most_pixels)
+        return (frames.first_pass or frames.any_series) and is_arterial(image, most_pixels)
 
     def shows(image: Image) -> tuple[object, ...]:
         head, echo = image.head, (image.head.contrast, echo_time_ms(image))
-        return head.slice, head.image_type == ismrmrd.IMTYPE_PHASE, echo, arterial(image)
+        return head.slice, head.image_type == ismrmrd.IMTYPE_PHASE, echo, arterial(image), frames.pooled and head.set
 
     # The chain sets maps aside, and the scanner's corrected frames too if it has the originals.
     has_originals = not all(is_computed(image) or is_corrected(image) for image in chosen)

@@ -27,8 +27,11 @@ class Encoding:
     inversion_recovery: bool
 
     @classmethod
-    def read(cls, header: Header, index: int) -> "Encoding":
-        """The encoding with this `encoding_space_ref`. Only the encoded matrix is required."""
+    def read(cls, header: Header, index: int, *, averages_apart: bool = False) -> "Encoding":
+        """The encoding with this `encoding_space_ref`. Only the encoded matrix is required.
+
+        With `averages_apart`, each average is a frame, which is whole once it has each line once.
+        """
         root = f"encoding[{index + 1}]"
         trajectory = header.text(f"{root}/trajectory") or "cartesian"
         if trajectory.lower() != "cartesian":
@@ -60,7 +63,7 @@ class Encoding:
             int(centre),
             (int(low - centre), int(high - centre)),
             max(1, int(header.number(f"{root}/parallelImaging/accelerationFactor/kspace_encoding_step_1", 1))),
-            int(header.number(f"{root}/encodingLimits/average/maximum", 0)) + 1,
+            1 if averages_apart else int(header.number(f"{root}/encodingLimits/average/maximum", 0)) + 1,
             header.n_proton_density,
             header.count("set") > 1 and len(header.numbers("sequenceParameters/TI")) > 1,
         )

@@ -43,6 +43,7 @@ class IdentityStage:
 
     def __init__(self, header: Header, frames: Frames) -> None:
         self._repeats, self._first_pass = frames.counters(header)[1], frames.first_pass
+        self._may_be_dual = frames.first_pass or frames.any_series
         self._most_pixels = max(
             math.prod(header.number(f"encoding[{n}]/reconSpace/matrixSize/{axis}", 0) for axis in "xy") for n in (1, 2)
         )
@@ -87,7 +88,7 @@ class IdentityStage:
         if image.key is not None:
             return image.key
         key = SliceKey(image.head.slice, getattr(image.head, self._repeats) if self._repeats else 0)
-        if not self._first_pass:
+        if not self._may_be_dual:
             return key
         kind = (key, image.data.shape, _is_marked_arterial(image))
         if kind not in self._keys:

@@ -6,6 +6,7 @@ an index of its own. One that repeats the frames of another is set aside.
 """
 
 import contextlib
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -79,7 +80,7 @@ class _Shot(NamedTuple):
     """What tells one frame from another. `prepared` is whatever it states of its preparation time."""
 
     series: _Series
-    number: int
+    number: tuple[int, ...]
     stamp: int
     prepared: object
     shape: tuple[int, ...]
@@ -97,8 +98,8 @@ class IncomingSeries:
     """Decides on each incoming series of a slice at its first image. The first that is not a map gives the frames."""
 
     def __init__(self, header: Header, frames: Frames) -> None:
-        self._counter, repeats = frames.counters(header)
-        self._n_expected, self._n_repeats = header.count(self._counter), header.count(repeats) if repeats else 1
+        self._declared, repeats = frames.declared(header), frames.counters(header)[1]
+        self._n_expected, self._n_repeats = math.prod(self._declared.values()), header.count(repeats) if repeats else 1
         self._preparation = frames.preparation
         # The header's list of times may be all that numbers the frames, along `contrast`.
         listed = frames.preparation and self._n_expected == 1 and len(header.numbers("sequenceParameters/TI"))
@@ -127,7 +128,9 @@ class IncomingSeries:
             _Series(
                 head.image_series_index, head.image_type, is_corrected(image), (head.contrast, echo_time_ms(image))
             ),
-            head.contrast if self._by_contrast and head.contrast else getattr(head, self._counter),
+            (head.contrast,)
+            if self._by_contrast and head.contrast
+            else tuple(getattr(head, name) for name in self._declared),
             head.acquisition_time_stamp,
             prepared,
             image.data.shape,

@@ -86,7 +86,7 @@ class PartialStage:
         if self._held and not _acquired_together(self._held[-1].image, image):
             yield from self._release()
         spectrum = Spectrum.of(image.data[0, 0])
-        briefest = self._briefest.get(_kind(image))
+        briefest = self._briefest.get(self._kind(image))
         brief = briefest is not None and _span(image) < _span(briefest) - STAMP_ROUNDING
         lopsided = spectrum is not None and spectrum.is_complex and spectrum.is_lopsided(_declared_reach(image))
         if lopsided or (brief and briefest and _is_segmented(briefest) and _acquired_together(briefest, image)):
@@ -111,13 +111,18 @@ class PartialStage:
         if spectrum:
             self._envelope(image).add(spectrum)
         if _span(image) < math.inf:
-            self._briefest[_kind(image)] = min(self._briefest.get(_kind(image), image), image, key=_span)
+            self._briefest[self._kind(image)] = min(self._briefest.get(self._kind(image), image), image, key=_span)
         return image
+
+    def _kind(self, image: Image) -> tuple[object, ...]:
+        """What frames share if they were sampled alike. The slice comes first. A second set may be of references."""
+        head, paired = image.head, self._header.count("set") == 2
+        return head.slice, head.contrast, head.set * paired, head.image_series_index, image.data.shape, image.data.dtype
 
     def _envelope(self, image: Image) -> Envelope:
         """A cine's phases are all cut short together, so it is compared with other slices of the same encoding."""
         across_slices = declares_lines(self._header) and self._header.count("phase") > 1
-        return self._envelopes[_kind(image)[1:] if across_slices else _kind(image)]
+        return self._envelopes[self._kind(image)[1:] if across_slices else self._kind(image)]
 
     def _folding(self, image: Image) -> str:
         """`FOLDED` if Gadgetron has left an accelerated frame as it was sampled, or else nothing."""
@@ -135,12 +140,6 @@ def _is_picture(image: Image) -> bool:
 
 def _marked(image: Image, reason: str) -> Image:
     return dataclasses.replace(image, meta=image.meta | {PARTIAL_KEY: reason}) if reason else image
-
-
-def _kind(image: Image) -> tuple[object, ...]:
-    """What frames share if they were sampled alike. The slice comes first."""
-    head = image.head
-    return head.slice, head.contrast, head.image_series_index, image.data.shape, image.data.dtype
 
 
 def _acquired_together(first: Image, second: Image) -> bool:

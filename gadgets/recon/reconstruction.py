@@ -109,10 +109,14 @@ class _Slice:
 
 
 class ReconStage:
-    """Readouts in and out, with a complex image as soon as the last line of its frame has come."""
+    """Readouts in and out, with a complex image as soon as the last line of its frame has come.
 
-    def __init__(self, header: Header) -> None:
-        self._encoding = functools.cache(functools.partial(Encoding.read, header))
+    With `averages_apart`, each value of the counter `average` is a frame. Otherwise their k-space is averaged.
+    """
+
+    def __init__(self, header: Header, *, averages_apart: bool = False) -> None:
+        self._averages_apart = averages_apart
+        self._encoding = functools.cache(functools.partial(Encoding.read, header, averages_apart=averages_apart))
         self._noise, self._budget = _Noise(), Budget("k-space")
         self._n_coils = 0
         self._slices: dict[tuple[int, int], _Slice] = {}
@@ -154,7 +158,7 @@ class ReconStage:
         self._n_coils = self._n_coils or len(line.data)
         if len(line.data) != self._n_coils:
             raise ScanError(f"The number of coils changed from {self._n_coils} to {len(line.data)}")
-        key = (space, *readouts.frame_key(head.idx))
+        key = (space, *readouts.frame_key(head.idx), head.idx.average * self._averages_apart)
         if key[:2] not in self._slices:
             check_limit(len(self._slices) + 1, MAX_SLICES, "slices")
             self._budget.claim(WEIGHT_BYTES * self._n_coils * math.prod(encoding.grid.unaliased))

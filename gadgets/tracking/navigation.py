@@ -159,6 +159,8 @@ class NavigatorStage:
 
     def _has_been_taken(self, head: ismrmrd.ImageHeader, track: Track) -> bool:
         """A navigator need not state any counter but `slice` and `repetition`, so a zero in another says nothing."""
+        if self._settings.chain.frames.pooled:  # a shot and its reference share all else, so only time can tell
+            return elapsed_ms(head.acquisition_time_stamp, track.last.head.acquisition_time_stamp) < 0
         number = getattr(head, self._counter)
         return bool(number == getattr(track.last.head, self._counter) and (number or self._counter == "repetition"))
 

@@ -21,6 +21,7 @@ class Shots:
     def __init__(self, header: Header, settings: Settings) -> None:
         self._encoding = functools.cache(functools.partial(Encoding.read, header))
         self._identity, self._clock = IdentityStage(header, settings.chain.frames), ClockStage(header, settings)
+        self._averages_apart = "average" in settings.chain.frames.pooled
         self._last_shot: tuple[int, ...] = ()
 
     def see(self, item: object) -> list[Image]:
@@ -42,7 +43,8 @@ class Shots:
         central = abs(head.idx.kspace_encode_step_1 - encoding.centre_line) <= encoding.acceleration // 2
         if not (central or head.flags & readouts.LAST_OF_FRAME):
             return None
-        if (shot := (head.encoding_space_ref, *readouts.frame_key(head.idx))) == self._last_shot:
+        shot = (head.encoding_space_ref, *readouts.frame_key(head.idx), head.idx.average * self._averages_apart)
+        if shot == self._last_shot:
             return None
         self._last_shot, like = shot, ismrmrd.ImageHeader.from_acquisition(head)
         like.field_of_view = encoding.field_of_view_mm

@@ -60,7 +60,7 @@ class ShotNote:
 
 def shot_of(image: Image) -> tuple[object, ...]:
     """What tells a frame from the others, even from an arterial one that has its counters."""
-    return *readouts.frame_key(image.head), image.data.shape
+    return *readouts.frame_key(image.head), image.head.average, image.data.shape
 
 
 class SteeringStage:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from stillheart.gadgets.mrd.readouts import FRAME_COUNTERS
 from stillheart.gadgets.mrd.timing import TICK_MS
 from stillheart.models import SlicePlane
-from stillheart.models.core.arrays import Doubles
+from stillheart.models.core.arrays import Complexes, Doubles, Shape
 from stillheart.simulator.acquisition.interference import Interference
 from stillheart.simulator.phantom.thorax import Section, short_axis
 
@@ -18,7 +18,8 @@ class Shot:
     """One frame, which shows the body as it is at the centre of k-space.
 
     `signal` is the signed echo of each tissue, and `tags` multiplies it point by point. An `arterial` frame has a low
-    resolution.
+    resolution. `phase` gives the background of an image of some shape, as exp(i phase). `number` is its place among its
+    slice's frames, where several counters run.
     """
 
     time_s: float
@@ -30,6 +31,8 @@ class Shot:
     tags: Callable[[Section], Doubles] | None = None
     arterial: bool = False
     interference: Interference | None = None
+    phase: Callable[[Shape], Complexes] | None = None
+    number: int | None = None
 
     @property
     def key(self) -> tuple[int, ...]:
@@ -39,7 +42,8 @@ class Shot:
     @property
     def place(self) -> tuple[int, int]:
         """Its slice, and its number among that slice's frames."""
-        return self.counters["slice"], sum(self.counters.values()) - self.counters["slice"]
+        counted = sum(self.counters.values()) - self.counters["slice"]
+        return self.counters["slice"], counted if self.number is None else self.number
 
 
 @dataclass(frozen=True)

@@ -131,6 +131,8 @@ class Scanner:
     def _received(self, shot: Shot, coils: Complexes) -> Complexes:
         """A frame as (coil, row, column), before the thermal noise."""
         images = coils * image_of(shot, self.look(shot))
+        if shot.phase is not None:
+            images *= shot.phase(images.shape[1:])
         if shot.interference is None:
             return images
         return shot.interference.spoil(images, [line for line, flag in self._lines(shot) if flag != CALIBRATION])

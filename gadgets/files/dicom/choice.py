@@ -37,7 +37,7 @@ def choose(frames: list[DicomFrame], chain: Chain[Any], choice: Choice) -> list[
 def _suitable(scans: list[DicomScan], chain: Chain[Any], choice: Choice) -> list[DicomScan]:
     layout = chain.frames
     long_enough = [scan for scan in scans if scan.traits.n_frames >= layout.fewest]
-    found = [scan for scan in long_enough if chain.recognises(scan.traits)]
+    found = [scan for scan in long_enough if layout.any_series or chain.recognises(scan.traits)]
     if choice.prepared_ms:
         found = [scan for scan in found or long_enough if scan.traits.n_frames == len(choice.prepared_ms)]
     if layout.preparation and not found and len(long_enough) == 1 and not long_enough[0].traits.varied:

@@ -37,7 +37,8 @@ def read_dicom(source: Path, export: Export, chain: Chain[Any], choice: Choice) 
 
 def scan_from(slices: list[Slice], export: Export, layout: Frames, choice: Choice) -> Scan:
     """Slices of an export, such as those of a `DicomScan`, as the MRD images that a chain takes."""
-    phases = [frame for frame in export.frames if frame.kind == "phase" and layout.preparation and frame.is_placed]
+    uses_phase = layout.preparation or (layout.pooled and not layout.any_series)
+    phases = [frame for frame in export.frames if frame.kind == "phase" and uses_phase and frame.is_placed]
     missing = missing_counts(slices, export, needs_first=layout.preparation is not None or layout.counter == "phase")
     pictures = [_pictures(frames, phases, layout, choice, count) for frames, count in zip(slices, missing)]
     longest: Counter[tuple[str, str]] = Counter()

@@ -1,0 +1,1 @@
+"""Late enhancement: repeated single shots, their phase, and their reference frames."""

@@ -74,7 +74,7 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_simulate(parser: argparse.ArgumentParser) -> None:
     """Options that are not given stay unset, so that the simulator's own defaults are the only ones."""
     sequences = parser.add_subparsers(dest="sequence", required=True)
-    for name in ("molli", "perfusion", "average", "tagging", "breathing"):
+    for name in ("molli", "t2", "sasha", "perfusion", "average", "tagging", "breathing"):
         sequence = sequences.add_parser(name, argument_default=argparse.SUPPRESS)
         _add_output(sequence, "FILE.h5")
         sequence.set_defaults(seed=0, images=False, force=False)
@@ -83,6 +83,10 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         add("--images", action="store_true", help="write images in place of raw data")
         if name == "molli":
             add("--scheme", help="5(3)3, 3(3)3(3)5, 4(1)3(1)2 or stone")
+            add("--post-contrast", action="store_true")
+        elif name == "t2":
+            add("--saturated", action="store_true", help="add a saturated frame, for a fit of three parameters")
+        elif name == "sasha":
             add("--post-contrast", action="store_true")
         elif name == "perfusion":
             add("--slices", dest="n_slices", metavar="N", type=int)
@@ -112,7 +116,7 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         add("--heart-rate", dest="heart_rate_bpm", metavar="BPM", type=float)
         add("--descent-mm", type=float, help="the base's travel in systole")
         add("--individual", action="store_true", help="a heart with its own ways, as in every scan with navigators")
-        if name in ("molli", "perfusion"):
+        if name in ("molli", "t2", "sasha", "perfusion"):
             add("--level", metavar="SHARE", type=float, help="of a single slice, from the apex (0) to the base (1)")
             add("--ideal", action="store_true", help="perfect pulses, harmless readouts and Fermi tissue")
         if name != "tagging":

@@ -16,11 +16,18 @@ from stillheart.models.averaging import ShotAverage, average_shots
 from stillheart.models.core.geometry import SlicePlane
 from stillheart.models.correction import (
     Correction,
-    MolliCorrection,
-    correct_molli,
     correct_perfusion,
     correct_series,
     load_network,
+)
+from stillheart.models.mapping import (
+    MapCorrection,
+    MolliCorrection,
+    SashaCorrection,
+    T2Correction,
+    correct_molli,
+    correct_sasha,
+    correct_t2,
 )
 from stillheart.models.perfusion.arterial import ArterialInput
 from stillheart.models.perfusion.concentration import SaturationRecovery
@@ -28,7 +35,10 @@ from stillheart.models.perfusion.deconvolution import FlowFit, fit_flow
 from stillheart.models.perfusion.first_pass import FirstPass
 from stillheart.models.perfusion.maps import PerfusionMaps, map_perfusion
 from stillheart.models.registration.online import OnlineFrame, OnlineRegistration
+from stillheart.models.relaxometry.relaxation import RelaxationMap
+from stillheart.models.relaxometry.sasha import SashaMap, fit_sasha
 from stillheart.models.relaxometry.t1 import T1Map, fit_t1
+from stillheart.models.relaxometry.t2 import T2Map, fit_t2
 from stillheart.models.tracking.breathing import BreathFollower, HeartShift, NavigatorModel
 from stillheart.models.tracking.breathing_fit import BreathingFit, fit_breathing
 from stillheart.models.tracking.motion_model import MotionModel, TrackedSlice, UnsafePoseError
@@ -50,6 +60,7 @@ __all__ = [
     "FirstPass",
     "FlowFit",
     "HeartShift",
+    "MapCorrection",
     "MolliCorrection",
     "MotionModel",
     "NavigatorModel",
@@ -58,6 +69,9 @@ __all__ = [
     "OnlineFrame",
     "OnlineRegistration",
     "PerfusionMaps",
+    "RelaxationMap",
+    "SashaCorrection",
+    "SashaMap",
     "SaturationRecovery",
     "ScoutFrame",
     "Segment",
@@ -65,17 +79,23 @@ __all__ = [
     "ShotAverage",
     "SlicePlane",
     "T1Map",
+    "T2Correction",
+    "T2Map",
     "TagMotion",
     "TrackedSlice",
     "UnsafePoseError",
     "average_shots",
     "correct_molli",
     "correct_perfusion",
+    "correct_sasha",
     "correct_series",
+    "correct_t2",
     "fit_breathing",
     "fit_flow",
     "fit_planes",
+    "fit_sasha",
     "fit_t1",
+    "fit_t2",
     "load_network",
     "map_perfusion",
     "measure_segments",

@@ -3,7 +3,6 @@
 Images are (frame, row, column), real or complex, in any order and at any scale. Results keep that order.
 """
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -11,14 +10,12 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stillheart.models.anatomy.segmentation import segment_heart
 from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, checked_times
 from stillheart.models.core.compute import in_parallel, serial_blas
 from stillheart.models.core.extras import require_extra
 from stillheart.models.deformation.resample import warp_cubic
 from stillheart.models.quality.interference import interference
-from stillheart.models.quality.inversions import Inversions, t1_fit
-from stillheart.models.quality.judgement import Quality, judge, too_many_left_out
+from stillheart.models.quality.judgement import too_many_left_out
 from stillheart.models.quality.outliers import Signal, SignalModel, odd_frames
 from stillheart.models.quality.passage import Passage
 from stillheart.models.quality.second_opinion import disagreement
@@ -28,8 +25,6 @@ from stillheart.models.registration.optimiser import Optimiser
 from stillheart.models.registration.progressive import align_low_rank
 from stillheart.models.registration.pyramid import pyramid_for
 from stillheart.models.registration.retrospective import register_to_last
-from stillheart.models.relaxometry.recovery import check_inversion_times
-from stillheart.models.relaxometry.t1 import T1Map, check_efficiency, fit_t1
 
 if TYPE_CHECKING:
     from stillheart.models.network.unet import Network
@@ -71,49 +66,6 @@ class Correction:
     def left_out(self) -> Mask:
         """(frame,): the frames that no map should use. They are among the `images` all the same."""
         return np.array([bool(reason) for reason in self.why_left_out])
-
-
-@dataclass(frozen=True)
-class MolliCorrection(Correction):
-    """A corrected inversion-recovery series, and its maps.
-
-    Attributes
-    ----------
-    images, displacement_mm, worse, why_left_out, why_misaligned
-        As in `Correction`.
-    t1_ms, sd_ms
-        (row, column): T1 and its standard deviation, on the pixels of `images`. Both are NaN where not `valid`.
-    valid
-        (row, column): where the fit can be used, as in `T1Map`.
-    fit
-        The whole result of `fit_t1`, which used the frames that were not left out.
-    pixel_mm
-        The (row, column) pixel size.
-    """
-
-    t1_ms: Floats
-    sd_ms: Floats
-    valid: Mask
-    fit: T1Map
-    pixel_mm: PixelSize
-
-    @property
-    def quality(self) -> Quality:
-        """The figures and the judgement that the chain gives. The heart is segmented when they are first asked for."""
-        return self._quality
-
-    @functools.cached_property
-    def _quality(self) -> Quality:
-        used = self.fit.recovery.used
-        heart = segment_heart(self.images[used], self.pixel_mm, t1_ms=self.t1_ms)
-        return judge(self.images, self.displacement_mm, used, self.pixel_mm, heart, t1_fit(self.images, self.fit))
-
-    @property
-    def doubt(self) -> str:
-        """Why the map should not be used and what to do, or an empty string if it can be."""
-        if self.worse:
-            return "registration made the frames agree less; repeat the scan"
-        return self.why_misaligned or self.quality.doubt
 
 
 @serial_blas()
@@ -295,71 +247,6 @@ def load_network(file: BinaryIO | None = None, device: str = "cpu") -> "Network"
     from stillheart.models.network import weights
 
     return weights.shipped_network(device) if file is None else weights.read_network(file, device)
-
-
-def correct_molli(
-    images: ArrayLike,
-    ti_ms: ArrayLike,
-    pixel_mm: ArrayLike,
-    *,
-    time_s: ArrayLike | None = None,
-    look_locker: bool | None = None,
-    short_rests: bool = True,
-    inversion_efficiency: float = 1.0,
-    rpca: bool = True,
-    backbone: "str | Network" = "optimiser",
-    method: str = "groupwise",
-) -> MolliCorrection:
-    """Correct an inversion-recovery series with `correct_series`, and map its T1 with `fit_t1`.
-
-    Parameters
-    ----------
-    images
-        (frame, row, column): magnitude, signed or complex, in any order and at any scale.
-    ti_ms
-        (frame,): the inversion time of each frame. At least four must differ.
-    pixel_mm
-        The (row, column) pixel size, or one number for both.
-    time_s
-        (frame,): when each frame was taken, from any origin. With it, the fit allows for short rests.
-    look_locker, short_rests, inversion_efficiency
-        As in `fit_t1`. By default, a sequence with one image to an inversion (STONE) is recognised.
-    rpca, backbone, method
-        As in `correct_series`.
-
-    Returns
-    -------
-    MolliCorrection
-        The corrected frames, their displacements in mm, and the maps of T1 and its standard deviation in ms.
-
-    Raises
-    ------
-    ValueError
-        For images, a pixel size or options that `correct_series` refuses, and for whatever `fit_t1` does.
-    """
-    frames = checked_pixels(images, _AXES)
-    check_inversion_times(checked_times(ti_ms, len(frames), "ti_ms"))
-    check_efficiency(inversion_efficiency)
-    corrected = correct_series(
-        frames, pixel_mm, rpca=rpca, backbone=backbone, model=Inversions(ti_ms, time_s), method=method
-    )
-    maps = fit_t1(
-        corrected.images,
-        ti_ms,
-        time_s=time_s,
-        look_locker=look_locker,
-        short_rests=short_rests,
-        inversion_efficiency=inversion_efficiency,
-        used=~corrected.left_out,
-    )
-    return MolliCorrection(
-        **vars(corrected),
-        t1_ms=maps.t1_ms,
-        sd_ms=maps.sd_ms,
-        valid=maps.valid,
-        fit=maps,
-        pixel_mm=checked_pixel_size(pixel_mm),
-    )
 
 
 def correct_perfusion(

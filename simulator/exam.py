@@ -9,6 +9,7 @@ from stillheart.simulator.acquisition.interference import Interference
 from stillheart.simulator.acquisition.molli import molli
 from stillheart.simulator.acquisition.perfusion import perfusion
 from stillheart.simulator.acquisition.protocol import Protocol
+from stillheart.simulator.acquisition.relaxation import sasha, t2
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.acquisition.scanner import Scanner
 from stillheart.simulator.acquisition.scout import scout
@@ -23,6 +24,8 @@ _SEQUENCES: dict[str, Callable[..., Protocol]] = {
     "molli": molli,
     "perfusion": perfusion,
     "average": late_enhancement,
+    "t2": t2,
+    "sasha": sasha,
 }
 BETWEEN_SCANS_S = 120.0
 MAX_NAVIGATORS = 8
@@ -39,7 +42,7 @@ def simulate(
     start_s: float | None = None,
     **options: Any,
 ) -> Scanner:
-    """A scanner of 1.5 or 3 T, set up for `tagging`, `breathing`, `molli` or `perfusion`.
+    """A scanner of 1.5 or 3 T, set up for `tagging`, `breathing`, `molli`, `perfusion`, `t2` or `sasha`.
 
     The tagged cines are taken in a breath-hold with a steady pulse, as segmented imaging assumes.
 

@@ -67,6 +67,8 @@ def read_archive(path: Path, frames: Frames) -> Scan:
                 raise ScanError(f"{path} has no array called {name}; if it is a zipped export, unpack it first")
         if frames.preparation is INVERSION and INVERSION.array not in archive and "ts_ms" in archive:
             raise ScanError(f"{path} has saturation times, so {SATURATION}")
+        if frames.preparation is INVERSION and INVERSION.array not in archive and "te_ms" in archive:
+            raise ScanError(f"{path} has T2 preparation times, so it needs the chain t2")
         prepared_ms, time_s = archive.get(preparation.array), archive.get("time_s")
         return scan_from_arrays(archive["images"], archive["pixel_mm"], prepared_ms, time_s, preparation)
 

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Frames
 from stillheart.gadgets.files.arrays import Choice, field_strength, pictures, scan_of
-from stillheart.gadgets.files.sidecar import Sidecar, as_ms
+from stillheart.gadgets.files.sidecar import Sidecar
 from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.preparations import as_ms
 from stillheart.gadgets.mrd.records import Scan
 from stillheart.gadgets.mrd.timing import INVERSION, Preparation
 from stillheart.models import SlicePlane
@@ -65,8 +66,9 @@ def read_nifti(paths: list[Path], layout: Frames, choice: Choice) -> Scan:
 
 def _whole(path: Path, sidecar: Sidecar, layout: Frames, choice: Choice) -> _Series:
     data, affine = read_volume(path)
-    key = (layout.preparation or INVERSION).keys[0]
-    prepared, time_s = sidecar.each(key), sidecar.each("VolumeTiming", "FrameTimesStart")
+    preparation = layout.preparation or INVERSION
+    key = preparation.keys[0]
+    prepared, time_s = sidecar.each(key, *preparation.borrowed_keys), sidecar.each("VolumeTiming", "FrameTimesStart")
     if choice.prepared_ms:
         prepared = None
     elif layout.preparation and prepared is None:
@@ -122,7 +124,9 @@ def _joined(sidecars: dict[Path, Sidecar], layout: Frames, choice: Choice) -> _S
     )
     if not (layout.preparation and alike and np.prod(first.shape[3:]) == 1 and len(numbers) in (1, len(each))):
         raise ScanError(f"Give one file, or use batch. {refusal} that are not the frames of one scan")
-    key = "TriggerDelayTime" if choice.timing == "trigger" else layout.preparation.keys[0]
+    keys = (layout.preparation.keys[0], *layout.preparation.borrowed_keys)
+    key = max(keys, key=lambda name: len({sidecar.number(name) for sidecar in each}))
+    key = "TriggerDelayTime" if choice.timing == "trigger" else key
     prepared = np.array([sidecar.number(key) for sidecar in each])
     if len(set(prepared)) < len(each):
         delays = len({sidecar.number("TriggerDelayTime") for sidecar in each}) == len(each)

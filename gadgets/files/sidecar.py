@@ -10,7 +10,7 @@ from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.models.core.arrays import Doubles
 from stillheart.models.core.heartbeat import BEAT_RANGE_MS
 
-LONGEST_S = 50.0  # BIDS has seconds; a longer inversion time or step can only be in milliseconds
+LONGEST_S = 50.0  # BIDS has seconds; a longer step can only be in milliseconds
 STEP_RANGE_S = (BEAT_RANGE_MS[0] / 1000, 2 * BEAT_RANGE_MS[1] / 1000)  # a frame each beat, or every other
 _NO_MAGNITUDE = {"P", "PHASE", "R", "REAL", "I", "IMAGINARY"}
 
@@ -65,8 +65,3 @@ class Sidecar:
         counted_s = span_ms / 1000 / max(n_frames - 1, 1) if span_ms > BEAT_RANGE_MS[1] else 0.0
         stated = (step / 1000 if step > LONGEST_S else step for step in (self.number("RepetitionTime"), header_s))
         return next((step for step in (counted_s, *stated) if STEP_RANGE_S[0] < step < STEP_RANGE_S[1]), None)
-
-
-def as_ms(times: Doubles) -> Doubles:
-    """A sidecar's preparation times, in whichever unit they are."""
-    return times if times.max(initial=0) > LONGEST_S else 1000 * times

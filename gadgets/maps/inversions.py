@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from stillheart.gadgets.mrd import preparations
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.timing import FIRST_TI_FIELD, INVERSION_FIELD
 from stillheart.gadgets.refine import RefinedSlice
@@ -13,13 +14,12 @@ from stillheart.models.relaxometry.recognition import SATURATION
 from stillheart.models.relaxometry.rests import Rests
 from stillheart.models.relaxometry.untimed import rest_bias
 
-SATURATION_KEYS = ("SaturationTime", "GADGETRON_TS")
 MAX_WALL_BIAS_MS = 50.0  # about the difference between health and diffuse disease
 
 
 def refuse_saturation(item: RefinedSlice) -> None:
     """Raise `ScanError` if the frames state saturation times of their own."""
-    for key in SATURATION_KEYS:
+    for key in preparations.SATURATION.keys:
         if len({image.number(key) for image in item.sources} - {None}) > 1:
             raise ScanError(f"its frames differ in {key}, so {SATURATION}")
 

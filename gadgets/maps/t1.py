@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +17,10 @@ from stillheart.gadgets.refine import RefinedSlice
 from stillheart.gadgets.results import Series, window
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.verdict import Outcome
-from stillheart.models import T1Map, fit_t1, segment_heart
-from stillheart.models.core.arrays import Doubles
+from stillheart.models import Segmentation, T1Map, fit_t1, segment_heart
+from stillheart.models.core.arrays import Doubles, Floats
 from stillheart.models.quality.inversions import t1_fit
+from stillheart.models.quality.judgement import Fit
 from stillheart.models.relaxometry.t1 import check_efficiency
 
 T1 = Series("T1", 4, "T1", "ms", "crameri:lipari")
@@ -26,6 +28,31 @@ T1SD = Series("T1SD", 5, "T1 standard deviation", "ms", "bids:viridis")
 # The ranges that are shown, in ms, as Gadgetron's T1 chain sets them.
 NATIVE_WINDOW, POST_CONTRAST_WINDOW, SD_WINDOW = (650, 1950), (250, 550), (0, 400)
 POST_CONTRAST_BELOW_MS = 800  # the top tenth of a native map is muscle or blood, and longer than this
+
+
+class Display(NamedTuple):
+    """The series of a map and of its SD, each with the lowest and the highest value that is shown."""
+
+    series: Series
+    shown: tuple[float, float]
+    sd_series: Series
+    sd_shown: tuple[float, float]
+
+
+def t1_display(t1_ms: Floats) -> Display:
+    """The windows of a native map, or of one after contrast."""
+    values_ms = t1_ms[np.isfinite(t1_ms)]
+    shortened = values_ms.size and np.quantile(values_ms, 0.9) < POST_CONTRAST_BELOW_MS
+    return Display(T1, POST_CONTRAST_WINDOW if shortened else NATIVE_WINDOW, T1SD, SD_WINDOW)
+
+
+def mapped(item: RefinedSlice, heart: Segmentation, fit: Fit, display: Display) -> Iterator[object]:
+    """A slice's map and its SD, the judgement on them, and last its `MappedSlice`."""
+    series = display.series
+    yield item.result(series, fit.values, window(*display.shown))
+    yield item.result(display.sd_series, fit.sd, window(*display.sd_shown))
+    quality = yield from judge_slice(item, heart, fit, series.units)
+    yield MappedSlice(item, heart, (Quantity(series.name, series.units, fit.values, display.shown, quality.suspect),))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,14 +99,9 @@ class T1Stage(MapStage):
             yield item.finding("inversion_untimed", message, Outcome.INCOMPLETE, untimed)
         used = item.usable & ~untimed
         fit = self._fit(item, ti_ms)
-        shortened = fit.valid.any() and np.quantile(fit.t1_ms[fit.valid], 0.9) < POST_CONTRAST_BELOW_MS
-        shown = POST_CONTRAST_WINDOW if shortened else NATIVE_WINDOW
-        yield item.result(T1, fit.t1_ms, window(*shown))
-        yield item.result(T1SD, fit.sd_ms, window(*SD_WINDOW))
         heart = item.segmentation or segment_heart(item.images[used], item.pixel_mm, t1_ms=fit.t1_ms)
         yield from model_findings(item, fit, heart, self._settings.look_locker)
-        quality = yield from judge_slice(item, heart, t1_fit(item.images[~untimed], fit), T1.units)
-        yield MappedSlice(item, heart, (Quantity(T1.name, T1.units, fit.t1_ms, shown, quality.suspect),))
+        yield from mapped(item, heart, t1_fit(item.images[~untimed], fit), t1_display(fit.t1_ms))
 
     def _fit(self, item: RefinedSlice, ti_ms: Doubles) -> T1Map:
         """The map of the frames that have an inversion time."""

@@ -33,11 +33,14 @@ class Preparation:
         Its name in an `.npz` file and in Python, in ms.
     keys
         The meta attributes that state it for one frame, in ms. The first is also its name in a NIfTI sidecar.
+    borrowed_keys
+        Those of another kind of time, in which a sender may put this one for want of a better place.
     """
 
     name: str
     array: str
     keys: tuple[str, ...]
+    borrowed_keys: tuple[str, ...] = ()
 
     @property
     def remedy(self) -> str:

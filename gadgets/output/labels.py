@@ -8,6 +8,7 @@ import ismrmrd
 import numpy as np
 
 from stillheart.gadgets.mrd.limits import MAX_SLICES, check_limit
+from stillheart.gadgets.mrd.preparations import SATURATION, T2_PREPARATION
 from stillheart.gadgets.mrd.records import Image, Meta
 from stillheart.gadgets.mrd.timing import INVERSION
 from stillheart.gadgets.output.filing import Filing, uid_of
@@ -39,7 +40,15 @@ _GADGETRON_SPELLINGS = {
     "WindowWidth": "GADGETRON_WindowWidth",
 }
 _OF_THE_SOURCE_PIXELS = ("RescaleSlope", "RescaleIntercept", "GADGETRON_ScaleRatio", "GADGETRON_ScaleOffset")
-_OF_FRAMES = (*INVERSION.keys, *WINDOW_KEYS, EXACT_WINDOW_KEY, "GADGETRON_Window", OFF_PLANE_KEY)
+_OF_FRAMES = (
+    *INVERSION.keys,
+    *SATURATION.keys,
+    *T2_PREPARATION.keys,
+    *WINDOW_KEYS,
+    EXACT_WINDOW_KEY,
+    "GADGETRON_Window",
+    OFF_PLANE_KEY,
+)
 
 
 class LabelStage:

@@ -3,19 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from stillheart.models.core.arrays import Floats, Mask, checked_pixels, checked_times
 from stillheart.models.relaxometry import validity
 from stillheart.models.relaxometry.exponential import Polarity
 from stillheart.models.relaxometry.recognition import recognise
-from stillheart.models.relaxometry.recovery import Recovery, check_inversion_times, checked_marks
+from stillheart.models.relaxometry.recovery import INVERSIONS, Recovery, check_inversion_times, checked_marks
 from stillheart.models.relaxometry.rests import Rests
 from stillheart.models.relaxometry.steps import Timing
 
 MIN_EFFICIENCY = 0.5  # far below any working pulse; it catches a percentage of loss given in its place
-SAMPLE_PIXELS = 1024  # they fix a share of the body to within 3%
-BODY_BRIGHTNESS = 0.9  # of the mean. It is under 1 so that an image of one tissue is all body
 
 
 @dataclass(frozen=True)
@@ -114,9 +112,9 @@ def fit_t1(
     scale = peaks[chosen].max()
     magnitudes = magnitudes[plain.in_order(chosen)] / scale
     brightness = np.sqrt(np.mean(magnitudes**2, axis=0))
-    body = signal[:, _body_sample(magnitudes, brightness)] / scale
+    body = signal[:, validity.body_sample(magnitudes, brightness)] / scale
     recovery, rests = recognise(body, plain, ti, times_s, look_locker, short_rests)
-    noise = validity.noise_level(recovery.curves(body, chosen), int(chosen.sum()))
+    noise = validity.noise_level(recovery.curves(body, chosen), int(chosen.sum()) - INVERSIONS.n_parameters)
 
     fitted = np.flatnonzero(brightness > validity.MIN_SIGNAL_TO_NOISE * noise)
     curves = recovery.curves(signal.take(fitted, axis=1) / scale, chosen)
@@ -145,12 +143,3 @@ def check_efficiency(inversion_efficiency: float) -> None:
             f"inversion_efficiency is {inversion_efficiency:g}; it must be from {MIN_EFFICIENCY:g} to 1 "
             "(0.965 matches Gadgetron's factor of 1.0365)"
         )
-
-
-def _body_sample(magnitudes: Floats, brightness: Floats) -> NDArray[np.intp]:
-    """At most `SAMPLE_PIXELS` of the brighter pixels, evenly spread. One that never changes is a label or clipped."""
-    changing = magnitudes.max(axis=0) > magnitudes.min(axis=0)
-    if not changing.any():
-        return np.empty(0, np.intp)
-    bright = np.flatnonzero(changing & (brightness >= BODY_BRIGHTNESS * brightness[changing].mean()))
-    return bright[np.linspace(0, len(bright) - 1, min(len(bright), SAMPLE_PIXELS)).astype(np.intp)]

@@ -11,6 +11,8 @@ from stillheart.models.relaxometry.recovery import APPARENT_T1_RANGE_MS, INVERSI
 MAX_T1_MS = 5000.0  # beyond pure water
 RECOVERED_IN_T1 = 5.0  # if only one sample comes before that, nothing fixes the rate
 AT_LIMIT = 1.01  # a T1* this close to the end of its range was stopped there
+SAMPLE_PIXELS = 1024  # they fix a share of the body to within 3%
+BODY_BRIGHTNESS = 0.9  # of the mean. It is under 1 so that an image of one tissue is all body
 # The thresholds below are empirical.
 NOISE_QUANTILE = 0.1
 MIN_SIGNAL_TO_NOISE = 2.5  # the magnitude of pure noise has an RMS of 1.4
@@ -19,11 +21,19 @@ NEIGHBOURHOOD_PX = 5
 MAX_MISFIT_RATIO = 4.0
 
 
-def noise_level(curves: ExponentialFit, n_frames: int) -> float:
+def body_sample(magnitudes: Floats, brightness: Floats) -> NDArray[np.intp]:
+    """At most `SAMPLE_PIXELS` of the brighter pixels, evenly spread. One that never changes is a label or clipped."""
+    changing = magnitudes.max(axis=0) > magnitudes.min(axis=0)
+    if not changing.any():
+        return np.empty(0, np.intp)
+    bright = np.flatnonzero(changing & (brightness >= BODY_BRIGHTNESS * brightness[changing].mean()))
+    return bright[np.linspace(0, len(bright) - 1, min(len(bright), SAMPLE_PIXELS)).astype(np.intp)]
+
+
+def noise_level(curves: ExponentialFit, freedom: int) -> float:
     """The SD of the noise, from the pixels that fit best. In vivo the others are dominated by flow and motion."""
     if not curves.residual.size:
         return np.inf
-    freedom = n_frames - INVERSIONS.n_parameters
     expected = np.sqrt(special.chdtri(freedom, 1 - NOISE_QUANTILE) / freedom)
     return float(np.quantile(curves.residual, NOISE_QUANTILE) / expected)
 

@@ -33,6 +33,7 @@ class Shot:
     interference: Interference | None = None
     phase: Callable[[Shape], Complexes] | None = None
     number: int | None = None
+    prepared_ms: float | None = None  # its T2 preparation or saturation time, which only the header states
 
     @property
     def key(self) -> tuple[int, ...]:
@@ -51,6 +52,7 @@ class Protocol:
     """A scan. In a segmented one, each frame's lines are spread over beats that are `beat_s` apart.
 
     `true_t1_ms` is each tissue's T1 when the scan starts, and `t1_ms` what a correct map of this sequence shows.
+    A sequence that maps T2 has `true_t2_ms` and `t2_ms` likewise.
     `stated` goes into the header as user parameters. Each shot follows `n_navigators` readouts of the diaphragm.
     The scan starts `start_s` after the exam does.
     """
@@ -68,6 +70,8 @@ class Protocol:
     stated: dict[str, float] = field(default_factory=dict)
     n_navigators: int = 0
     start_s: float = 0.0
+    t2_ms: Doubles | None = None
+    true_t2_ms: Doubles | None = None
 
 
 def plane_at(level: float) -> SlicePlane:

@@ -13,6 +13,8 @@ from stillheart.gadgets.files.dicom.scans import KINDS, TOGETHER_S, DicomScan, n
 from stillheart.gadgets.files.dicom.slices import within
 from stillheart.gadgets.files.dicom.timing import numbering, seconds_between
 from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.preparations import SATURATION
+from stillheart.gadgets.mrd.timing import INVERSION
 
 FIRST_PASS_FRAMES = 15  # a bolus takes longer to pass; beside a series of this length, a shorter one is something else
 
@@ -40,7 +42,8 @@ def _suitable(scans: list[DicomScan], chain: Chain[Any], choice: Choice) -> list
     found = [scan for scan in long_enough if layout.any_series or chain.recognises(scan.traits)]
     if choice.prepared_ms:
         found = [scan for scan in found or long_enough if scan.traits.n_frames == len(choice.prepared_ms)]
-    if layout.preparation and not found and len(long_enough) == 1 and not long_enough[0].traits.varied:
+    unmarked = {INVERSION} if layout.preparation is SATURATION else set()  # a file may not say that it saturates
+    if layout.preparation and not found and len(long_enough) == 1 and long_enough[0].traits.varied <= unmarked:
         found = long_enough  # the reader says what it lacks
     if layout.first_pass:
         found = [scan for scan in found if scan.traits.n_frames >= FIRST_PASS_FRAMES] or found

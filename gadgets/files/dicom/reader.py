@@ -109,7 +109,7 @@ def _prepared_ms(frames: Slice, layout: Frames, choice: Choice) -> list[float] |
         hint = "if their trigger delays are the inversion times, add --timing trigger; or "
         raise ScanError(
             f"Series {number} has a slice without {layout.fewest} {preparation.name}s; "
-            + hint * (len({frame.trigger_ms for frame in frames}) > 1)
+            + hint * (preparation is INVERSION and len({frame.trigger_ms for frame in frames}) > 1)
             + preparation.remedy
         )
     return each_ms

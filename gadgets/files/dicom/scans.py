@@ -12,7 +12,7 @@ import numpy as np
 from stillheart.gadgets.chain import Traits
 from stillheart.gadgets.files.dicom.enhancement import is_late_enhancement
 from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
-from stillheart.gadgets.files.dicom.preparation import PLACES, prepared_ms, stated_ms
+from stillheart.gadgets.files.dicom.preparation import PLACES, prepared_ms, stated_ms, varied
 from stillheart.gadgets.files.dicom.slices import (
     SAME_MOVING_SLICE,
     SHORTEST_BEAT_S,
@@ -56,9 +56,9 @@ class DicomScan:
     def traits(self) -> Traits:
         """Those of its longest slice."""
         frames = max(self.slices, key=len)
-        counts = {kind: len(set(prepared_ms(frames, kind, self.timing) or ())) for kind in PLACES}
-        varied = frozenset(kind for kind, count in counts.items() if count >= MIN_INVERSION_TIMES)
-        return Traits(varied, is_cine(frames), len(frames), late_enhancement=is_late_enhancement(frames))
+        return Traits(
+            varied(frames, self.timing), is_cine(frames), len(frames), late_enhancement=is_late_enhancement(frames)
+        )
 
 
 def name_of(slices: list[Slice]) -> str:

@@ -1,0 +1,143 @@
+"""Maps of a time constant from frames that never change sign, as after a T2 preparation or a saturation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage, special
+
+from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask
+from stillheart.models.relaxometry import validity
+from stillheart.models.relaxometry.exponential import ExponentialFit, Exponentials, Polarity
+from stillheart.models.relaxometry.recovery import checked_marks
+from stillheart.models.relaxometry.steps import Timing
+
+POOLED_FREEDOM = 25  # an SD from so many degrees of freedom is itself uncertain by a seventh
+MIN_CHANGE = 2.0  # in SDs of the noise: a pixel whose samples span less shows no curve
+
+
+@dataclass(frozen=True)
+class Relaxation:
+    """How the frames of one series are fitted.
+
+    Attributes
+    ----------
+    family
+        The curves to choose from.
+    time_ms
+        (frame,): where each frame samples them.
+    name
+        What a user calls those times.
+    """
+
+    family: Exponentials
+    time_ms: Doubles
+    name: str
+
+    @property
+    def n_parameters(self) -> int:
+        """Two or three."""
+        return self.family.n_parameters
+
+    def can_fit(self, used: Mask) -> bool:
+        """Whether these frames fix the parameters, and leave a residual for the SD."""
+        return len(np.unique(self.time_ms[used])) >= self.n_parameters and int(used.sum()) > self.n_parameters
+
+    def check(self, used: Mask) -> None:
+        """Raise `ValueError` unless it `can_fit` these frames."""
+        if not self.can_fit(used):
+            n_times, n = len(np.unique(self.time_ms[used])), self.n_parameters
+            raise ValueError(
+                f"{used.sum()} of the {len(used)} frames can be used, at {n_times} different {self.name}s; "
+                f"a fit of {n} parameters with an SD needs {n + 1} frames at {n} times or more"
+            )
+
+    def curves(self, magnitudes: Floats, used: Mask) -> ExponentialFit:
+        """The curves of `magnitudes` (frame, pixel) that are scaled to about 1."""
+        order = np.argsort(self.time_ms, kind="stable")
+        frames = order[used[order]]
+        return self.family.fit(magnitudes[frames], Timing.at_equilibrium(self.time_ms[frames]), Polarity.KNOWN)
+
+
+@dataclass(frozen=True)
+class RelaxationMap:
+    """What the maps of `fit_t2` and `fit_sasha` have in common.
+
+    Attributes
+    ----------
+    time_ms, sd_ms
+        (row, column): the time constant, and the standard deviation that the noise gives it. The noise is judged from
+        the residuals of the pixel and its neighbours. Both are NaN where not `valid`.
+    valid
+        (row, column): where the signal and its change stand above the noise, and the time constant is within range.
+    residual
+        (row, column): the RMS misfit in the images' units, per degree of freedom. It is NaN in air.
+    noise
+        The standard deviation of the noise in tissue, in the images' units, from the bright pixels that fit best.
+    used
+        (frame,): the frames that entered the fit.
+    model
+        The curves that were fitted. Its `n_parameters` is 2 or 3.
+    """
+
+    time_ms: Floats
+    sd_ms: Floats
+    valid: Mask
+    residual: Floats
+    noise: float
+    used: Mask
+    model: Relaxation
+
+
+def frames_to_use(frames: NDArray[Any], used: ArrayLike | None) -> Mask:
+    """(frame,): those of the `frames` that are marked as `used`, or all, but for the blank ones."""
+    shown = np.asarray(frames.any(axis=(1, 2)))
+    return shown if used is None else shown & checked_marks(used, len(frames))
+
+
+def body_curve(frames: NDArray[Any]) -> Doubles:
+    """(frame,): the mean magnitude of each frame. Motion hardly changes it, so it shows the kind of series."""
+    return np.asarray(np.abs(frames).mean(axis=(1, 2), dtype=float))
+
+
+def fit_relaxation(frames: NDArray[Any], model: Relaxation, used: Mask) -> RelaxationMap:
+    """Fit the magnitude of every pixel of the `frames` (frame, row, column) that are `used`."""
+    model.check(used)
+    shape, magnitudes = (frames.shape[1], frames.shape[2]), np.abs(frames).reshape(len(frames), -1)
+    scale = magnitudes[used].max()
+    magnitudes = np.where(used[:, None], magnitudes, 0) / scale
+    chosen, freedom = magnitudes[used], int(used.sum()) - model.n_parameters
+    brightness = np.sqrt(np.mean(chosen**2, axis=0))
+    noise = validity.noise_level(model.curves(magnitudes[:, validity.body_sample(chosen, brightness)], used), freedom)
+
+    tissue = (brightness > validity.MIN_SIGNAL_TO_NOISE * noise).reshape(shape)
+    curves = model.curves(magnitudes[:, tissue.ravel()], used)
+
+    def as_map(values: NDArray[Any]) -> Floats:
+        whole = np.full(shape, np.nan, np.float32)
+        whole[tissue] = values
+        return whole
+
+    residual = as_map(curves.residual)
+    with np.errstate(invalid="ignore", over="ignore"):
+        pooled = curves._replace(robust_residual=_local_noise(residual, freedom)[tissue])
+        sd_ms = pooled.sd(0.0, 0.0, curves.time_ms)
+    shortest_ms, longest_ms = model.family.time_range_ms
+    good = (curves.time_ms > validity.AT_LIMIT * shortest_ms) & (curves.time_ms < longest_ms / validity.AT_LIMIT)
+    good &= np.isfinite(sd_ms) & (np.ptp(chosen, axis=0)[tissue.ravel()] > MIN_CHANGE * noise)
+    time_ms, sd_ms = (as_map(np.where(good, values, np.nan)) for values in (curves.time_ms, sd_ms))
+    return RelaxationMap(time_ms, sd_ms, ~np.isnan(time_ms), scale * residual, scale.item() * noise, used, model)
+
+
+def _local_noise(residual: Floats, freedom: int) -> Floats:
+    """The SD of the noise about each pixel, from the mean `residual` (row, column) of the tissue around it.
+
+    One pixel's own residual will not do. With one degree of freedom it is under a quarter of the noise in every fifth
+    pixel, whose SD would then promise four times too much.
+    """
+    side_px = int(np.ceil(np.sqrt(POOLED_FREEDOM / freedom))) // 2 * 2 + 1
+    tissue = ~np.isnan(residual)
+    total, count = (ndimage.uniform_filter(each, side_px) for each in (np.nan_to_num(residual), np.float32(tissue)))
+    mean_of_chi = np.sqrt(2 / freedom) * special.poch(freedom / 2, 1 / 2)
+    return np.asarray(np.maximum(total, 0) / np.maximum(count, TINY) / mean_of_chi, np.float32)

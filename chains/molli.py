@@ -1,4 +1,4 @@
-"""Inversion recovery: motion correction, then T1 and SD maps."""
+"""Inversion recovery: motion correction, then T1 and SD maps and, after contrast, ECV."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Chain, Frames
+from stillheart.gadgets.files.earlier import read_earlier
+from stillheart.gadgets.pairs.ecv import ECV, FIT_SETTINGS, EcvSettings, EcvStage
 from stillheart.gadgets.files.masks import MaskStage
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
 from stillheart.gadgets.maps.t1 import T1, T1SD, T1Settings, T1Stage
@@ -27,7 +29,7 @@ from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
 
 
 @dataclass(frozen=True, kw_only=True)
-class MolliSettings(SegmentSettings, T1Settings, NavigatorSettings, RefineSettings):
+class MolliSettings(SegmentSettings, EcvSettings, NavigatorSettings, RefineSettings):
     """The settings of the stages, the `method` of `correct_molli`, and `ti_ms` in place of the scan's own times."""
 
     method: str = "groupwise"
@@ -66,6 +68,8 @@ class LowRankRefineStage(MolliRefineStage):
 
 def stages(header: Header, settings: MolliSettings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
+    fit = {name: getattr(settings, name) for name in FIT_SETTINGS}
+    native = read_earlier(header, settings, "native", T1, lambda _: MolliSettings(settings.pipeline, **fit))
     return [
         GivenTimesStage(INVERSION, settings.ti_ms),
         OriginalsStage(),
@@ -73,6 +77,7 @@ def stages(header: Header, settings: MolliSettings, store: Store | None) -> list
         (LowRankRefineStage if settings.method == "paper" else MolliRefineStage)(header, settings),
         MaskStage(settings.mask),
         T1Stage(header, settings),
+        EcvStage(header, settings, store, native),
         SegmentStage(header, settings),
     ]
 
@@ -82,5 +87,5 @@ CHAIN = Chain(
     stages,
     Frames("set", repeats="repetition", preparation=INVERSION, fewest=MIN_INVERSION_TIMES),
     recognises=lambda traits: traits.inverted and not traits.cine,  # a TI scout is both
-    series=(T1, T1SD, *SEGMENT_SERIES),
+    series=(T1, T1SD, ECV, *SEGMENT_SERIES),
 )

@@ -1,12 +1,14 @@
-"""First-pass perfusion: slice updates, motion correction, then factor images and flow maps."""
+"""First-pass perfusion: slice updates, motion correction, then factor images and flow maps, and the flow reserve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Chain, Frames
+from stillheart.gadgets.files.earlier import read_earlier
+from stillheart.gadgets.pairs.reserve import RESERVE, ReserveSettings, ReserveStage
 from stillheart.gadgets.files.masks import MaskStage
 from stillheart.gadgets.maps.perfusion import FACTOR, FLOW, PEAK, TTP, UPSLOPE, PerfusionStage, n_proton_density
 from stillheart.gadgets.maps.saturation import FlowSettings
@@ -27,7 +29,7 @@ from stillheart.models.quality.positions import elsewhere
 
 
 @dataclass(frozen=True, kw_only=True)
-class PerfusionSettings(SegmentSettings, FlowSettings, SteeringSettings, RefineSettings):
+class PerfusionSettings(SegmentSettings, ReserveSettings, FlowSettings, SteeringSettings, RefineSettings):
     """The settings of the chain's stages, and the `method` and `navigator` of `correct_perfusion`."""
 
     method: str = "groupwise"
@@ -76,14 +78,22 @@ class PaperRefineStage(PassageRefineStage):
         )
 
 
+def _from_first_release(stated: dict[str, Any]) -> PerfusionSettings:
+    """The sequence as a summary of that release states it, with zero for what was not known."""
+    sequence = {field.name: stated.get(field.name) for field in fields(FlowSettings) if field.default is None}
+    return PerfusionSettings("perfusion", **{name: value for name, value in sequence.items() if value})
+
+
 def stages(header: Header, settings: PerfusionSettings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
+    other = read_earlier(header, settings, "stress" if settings.stress else "rest", FLOW, _from_first_release)
     return [
         OriginalsStage(),
         OnlineStage(header, settings),
         (PaperRefineStage if settings.method == "paper" else PassageRefineStage)(header, settings),
         MaskStage(settings.mask),
         PerfusionStage(header, settings),
+        ReserveStage(header, settings, store, other),
         SegmentStage(header, settings),
     ]
 
@@ -93,5 +103,5 @@ CHAIN = Chain(
     stages,
     Frames("repetition", repeats="set", fewest=2, first_pass=True),
     recognises=lambda traits: not (traits.varied or traits.cine or traits.late_enhancement),
-    series=(FLOW, UPSLOPE, PEAK, TTP, FACTOR, *SEGMENT_SERIES),
+    series=(FLOW, RESERVE, UPSLOPE, PEAK, TTP, FACTOR, *SEGMENT_SERIES),
 )

@@ -39,3 +39,4 @@ def run(library_connection: Any) -> None:
     host = Host(for_gadgetron=True)
     signal.signal(signal.SIGTERM, lambda *_: host.stop.set())
     serve_scan(sock, host, preamble())
+    host.store.sweep()

@@ -29,6 +29,10 @@ from stillheart.models.mapping import (
     correct_sasha,
     correct_t2,
 )
+from stillheart.models.pairs.ecv import EcvMap, map_ecv
+from stillheart.models.pairs.overlay import PairedMap
+from stillheart.models.pairs.reserve import map_reserve
+from stillheart.models.pairs.slices import NoPairError, SliceMap
 from stillheart.models.perfusion.arterial import ArterialInput
 from stillheart.models.perfusion.concentration import SaturationRecovery
 from stillheart.models.perfusion.deconvolution import FlowFit, fit_flow
@@ -57,6 +61,7 @@ __all__ = [
     "BreathingFit",
     "Cine",
     "Correction",
+    "EcvMap", "PairedMap", "NoPairError", "SliceMap", "map_ecv", "map_reserve",
     "FirstPass",
     "FlowFit",
     "HeartShift",

@@ -50,6 +50,14 @@ def read_mrd(path: Path, chain: Chain[Any], choice: Choice, group_name: str | No
     return Scan(header, items, len(items))
 
 
+def read_images(path: Path) -> Scan:
+    """Every image of an MRD file, such as a result."""
+    with h5py.File(path, "r") as file:
+        group = _scan_group(file, None)
+        images = [image for series in _series(group).values() for image in series]
+        return Scan(Header(group["xml"][0]) if "xml" in group else Header(), images, len(images))
+
+
 def _has_lines(readouts: h5py.Dataset) -> bool:
     """Whether any readout is a line of an image."""
     return not np.all(readouts.fields("head")[:]["flags"] & np.uint64(NOISE | NOT_FOR_IMAGING))

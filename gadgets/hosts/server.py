@@ -17,6 +17,7 @@ from stillheart.gadgets.store import Store
 from stillheart.models.core.compute import serial_blas
 
 POLL_S = 0.05
+SWEEP_S = 2.0  # how often the store is cleared of what has expired
 
 
 def _return_memory() -> None:
@@ -54,6 +55,13 @@ class _Listener(socketserver.ThreadingTCPServer):
         return f"The server is busy: its limit is {limits.MAX_CONNECTIONS} connections"
 
 
+def _sweep(host: Host) -> None:
+    """The store holds images of patients, which must go even if no further scan comes."""
+    host.store.sweep()
+    while not host.stop.wait(SWEEP_S):
+        host.store.sweep()
+
+
 @contextlib.contextmanager
 def listening(
     host: str,
@@ -66,13 +74,14 @@ def listening(
     """Serve scans in the background, each in its own thread, and yield the port (0 picks a free one).
 
     The kernels are compiled before the port opens. Gadgetron and MRD clients cannot take each other's error
-    messages, so a listener serves one kind of peer. `state` is the folder of tracking models, if not the default,
+    messages, so a listener serves one kind of peer. `state` is the folder of the exams' store, if not the default,
     and `defaults` are as `Defaults` takes them. On leaving, unfinished scans get their results and an error.
     """
     serving = Host(for_gadgetron, Store(state), Defaults(defaults))
     warm_up()
     with serial_blas(), _Listener((host, port), serving) as listener:
         threading.Thread(target=listener.serve_forever, args=(POLL_S,), daemon=True).start()
+        threading.Thread(target=_sweep, args=(serving,), daemon=True).start()
         try:
             yield listener.server_address[1]
         finally:

@@ -47,6 +47,17 @@ PEAK = Series("PEAK", 11, "Peak enhancement", "baseline", "bids:viridis")
 TTP = Series("TTP", 12, "Time to peak", "s", "bids:viridis")
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MappedPass(MappedSlice):
+    """A slice with a flow map, and how it stood before the bolus.
+
+    `baseline_t1_ms` is the user's, if that set the flow's scale. `blood_to_wall` is the ratio of their signals.
+    """
+
+    baseline_t1_ms: tuple[float, ...]
+    blood_to_wall: float
+
+
 class _Input(NamedTuple):
     """When a series of arterial frames was taken, and its input if it gave one."""
 
@@ -123,7 +134,15 @@ class PerfusionStage(MapStage):
         yield from _results(item, maps, first_pass, note)
         suspect = maps.suspect if quality.suspect is None else maps.suspect | quality.suspect
         flow = Quantity(FLOW.name, units, maps.flow, (0, FULL_SCALE[units]), suspect)
-        yield MappedSlice(item, first_pass.segmentation, (flow,))
+        sequence, heart = self._sequence, first_pass.heart
+        by_density = sequence and sequence.pd_flip_deg and first_pass.proton_density is not None
+        yield MappedPass(
+            item,
+            first_pass.segmentation,
+            (flow,),
+            baseline_t1_ms=tuple(sequence.baseline_t1_ms or ()) if sequence and not by_density else (),
+            blood_to_wall=float(first_pass.baseline[heart.input].mean() / first_pass.baseline[heart.midwall].mean()),
+        )
 
     def _first_pass(
         self, item: RefinedSlice, sequence: SaturationRecovery | None

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from stillheart.gadgets.maps.bullseye import draw_bullseye
 from stillheart.gadgets.measurements import Cell, Figure, Table, rounded
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
+from stillheart.gadgets.mrd.records import Meta
 from stillheart.gadgets.refine import RefinedSlice
 from stillheart.gadgets.results import COMMENT_KEY, PART_KEY, UNITS_KEY, Result, Series, SliceEnd, window
 from stillheart.gadgets.settings import Settings
@@ -28,7 +29,7 @@ SEGMENT_SERIES = (SEGMENTATION, BULLSEYE)
 TABLE = "segments"
 COLUMNS = (
     *("segment", "name", "level", "quantity", "units", "median", "sd", "n_pixels", "reliable"),
-    *("inner_median", "outer_median", "doubt"),
+    *("inner_median", "outer_median", "doubt", "note"),
 )
 
 
@@ -64,6 +65,12 @@ class Quantity:
         (row, column): the pixels whose value cannot be trusted.
     doubt
         Why none of its values can, if that is so.
+    note
+        What a reader of its numbers must know, such as "synthetic".
+    verdict
+        What is known of it beyond its slice's verdict.
+    segments
+        Its own way to its numbers, from the slice's level and the septum's direction.
     """
 
     name: str
@@ -72,15 +79,19 @@ class Quantity:
     shown: tuple[float, float]
     suspect: Mask | None = None
     doubt: str = ""
+    note: str = ""
+    verdict: Verdict = Verdict()
+    segments: Callable[[Level, Doubles | None], list[Segment]] | None = None
 
 
 @dataclass(frozen=True)
 class MappedSlice:
-    """A stage yields this after its findings, to have a slice's maps read by segment."""
+    """A stage yields this after its findings, to have a slice's maps read by segment. SEGMENTATION gets the `meta`."""
 
     refined: RefinedSlice
     segmentation: Segmentation
     quantities: tuple[Quantity, ...] = ()
+    meta: Meta = dataclasses.field(default_factory=dict)
 
 
 @dataclass
@@ -141,7 +152,7 @@ class SegmentStage:
 
     def _take(self, item: MappedSlice) -> Iterator[object]:
         refined, segmentation, key = item.refined, item.segmentation, item.refined.key
-        result = refined.result(SEGMENTATION, segmentation.labels.astype(np.uint16), window(0, RIGHT_CAVITY))
+        result = refined.result(SEGMENTATION, segmentation.labels.astype(np.uint16), window(0, RIGHT_CAVITY) | item.meta)
         verdict = refined.verdict | self._findings[key]
         self._slices[key] = _Slice(result, refined.plane, refined.pixel_mm, segmentation, item.quantities, verdict)
         self._undrawn.add(key.repeat)
@@ -168,7 +179,7 @@ class SegmentStage:
                 continue
             each.placing, labels = placing, each.segmentation.labels
             each.segments = [
-                measure_segments(
+                one.segments(level, septum) if one.segments else measure_segments(
                     one.values, labels, each.pixel_mm, each.plane, level, suspect=one.suspect, toward_septum=septum
                 )
                 for one in each.quantities
@@ -182,7 +193,7 @@ class SegmentStage:
             rings: dict[tuple[str, str], list[tuple[_Slice, Quantity, list[Segment]]]] = defaultdict(list)
             for each in self._of_repeat(repeat).values():
                 for quantity, segments in zip(each.quantities, each.segments):
-                    if isinstance(segments[0].segment, int):
+                    if segments and isinstance(segments[0].segment, int):
                         rings[quantity.name, quantity.units].append((each, quantity, segments))
             yield from map(_bullseye, rings.values())
         self._undrawn.clear()
@@ -203,7 +214,7 @@ def _rows(each: _Slice, level: Level | None) -> Iterator[tuple[Cell, ...]]:
             )
             doubt = _doubt(each, quantity, one)
             place = (one.segment, one.name, level, quantity.name, quantity.units)
-            yield *place, median, sd, one.n_pixels, not doubt, inner, outer, doubt
+            yield *place, median, sd, one.n_pixels, not doubt, inner, outer, doubt, quantity.note
 
 
 def _bullseye(rings: list[tuple[_Slice, Quantity, list[Segment]]]) -> Result:
@@ -211,7 +222,7 @@ def _bullseye(rings: list[tuple[_Slice, Quantity, list[Segment]]]) -> Result:
     values: dict[int, dict[bool, list[float]]] = defaultdict(lambda: defaultdict(list))
     verdict = Verdict()
     for each, quantity, segments in rings:
-        verdict |= each.verdict
+        verdict |= each.verdict | quantity.verdict
         for one in segments:
             if isinstance(one.segment, int) and one.median is not None:
                 values[one.segment][not _doubt(each, quantity, one)].append(one.median)
@@ -219,7 +230,8 @@ def _bullseye(rings: list[tuple[_Slice, Quantity, list[Segment]]]) -> Result:
     shown = {
         number: (float(np.mean(found[True] or found[False])), bool(found[True])) for number, found in values.items()
     }
-    title = f"{quantity.name} ({quantity.units})"
+    notes = dict.fromkeys(note.partition(":")[0] for _, one, _ in rings for note in one.note.split("; ") if note)
+    title = ", ".join([f"{quantity.name} ({quantity.units})", *notes])
     meta = window(*quantity.shown) | {UNITS_KEY: quantity.units, PART_KEY: quantity.name, COMMENT_KEY: title}
     source = dataclasses.replace(first.result.source, key=None)
     return Result(BULLSEYE, draw_bullseye(shown, quantity.shown, title), source, verdict, meta)

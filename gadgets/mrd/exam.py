@@ -57,24 +57,42 @@ class Exam:
         ours, theirs = (exam.digest or exam.placeholder_digest for exam in (self, source))
         if ours and theirs and ours != theirs:
             return f"the {product} is of another patient, study or frame of reference"
+        if moved := self.why_moved(source, scan):
+            return moved
+        return f"the {product} is stale: the scans are more than an hour apart" if self.is_stale(source) else ""
+
+    def why_moved(self, source: "Exam", scan: str) -> str:
+        """Why positions in the `source` exam's `scan` do not hold in this one, or an empty string."""
         if self.patient_position != source.patient_position:
             return f"the patient's position has changed since the {scan}"
         if not math.dist(_in_mm(self.table_mm), _in_mm(source.table_mm)) <= TABLE_TOLERANCE_MM:
             return f"the table has moved since the {scan}"
-        if abs(self.seconds_since(source)) > MAX_AGE_S:
-            return f"the {product} is stale: the scans are more than an hour apart"
         return ""
+
+    def is_stale(self, source: "Exam") -> bool:
+        """Whether the scanner's clock puts the two more than `MAX_AGE_S` apart."""
+        return abs(self.seconds_since(source)) > MAX_AGE_S
+
+
+def are_different_exams(first: Header, second: Header) -> bool:
+    """Whether a patient, study or frame of reference that both headers name is not the same in them."""
+    identities = (_identity(header, header.text) for header in (first, second))
+    return any(ours and theirs and ours != theirs for ours, theirs in zip(*identities))
 
 
 def _digest(header: Header, read: Callable[[str], str]) -> str:
     """Of the patient, study and frame of reference, as `read` gives the header's ids; empty if any is."""
+    identity = _identity(header, read)
+    return hashlib.sha256(json.dumps(identity).encode()).hexdigest() if all(identity) else ""
+
+
+def _identity(header: Header, read: Callable[[str], str]) -> list[str]:
     patient, study = _in_measurement_id(header)
-    identity = [
+    return [
         read("subjectInformation/patientID") or patient,
         read("studyInformation/studyInstanceUID") or read("studyInformation/studyID") or study,
         read("measurementInformation/frameOfReferenceUID"),
     ]
-    return hashlib.sha256(json.dumps(identity).encode()).hexdigest() if all(identity) else ""
 
 
 def _real(header: Header, path: str) -> str:

@@ -1,0 +1,106 @@
+"""The ECV stage."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from stillheart.gadgets.maps.segments import MappedSlice, Quantity
+from stillheart.gadgets.maps.t1 import T1, T1Settings
+from stillheart.gadgets.measurements import Figure, rounded
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.identity import SliceKey
+from stillheart.gadgets.pairs.record import Facts, SliceRecord
+from stillheart.gadgets.pairs.stage import Paired, PairStage
+from stillheart.gadgets.results import Series
+from stillheart.gadgets.store import Store
+from stillheart.models import NoPairError, map_ecv
+from stillheart.models.pairs.ecv import FIELD_TOLERANCE_T, checked_haematocrit, is_native
+
+ECV = Series("ECV", 17, "Extracellular volume", "%", "bids:viridis")
+FIELD_PATH = "acquisitionSystemInformation/systemFieldStrength_T"
+FIT_SETTINGS = ("look_locker", "short_rests", "inversion_efficiency")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EcvSettings(T1Settings):
+    """The settings of `EcvStage`.
+
+    Attributes
+    ----------
+    native
+        The result folder of the native scan. Without it, the exam's store is searched.
+    haematocrit
+        The measured one, as a fraction or in percent. Zero, which a scanner's dialog sends for none, is not known.
+    """
+
+    native: Path | None = None
+    haematocrit: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            if self.haematocrit:
+                checked_haematocrit(self.haematocrit)
+        except ValueError as error:
+            raise ScanError(f"The setting {error}") from None
+
+
+class EcvStage(PairStage):
+    """Keeps a native T1 map, and gives one after contrast its ECV."""
+
+    source, series, shown, product = T1, ECV, (0, 80), "ECV"
+
+    def __init__(
+        self, header: Header, settings: EcvSettings, store: Store | None, given: list[SliceRecord] | None
+    ) -> None:
+        super().__init__(header, store, given)
+        self._settings, self._inline = settings, store is not None
+
+    def facts(self, item: MappedSlice, quantity: Quantity) -> Facts:
+        """The field, and the settings that change T1. The automatic `look_locker` is on wherever it applies."""
+        fit = {name: getattr(self._settings, name) for name in FIT_SETTINGS}
+        return fit | {"look_locker": fit["look_locker"] is not False, "field_t": self._header.number(FIELD_PATH, 0)}
+
+    def waits(self, own: SliceRecord) -> bool:
+        """Only a native map does, so each scan after contrast finds the same one."""
+        return is_native(own.map)
+
+    def seeks(self, own: SliceRecord) -> bool:
+        """Only a map after contrast does."""
+        return not is_native(own.map)
+
+    def why_alone(self, own: SliceRecord) -> str:
+        """Nothing is said of a native scan, nor offline unless a haematocrit shows that an ECV is wanted."""
+        if self._given is not None:
+            return "the native scan could not be corrected"
+        if is_native(own.map):
+            return ""
+        if not self._inline:
+            return "the setting native must name the native scan's result" if self._settings.haematocrit else ""
+        if not own.exam.digest:
+            return "the header does not name the patient, study and frame of reference"
+        return "this exam has had no native T1 map within the last hour"
+
+    def pair(self, earlier: SliceRecord, own: SliceRecord, key: SliceKey, why_apart: str) -> Paired:
+        """The haematocrit is the setting, or else the header's user parameter of that name, or else synthetic."""
+        for name in FIT_SETTINGS:
+            if (theirs := earlier.facts[name]) != (ours := own.facts[name]):
+                raise NoPairError(f"the native map was fitted with {name}={theirs} and this one with {ours}".lower())
+        fields_t = [each.facts["field_t"] for each in (own, earlier) if each.facts["field_t"]]
+        if fields_t and max(fields_t) - min(fields_t) > FIELD_TOLERANCE_T:
+            raise NoPairError("the two scans were taken at different field strengths")
+        measured = self._settings.haematocrit or self._header.user_number("haematocrit") or None
+        ecv = map_ecv(earlier.map, own.map, measured, field_t=next(iter(fields_t), None), why_apart=why_apart)
+        note = f"ECV uses the given haematocrit, {ecv.haematocrit:.2f}"
+        if ecv.synthetic:
+            note = f"ECV is synthetic: its haematocrit of {ecv.haematocrit:.2f} is estimated from the T1 of the blood"
+        if ecv.swapped:
+            note += "; the pair was swapped: this scan is the native one, and the other was taken after contrast"
+        title = "Haematocrit, synthetic" if ecv.synthetic else "Haematocrit, as given"
+        figures = [
+            Figure(key, ("ecv", "haematocrit"), rounded(ecv.haematocrit, 3), title),
+            Figure(key, ("ecv", "synthetic"), ecv.synthetic),
+            Figure(key, ("ecv", "native_blood_t1_ms"), round(ecv.native_blood_ms), "Blood T1, native", "ms"),
+            Figure(key, ("ecv", "post_blood_t1_ms"), round(ecv.post_blood_ms), "Blood T1, after contrast", "ms"),
+        ]
+        return Paired(ecv, note, figures, "synthetic" * ecv.synthetic)

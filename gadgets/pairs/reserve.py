@@ -1,0 +1,144 @@
+"""The flow reserve's stage, and how it knows which scan was under stress."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from stillheart.gadgets.maps.perfusion import ABSOLUTE_UNITS, FLOW, MappedPass
+from stillheart.gadgets.maps.segments import MappedSlice, Quantity
+from stillheart.gadgets.measurements import Figure, rounded
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.identity import SliceKey
+from stillheart.gadgets.pairs.record import Facts, SliceRecord
+from stillheart.gadgets.pairs.stage import Paired, PairStage
+from stillheart.gadgets.results import Series
+from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.store import Store
+from stillheart.models import NoPairError, map_reserve
+from stillheart.models.pairs.reserve import CLEAR_RATIO, wall_flow
+
+RESERVE = Series("RESERVE", 18, "Flow reserve", "ratio", "bids:inferno")
+STRESS, REST = "stress", "rest"
+_WORDS = {STRESS: r"stress|adenosine?|adeno|regadenosone?|dipyridamole?|dobutamine?", REST: r"rest|resting"}
+# Both are empirical.
+SLOWER_PULSE = 1.1  # a beat that is longer by this factor speaks against stress
+CONTRAST_LEFT = 1.1  # a rise by this factor of the blood's signal over the wall's, before the bolus
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReserveSettings(Settings):
+    """The settings of `ReserveStage`.
+
+    Attributes
+    ----------
+    stress, rest
+        The result folder of the other scan, by its condition. Without either, the exam's store is searched.
+    condition
+        Whether this scan is under `stress` or at `rest`, in place of what its name says.
+    """
+
+    stress: Path | None = None
+    rest: Path | None = None
+    condition: Literal["stress", "rest"] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.stress and self.rest:
+            raise ScanError("Give the setting stress or rest, not both: it names the other scan's result")
+        if self.condition and getattr(self, self.condition):
+            raise ScanError(f"The settings condition and {self.condition} make both scans {self.condition}")
+
+
+def condition_named(name: str) -> str:
+    """`STRESS` or `REST` if a scan's name says one and not the other, or else an empty string."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    said = [condition for condition, any_of in _WORDS.items() if re.search(f"(?<![a-z])({any_of})(?![a-z])", words)]
+    negated = re.search(r"(?<![a-z])(no|non|pre|post|before|after|without)[^a-z]*(" + _WORDS[STRESS] + ")", words)
+    return said[0] if len(said) == 1 and not negated else ""
+
+
+class ReserveStage(PairStage):
+    """Keeps each flow map in mL/min/g, and gives the second of a stress and a rest scan their ratio."""
+
+    source, series, shown, product = FLOW, RESERVE, (0, 6), "reserve"
+
+    def __init__(
+        self, header: Header, settings: ReserveSettings, store: Store | None, given: list[SliceRecord] | None
+    ) -> None:
+        super().__init__(header, store, given)
+        self._set = settings.condition or (REST if settings.stress else STRESS if settings.rest else "")
+
+    def facts(self, item: MappedSlice, quantity: Quantity) -> Facts:
+        """The scan's name may hold the patient's, so only the condition that it states is kept."""
+        assert isinstance(item, MappedPass)
+        names = [
+            self._header.text("measurementInformation/seriesDescription"),
+            *item.refined.source.texts("SeriesDescription"),
+            self._header.text("measurementInformation/protocolName"),
+        ]
+        return {
+            "absolute": quantity.units == ABSOLUTE_UNITS,
+            "condition": self._set or next(filter(None, map(condition_named, names)), ""),
+            "beat_s": float(np.median(np.diff(np.sort(item.refined.time_s)))),
+            "baseline_t1_ms": list(item.baseline_t1_ms),
+            "blood_to_wall": item.blood_to_wall,
+        }
+
+    def waits(self, own: SliceRecord) -> bool:
+        """Either condition may come first."""
+        return bool(own.facts["absolute"])
+
+    def why_alone(self, own: SliceRecord) -> str:
+        """Inline, nothing shows that a second scan was to be expected."""
+        return "" if self._given is None else "the other scan could not be corrected"
+
+    def pair(self, earlier: SliceRecord, own: SliceRecord, key: SliceKey, why_apart: str) -> Paired:
+        """Only flows in mL/min/g have a ratio."""
+        for each, scan in ((own, "this"), (earlier, "the other")):
+            if not each.facts["absolute"]:
+                raise NoPairError(f"the flow of {scan} scan is relative, and both must be in {ABSOLUTE_UNITS}")
+        doubt = _stale_baseline(earlier.facts, own.facts)
+        stress_first, evidence = self._order(earlier, own, doubt)
+        stress, rest = (earlier, own) if stress_first else (own, earlier)
+        reserve = map_reserve(stress.map, rest.map, stress_first=stress_first, why_apart=why_apart)
+        condition = REST if stress_first else STRESS
+        figures = [
+            Figure(key, ("reserve", "this_scan"), condition, "This scan"),
+            Figure(key, ("reserve", "stress_flow"), rounded(wall_flow(stress.map), 3), "Stress flow", ABSOLUTE_UNITS),
+            Figure(key, ("reserve", "rest_flow"), rounded(wall_flow(rest.map), 3), "Rest flow", ABSOLUTE_UNITS),
+        ]
+        note = f"the reserve takes this as the {condition} scan, {evidence}"
+        return Paired(reserve, note, figures, doubt=doubt)
+
+    def _order(self, earlier: SliceRecord, own: SliceRecord, doubt: str) -> tuple[bool, str]:
+        """Whether the earlier scan is the one under stress, and how that is known."""
+        if self._given is not None:
+            return self._set == REST, "as the settings say"
+        theirs, ours = earlier.facts["condition"], own.facts["condition"]
+        if theirs and theirs == ours:
+            raise NoPairError(f"this scan and the earlier one both say that they are {ours} scans")
+        if theirs and ours:
+            return theirs == STRESS, "as the scans say"
+        # One name is not enough, because the scan without one may be a repeat.
+        ratio = wall_flow(earlier.map) / wall_flow(own.map)
+        higher, lower = (earlier, own) if ratio > 1 else (own, earlier)
+        clear = max(ratio, 1 / ratio) >= CLEAR_RATIO and earlier.usable and own.usable and not doubt
+        named_otherwise = higher.facts["condition"] == REST or lower.facts["condition"] == STRESS
+        if not clear or named_otherwise or higher.facts["beat_s"] > SLOWER_PULSE * lower.facts["beat_s"]:
+            raise NoPairError(
+                "nothing shows clearly which scan was under stress; put stress and rest in their names, or give each"
+                " the setting condition"
+            )
+        return ratio > 1, f"which is inferred: the flows differ by a factor of {max(ratio, 1 / ratio):.1f}"
+
+
+def _stale_baseline(earlier: Facts, later: Facts) -> str:
+    """A doubt if one `baseline_t1_ms` scaled both scans, although one of them starts with contrast in the blood."""
+    low, high = sorted(each["blood_to_wall"] for each in (earlier, later))
+    if later["baseline_t1_ms"] and later["baseline_t1_ms"] == earlier["baseline_t1_ms"] and high > CONTRAST_LEFT * low:
+        return "both scans were given the same baseline_t1_ms, but one starts with contrast left; give each its own"
+    return ""

@@ -7,15 +7,15 @@ from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.earlier import read_earlier
-from stillheart.gadgets.pairs.ecv import ECV, FIT_SETTINGS, EcvSettings, EcvStage
 from stillheart.gadgets.files.masks import MaskStage
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
-from stillheart.gadgets.maps.t1 import T1, T1SD, T1Settings, T1Stage
+from stillheart.gadgets.maps.t1 import T1, T1SD, T1Stage
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import INVERSION, inversion_times_ms
 from stillheart.gadgets.online import Frame, OnlineStage
+from stillheart.gadgets.pairs.ecv import ECV, FIT_SETTINGS, EcvSettings, EcvStage
 from stillheart.gadgets.recon.given_times import GivenTimesStage
 from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.refine import RefineSettings, RefineStage

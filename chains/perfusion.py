@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.earlier import read_earlier
-from stillheart.gadgets.pairs.reserve import RESERVE, ReserveSettings, ReserveStage
 from stillheart.gadgets.files.masks import MaskStage
 from stillheart.gadgets.maps.perfusion import FACTOR, FLOW, PEAK, TTP, UPSLOPE, PerfusionStage, n_proton_density
 from stillheart.gadgets.maps.saturation import FlowSettings
@@ -16,6 +15,7 @@ from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, Se
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.online import Frame, OnlineStage
+from stillheart.gadgets.pairs.reserve import RESERVE, ReserveSettings, ReserveStage
 from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.refine import RefineSettings, RefineStage
 from stillheart.gadgets.stage import Stage

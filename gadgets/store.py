@@ -46,7 +46,7 @@ class Store:
         # It is named as a record is, so that what a crash leaves behind expires too.
         handle, partial = tempfile.mkstemp(f"-{exam.digest}.partial", "new_", self.folder)
         try:
-            with open(handle, "wb") as file:
+            with os.fdopen(handle, "wb") as file:
                 file.write(content)
             Path(partial).replace(self._path(exam, name))
         finally:

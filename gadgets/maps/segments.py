@@ -152,7 +152,9 @@ class SegmentStage:
 
     def _take(self, item: MappedSlice) -> Iterator[object]:
         refined, segmentation, key = item.refined, item.segmentation, item.refined.key
-        result = refined.result(SEGMENTATION, segmentation.labels.astype(np.uint16), window(0, RIGHT_CAVITY) | item.meta)
+        result = refined.result(
+            SEGMENTATION, segmentation.labels.astype(np.uint16), window(0, RIGHT_CAVITY) | item.meta
+        )
         verdict = refined.verdict | self._findings[key]
         self._slices[key] = _Slice(result, refined.plane, refined.pixel_mm, segmentation, item.quantities, verdict)
         self._undrawn.add(key.repeat)
@@ -179,7 +181,9 @@ class SegmentStage:
                 continue
             each.placing, labels = placing, each.segmentation.labels
             each.segments = [
-                one.segments(level, septum) if one.segments else measure_segments(
+                one.segments(level, septum)
+                if one.segments
+                else measure_segments(
                     one.values, labels, each.pixel_mm, each.plane, level, suspect=one.suspect, toward_septum=septum
                 )
                 for one in each.quantities

@@ -78,7 +78,8 @@ class SliceRecord:
             tuple(about["plane"]["size_mm"]),
             about["plane"]["thickness_mm"],
         )
-        found = SliceMap(**arrays | {"pixel_mm": tuple(arrays["pixel_mm"].tolist())}, plane=plane)
+        pixel_mm = tuple(arrays.pop("pixel_mm").tolist())
+        found = SliceMap(**arrays, pixel_mm=pixel_mm, plane=plane)
         exam, outcome = Exam(**about["exam"]), Outcome(about["outcome"])
         return cls(found, about["number"], exam, outcome, about["reason"], about["facts"])
 

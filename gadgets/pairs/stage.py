@@ -143,7 +143,9 @@ class PairStage(ABC):
         if quantity is None or not refined.usable.any():
             raise NoPairError(f"this slice has no {self.source.name} map")
         frames = np.nan_to_num(refined.images[refined.usable], posinf=0, neginf=0)
-        found = SliceMap.of(quantity.values, frames, item.segmentation, refined.pixel_mm, refined.plane, quantity.suspect)
+        found = SliceMap.of(
+            quantity.values, frames, item.segmentation, refined.pixel_mm, refined.plane, quantity.suspect
+        )
         verdict = refined.verdict | self._findings[refined.key] | self._findings[None]
         exam = Exam.of(self._header, refined.source)
         return SliceRecord(found, refined.key.slice, exam, verdict.outcome, verdict.reason, self.facts(item, quantity))
@@ -153,7 +155,7 @@ class PairStage(ABC):
         refusals = []
         for earlier in _partners(candidates, own):
             try:
-                paired = self.pair(earlier, own, item.refined.key, own.exam.why_moved(earlier.exam, "earlier scan"))
+                paired = self.pair(earlier, own, item.refined.key, _why_moved(earlier, own))
             except NoPairError as error:
                 refusals.append(error)
             else:
@@ -209,6 +211,12 @@ class PairStage(ABC):
         yield from paired.figures
         yield dataclasses.replace(item, quantities=(*item.quantities, quantity))
         yield from verdict.findings
+
+
+def _why_moved(earlier: SliceRecord, own: SliceRecord) -> str:
+    """Why the two planes cannot be compared. A file that does not state the patient's position shows no change."""
+    stated = earlier.exam.patient_position and own.exam.patient_position
+    return own.exam.why_moved(earlier.exam, "earlier scan") if stated else ""
 
 
 def _partners(candidates: list[SliceRecord], own: SliceRecord) -> list[SliceRecord]:

@@ -1,6 +1,6 @@
 """The extracellular volume, from T1 before and after contrast (Kellman et al., doi 10.1186/1532-429X-14-63).
 
-    ECV = (1 - Hct) (R1 post - R1 native) / (R1 of blood post - R1 of blood native),    R1 = 1 / T1
+ECV = (1 - Hct) (R1 post - R1 native) / (R1 of blood post - R1 of blood native),    R1 = 1 / T1
 """
 
 from dataclasses import dataclass, replace
@@ -65,7 +65,9 @@ class EcvMap(PairedMap):
         list of Segment
             As `PairedMap.segments` gives them.
         """
-        return [replace(each, doubt=each.doubt or _implausible(each)) for each in super().segments(level, toward_septum)]
+        return [
+            replace(each, doubt=each.doubt or _implausible(each)) for each in super().segments(level, toward_septum)
+        ]
 
 
 def checked_haematocrit(value: float) -> float:
@@ -140,7 +142,7 @@ def map_ecv(
     of_wall = next((_implausible(each) for each in mapped.segments() if each.segment == "wall"), "")
     doubt = mapped.doubt or first_doubt or second_doubt or of_wall
     return EcvMap(
-        **vars(mapped) | {"doubt": doubt},
+        **vars(replace(mapped, doubt=doubt)),
         haematocrit=fraction,
         synthetic=measured is None,
         native_blood_ms=native_blood_ms,

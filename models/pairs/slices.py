@@ -130,7 +130,13 @@ class SliceMap:
             Those of `measure_segments`.
         """
         return measure_segments(
-            self.values, self.labels, self.pixel_mm, self.plane, level, suspect=self.suspect, toward_septum=toward_septum
+            self.values,
+            self.labels,
+            self.pixel_mm,
+            self.plane,
+            level,
+            suspect=self.suspect,
+            toward_septum=toward_septum,
         )
 
     def region(self, name: str) -> Segment | None:

@@ -17,6 +17,7 @@ NAMES = (
     "steering",
     "t1",
     "t1_trust",
+    "relaxation",
     "perfusion",
     "flow_trust",
     "segmentation",

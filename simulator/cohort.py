@@ -36,7 +36,7 @@ Options = dict[str, Any]  # those of `simulate_from`
 
 
 def draw(sequence: str, seed: int, disturbance: str | None = None, **overrides: Any) -> Scanner:
-    """One slice of `molli` or `perfusion`, of a patient and a protocol that the seed alone decides.
+    """One slice of `molli`, `t2`, `sasha` or `perfusion`, of a patient and a protocol that the seed alone decides.
 
     Parameters
     ----------
@@ -51,8 +51,8 @@ def draw(sequence: str, seed: int, disturbance: str | None = None, **overrides: 
     ValueError
         If the sequence or the disturbance is not known.
     """
-    if sequence not in ("molli", "perfusion"):
-        raise ValueError(f"The cohort has molli and perfusion scans, not {sequence!r}")
+    if sequence not in ("molli", "t2", "sasha", "perfusion"):
+        raise ValueError(f"The cohort has molli, t2, sasha and perfusion scans, not {sequence!r}")
     if disturbance not in (None, *DISTURBANCES):
         raise ValueError(f"The disturbance is {disturbance!r}; it must be one of {', '.join(DISTURBANCES)}")
     options = _ordinary(sequence, generator(seed, Stream.COHORT), overrides)
@@ -79,7 +79,7 @@ def _ordinary(sequence: str, random: np.random.Generator, overrides: Options) ->
         schemes = POST_CONTRAST_SCHEMES if options["post_contrast"] else NATIVE_SCHEMES
         options["scheme"] = overrides.get("scheme", str(random.choice(schemes)))
         holds_breath &= options["scheme"] != STONE  # which takes over a minute
-    else:
+    elif sequence == "perfusion":
         at_rest, rest_flow_ml_min_g = random.random() < 0.4, random.uniform(*REST_FLOW_ML_MIN_G)
         options |= {
             "n_slices": 1,
@@ -104,7 +104,7 @@ def _disturbed(disturbance: str, clean: Scanner, random: np.random.Generator) ->
         case "cough":
             return {"cough_s": tuple(shots[n].time_s + random.uniform(-0.1, 0.1) for n in one_or_two)}
         case "lost_hold":
-            return {"hold_lost_s": shots[int(random.choice(frames[len(frames) // 3 : -2]))].time_s}
+            return {"hold_lost_s": shots[int(random.choice(frames[len(frames) // 3 : -2] or frames[:1]))].time_s}
         case "step":
             return {"step_s": _pause_s(clean, frames, random), "step_mm": random.uniform(*STEP_MM)}
         case "deep_breaths":
@@ -125,7 +125,7 @@ def _beat_that_spoils(shot: Shot, scanner: Scanner) -> float:
     A T1 frame waits for diastole, and the early beat overtakes it. A perfusion frame is triggered by the early beat.
     """
     trigger_s, beat_s = shot.time_s - shot.trigger_ms / 1000, scanner.physiology.subject.beat_s
-    return trigger_s + beat_s / 2 * (1 if scanner.protocol.name == "molli" else -1)
+    return trigger_s + beat_s / 2 * (-1 if scanner.protocol.name == "perfusion" else 1)
 
 
 def _pause_s(scanner: Scanner, frames: list[int], random: np.random.Generator) -> float:

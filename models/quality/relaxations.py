@@ -35,8 +35,13 @@ class Relaxations:
 
 class _Curves(Curves):
     def corroboration(self, samples: Floats) -> Doubles:
-        """How much better the wall fits without each frame."""
-        return np.asarray((self._gains(samples) / USUAL_GAIN) ** 2)
+        """How much better the wall fits without each frame.
+
+        A lone frame at the end of the curve has a contrast that no other shows, so it stands out without fault.
+        """
+        at_the_end = self._timing.time_ms == self._timing.time_ms.max()
+        lone = at_the_end & (at_the_end.sum() == 1)
+        return np.where(lone, 0, (self._gains(samples) / USUAL_GAIN) ** 2)
 
 
 def t2_fit(images: NDArray[Any], found: RelaxationMap) -> Fit:
@@ -55,5 +60,5 @@ def _fit(images: NDArray[Any], found: RelaxationMap, tolerance_ms: float, endles
     loss = precision_lost(images, found.valid, found.used, model.curves, timing, lambda fit: fit.sd(0, 0, fit.time_ms))
     at_the_end = model.time_ms == endless_ms
     lost = at_the_end.any() and not found.used[at_the_end].any()
-    misfit = found.residual / np.float32(max(found.noise, TINY))
+    misfit = found.residual / (found.noise + np.float32(TINY))
     return Fit(found.time_ms, found.sd_ms, misfit, tolerance_ms, loss, gap if lost else "")

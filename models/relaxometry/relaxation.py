@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import ndimage, special
+from scipy import special
 
-from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask
+from stillheart.models.core.arrays import Doubles, Floats, Mask
 from stillheart.models.relaxometry import validity
-from stillheart.models.relaxometry.exponential import ExponentialFit, Exponentials, Polarity
+from stillheart.models.relaxometry.exponential import ExponentialFit, Exponentials, Polarity, signals
+from stillheart.models.relaxometry.noise import local_noise
 from stillheart.models.relaxometry.recovery import checked_marks
 from stillheart.models.relaxometry.steps import Timing
 
-POOLED_FREEDOM = 25  # an SD from so many degrees of freedom is itself uncertain by a seventh
+CHANCE_OF_MISFIT = 0.001  # a residual that noise gives less often than this is the pixel's own
 MIN_CHANGE = 2.0  # in SDs of the noise: a pixel whose samples span less shows no curve
 
 
@@ -67,14 +68,15 @@ class RelaxationMap:
     Attributes
     ----------
     time_ms, sd_ms
-        (row, column): the time constant, and the standard deviation that the noise gives it. The noise is judged from
-        the residuals of the pixel and its neighbours. Both are NaN where not `valid`.
+        (row, column): the time constant, and the standard deviation that the `noise` gives it. Where a pixel's
+        `residual` is too large for that noise, the least noise that could explain it is taken. Both are NaN where not `valid`.
     valid
         (row, column): where the signal and its change stand above the noise, and the time constant is within range.
     residual
         (row, column): the RMS misfit in the images' units, per degree of freedom. It is NaN in air.
     noise
-        The standard deviation of the noise in tissue, in the images' units, from the bright pixels that fit best.
+        (row, column): the standard deviation of the noise, in the images' units, from the residuals of the tissue
+        round about. It is NaN in air.
     used
         (frame,): the frames that entered the fit.
     model
@@ -85,7 +87,7 @@ class RelaxationMap:
     sd_ms: Floats
     valid: Mask
     residual: Floats
-    noise: float
+    noise: Floats
     used: Mask
     model: Relaxation
 
@@ -109,9 +111,10 @@ def fit_relaxation(frames: NDArray[Any], model: Relaxation, used: Mask) -> Relax
     magnitudes = np.where(used[:, None], magnitudes, 0) / scale
     chosen, freedom = magnitudes[used], int(used.sum()) - model.n_parameters
     brightness = np.sqrt(np.mean(chosen**2, axis=0))
-    noise = validity.noise_level(model.curves(magnitudes[:, validity.body_sample(chosen, brightness)], used), freedom)
+    body = magnitudes[:, validity.body_sample(chosen, brightness)]
+    rough_noise = validity.noise_level(model.curves(body, used), freedom)
 
-    tissue = (brightness > validity.MIN_SIGNAL_TO_NOISE * noise).reshape(shape)
+    tissue = (brightness > validity.MIN_SIGNAL_TO_NOISE * rough_noise).reshape(shape)
     curves = model.curves(magnitudes[:, tissue.ravel()], used)
 
     def as_map(values: NDArray[Any]) -> Floats:
@@ -119,25 +122,20 @@ def fit_relaxation(frames: NDArray[Any], model: Relaxation, used: Mask) -> Relax
         whole[tissue] = values
         return whole
 
-    residual = as_map(curves.residual)
-    with np.errstate(invalid="ignore", over="ignore"):
-        pooled = curves._replace(robust_residual=_local_noise(residual, freedom)[tissue])
-        sd_ms = pooled.sd(0.0, 0.0, curves.time_ms)
     shortest_ms, longest_ms = model.family.time_range_ms
     good = (curves.time_ms > validity.AT_LIMIT * shortest_ms) & (curves.time_ms < longest_ms / validity.AT_LIMIT)
-    good &= np.isfinite(sd_ms) & (np.ptp(chosen, axis=0)[tissue.ravel()] > MIN_CHANGE * noise)
+    samples = chosen[:, tissue.ravel()]
+    good &= np.ptp(samples, axis=0) > MIN_CHANGE * rough_noise
+
+    errors = np.zeros((len(chosen), *shape), np.float32)
+    errors[:, tissue] = samples - signals(
+        curves.a, curves.b, curves.time_ms, Timing.at_equilibrium(model.time_ms[used])
+    )
+    noise = local_noise(errors, freedom, brightness.reshape(shape), as_map(good) == 1)[tissue]
+    least_to_explain = curves.residual / float(np.sqrt(special.chdtri(freedom, CHANCE_OF_MISFIT) / freedom))
+    with np.errstate(invalid="ignore", over="ignore"):
+        sd_ms = curves._replace(robust_residual=np.maximum(noise, least_to_explain)).sd(0.0, 0.0, curves.time_ms)
+    good &= np.isfinite(sd_ms)
     time_ms, sd_ms = (as_map(np.where(good, values, np.nan)) for values in (curves.time_ms, sd_ms))
-    return RelaxationMap(time_ms, sd_ms, ~np.isnan(time_ms), scale * residual, scale.item() * noise, used, model)
-
-
-def _local_noise(residual: Floats, freedom: int) -> Floats:
-    """The SD of the noise about each pixel, from the mean `residual` (row, column) of the tissue around it.
-
-    One pixel's own residual will not do. With one degree of freedom it is under a quarter of the noise in every fifth
-    pixel, whose SD would then promise four times too much.
-    """
-    side_px = int(np.ceil(np.sqrt(POOLED_FREEDOM / freedom))) // 2 * 2 + 1
-    tissue = ~np.isnan(residual)
-    total, count = (ndimage.uniform_filter(each, side_px) for each in (np.nan_to_num(residual), np.float32(tissue)))
-    mean_of_chi = np.sqrt(2 / freedom) * special.poch(freedom / 2, 1 / 2)
-    return np.asarray(np.maximum(total, 0) / np.maximum(count, TINY) / mean_of_chi, np.float32)
+    residual, noise = as_map(scale * curves.residual), as_map(scale * noise)
+    return RelaxationMap(time_ms, sd_ms, ~np.isnan(time_ms), residual, noise, used, model)

@@ -1,0 +1,48 @@
+"""Whether the frames show the heart in one phase and one plane, by the size of its cavity.
+
+This needs no spare frame. With three frames and two parameters, a fit absorbs much of an odd frame, and cannot tell
+which of the three it is.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from stillheart.models.anatomy.wall import LEFT_CAVITY, Labels, midwall
+from stillheart.models.core.arrays import TINY, Floats, PixelSize
+from stillheart.models.quality.regions import box_of
+
+# All are empirical.
+MIN_CONTRAST = 0.12  # of the brighter of blood and wall; below it, coil shading and noise decide the size
+CORE_SHARE = 0.5  # of the cavity's radius, which is blood in systole too
+MIN_CORE_PIXELS = 9
+
+
+def cavity_ratio(frames: Floats, displacement_mm: Floats, labels: Labels, pixel_mm: PixelSize) -> float:
+    """The largest area of blood in any of the corrected `frames` (frame, row, column) over the smallest, as acquired.
+
+    A pixel's share of blood is where its signal lies between those of the mid-wall and of the cavity's core. Frames
+    in which the two look alike have no say. The result is 1 if nothing can be compared.
+    """
+    middle = midwall(labels, pixel_mm)
+    if not middle.any():
+        return 1.0
+    rows, columns = box_of(middle, pixel_mm, 0.0)
+    near, middle, cavity = frames[:, rows, columns], middle[rows, columns], labels[rows, columns] == LEFT_CAVITY
+    depth_mm = ndimage.distance_transform_edt(cavity, pixel_mm)
+    core = depth_mm > (1 - CORE_SHARE) * depth_mm.max()
+    if core.sum() < MIN_CORE_PIXELS:
+        return 1.0
+    wall, blood = (np.median(near[:, region], axis=1) for region in (middle, core))
+    clear = np.abs(blood - wall) > MIN_CONTRAST * np.maximum(blood, wall)
+    if clear.sum() < 2:
+        return 1.0
+    inside = ndimage.binary_dilation(cavity, iterations=2) & ~middle
+    shares = (near[clear][:, inside] - wall[clear, None]) / (blood - wall)[clear, None]
+    areas = np.sum(shares * _stretch(displacement_mm[clear][:, :, rows, columns], pixel_mm)[:, inside], axis=1)
+    return float(areas.max() / max(areas.min(), TINY))
+
+
+def _stretch(displacement_mm: Floats, pixel_mm: PixelSize) -> Floats:
+    """(frame, row, column): the area in the original that each corrected pixel stands for, in pixels."""
+    by_row, by_column = np.gradient(displacement_mm, *pixel_mm, axis=(2, 3))
+    return np.asarray((1 + by_row[:, 0]) * (1 + by_column[:, 1]) - by_row[:, 1] * by_column[:, 0])

@@ -23,6 +23,8 @@ DISTURBANCES = (None, "deep_breaths", "ectopic", "fibrillation", "cough", "spike
 
 
 class Kind(NamedTuple):
+    """A sequence with its options, and the functions that map it."""
+
     sequence: str
     correct: Callable
     fit: Callable

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from stillheart.models.anatomy.wall import LEFT_CAVITY, Labels, midwall
-from stillheart.models.core.arrays import TINY, Floats, PixelSize
+from stillheart.models.core.arrays import TINY, Floats, Mask, PixelSize
 from stillheart.models.quality.regions import box_of
 
 # All are empirical.
@@ -17,12 +17,18 @@ CORE_SHARE = 0.5  # of the cavity's radius, which is blood in systole too
 MIN_CORE_PIXELS = 9
 
 
-def cavity_ratio(frames: Floats, displacement_mm: Floats, labels: Labels, pixel_mm: PixelSize) -> float:
+def cavity_ratio(frames: Floats, displacement_mm: Floats, apart: Mask, labels: Labels, pixel_mm: PixelSize) -> float:
     """The largest area of blood in any of the corrected `frames` (frame, row, column) over the smallest, as acquired.
 
-    A pixel's share of blood is where its signal lies between those of the mid-wall and of the cavity's core. Frames
-    in which the two look alike have no say. The result is 1 if nothing can be compared.
+    The frames marked `apart` (frame,) are measured one by one, and the others as their mean. A pixel's share of blood
+    is where its signal lies between those of the mid-wall and of the cavity's core. Frames in which the two look alike
+    have no say. The result is 1 if nothing can be compared.
     """
+    if not apart.all():
+        frames, displacement_mm = (
+            np.concatenate([each[apart], each[~apart].mean(axis=0, keepdims=True)])
+            for each in (frames, displacement_mm)
+        )
     middle = midwall(labels, pixel_mm)
     if not middle.any():
         return 1.0
@@ -37,7 +43,7 @@ def cavity_ratio(frames: Floats, displacement_mm: Floats, labels: Labels, pixel_
     if clear.sum() < 2:
         return 1.0
     inside = ndimage.binary_dilation(cavity, iterations=2) & ~middle
-    shares = (near[clear][:, inside] - wall[clear, None]) / (blood - wall)[clear, None]
+    shares = (near[clear][:, inside] - wall[clear, None]) / (blood[clear, None] - wall[clear, None])
     areas = np.sum(shares * _stretch(displacement_mm[clear][:, :, rows, columns], pixel_mm)[:, inside], axis=1)
     return float(areas.max() / max(areas.min(), TINY))
 

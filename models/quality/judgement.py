@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from stillheart.models.anatomy.segmentation import UNCERTAIN, Segmentation
 from stillheart.models.anatomy.wall import midwall
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize, magnitude
+from stillheart.models.quality.cavity import cavity_ratio
 from stillheart.models.quality.motion import motion_found_mm, motion_left_mm
 from stillheart.models.quality.regions import bright_pixels, near_the_wall, wall_of
 
@@ -25,6 +26,7 @@ BLOCK_MM, MIN_STRUCTURE = 12.0, 0.2  # the share of the variance that means over
 MIN_BODY_SHARE = 0.5  # of the bright pixels that have a value, where no heart says which ones matter
 MAX_RELATIVE_SD = 0.15  # sound free-breathing STONE series reach 0.11
 MAX_MISFIT, MAX_SUSPECT_SHARE = 2.0, 0.2  # sound real walls reach 1.4 and 0.03
+MAX_CAVITY_RATIO = 1.35  # of areas; simulated deep breaths reach 1.15, and a frame in systole gives 1.55 or more
 MAX_LOSS = 2.5  # beyond it the fit extrapolates, and the model's own errors outgrow those of the noise
 
 
@@ -47,6 +49,8 @@ class Fit:
         The factor by which `sd` has grown because frames were left out, or None if none was.
     gap
         What the remaining frames no longer sample, if the model cannot do without it.
+    unchecked
+        (frame,): those for which the others cannot vouch. Their cavities are compared by size instead.
     """
 
     values: Floats
@@ -55,6 +59,7 @@ class Fit:
     tolerance: float | None = None
     loss: Floats | None = None
     gap: str = ""
+    unchecked: Mask | None = None
 
 
 @dataclass(frozen=True)
@@ -116,6 +121,11 @@ def judge(
         found_mm = motion_found_mm(displacement_mm[used], wall)
         left_mm = float(motion_left_mm(frames, near_the_wall(heart.labels, pixel_mm), pixel_mm).mean())
         checks.append(_Check(left_mm / MAX_MOTION_LEFT_MM, f"the heart still moves by {left_mm:.1f} mm; {HOLD_STILL}"))
+
+    if fit is not None and fit.unchecked is not None and fit.unchecked[used].any():
+        ratio = cavity_ratio(frames, displacement_mm[used], fit.unchecked[used], heart.labels, pixel_mm)
+        unlike = f"the cavity's area differs {ratio:.1f} times between frames, as after an ectopic beat or a cough"
+        checks.append(_Check((ratio - 1) / (MAX_CAVITY_RATIO - 1), f"{unlike}; {HOLD_STILL}"))
 
     valid_share = sd = misfit = suspect = None
     middle = midwall(heart.labels, pixel_mm)

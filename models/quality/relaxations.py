@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.models.core.arrays import TINY, Doubles, Floats
+from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask
 from stillheart.models.quality.curves import Curves, precision_lost
 from stillheart.models.quality.inversions import T1_TOLERANCE_MS, USUAL_GAIN
 from stillheart.models.quality.judgement import Fit
-from stillheart.models.quality.outliers import Signal
+from stillheart.models.quality.outliers import MIN_FRAMES, Signal
 from stillheart.models.relaxometry import sasha, t2
 from stillheart.models.relaxometry.relaxation import Relaxation, RelaxationMap
 from stillheart.models.relaxometry.steps import Timing
@@ -39,9 +39,13 @@ class _Curves(Curves):
 
         A lone frame at the end of the curve has a contrast that no other shows, so it stands out without fault.
         """
-        at_the_end = self._timing.time_ms == self._timing.time_ms.max()
-        lone = at_the_end & (at_the_end.sum() == 1)
-        return np.where(lone, 0, (self._gains(samples) / USUAL_GAIN) ** 2)
+        return np.where(_lone_last(self._timing.time_ms), 0, (self._gains(samples) / USUAL_GAIN) ** 2)
+
+
+def _lone_last(time_ms: NDArray[Any]) -> Mask:
+    """(frame,): that of the longest time, unless there are several."""
+    last = time_ms == time_ms.max()
+    return np.asarray(last & (last.sum() == 1))
 
 
 def t2_fit(images: NDArray[Any], found: RelaxationMap) -> Fit:
@@ -61,4 +65,5 @@ def _fit(images: NDArray[Any], found: RelaxationMap, tolerance_ms: float, endles
     at_the_end = model.time_ms == endless_ms
     lost = at_the_end.any() and not found.used[at_the_end].any()
     misfit = found.residual / (found.noise + np.float32(TINY))
-    return Fit(found.time_ms, found.sd_ms, misfit, tolerance_ms, loss, gap if lost else "")
+    unchecked = _lone_last(model.time_ms) | (len(found.used) < MIN_FRAMES)
+    return Fit(found.time_ms, found.sd_ms, misfit, tolerance_ms, loss, gap if lost else "", unchecked)

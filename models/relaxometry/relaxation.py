@@ -69,7 +69,8 @@ class RelaxationMap:
     ----------
     time_ms, sd_ms
         (row, column): the time constant, and the standard deviation that the `noise` gives it. Where a pixel's
-        `residual` is too large for that noise, the least noise that could explain it is taken. Both are NaN where not `valid`.
+        `residual` is too large for that, the least noise that could explain it is taken. Both are NaN where not
+        `valid`.
     valid
         (row, column): where the signal and its change stand above the noise, and the time constant is within range.
     residual

@@ -38,7 +38,7 @@ def cavity_ratio(frames: Floats, displacement_mm: Floats, apart: Mask, labels: L
     core = depth_mm > (1 - CORE_SHARE) * depth_mm.max()
     if core.sum() < MIN_CORE_PIXELS:
         return 1.0
-    wall, blood = (np.median(near[:, region], axis=1) for region in (middle, core))
+    wall, blood = (np.asarray(np.median(near[:, region], axis=1)) for region in (middle, core))
     clear = np.abs(blood - wall) > MIN_CONTRAST * np.maximum(blood, wall)
     if clear.sum() < 2:
         return 1.0

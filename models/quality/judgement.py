@@ -26,7 +26,7 @@ BLOCK_MM, MIN_STRUCTURE = 12.0, 0.2  # the share of the variance that means over
 MIN_BODY_SHARE = 0.5  # of the bright pixels that have a value, where no heart says which ones matter
 MAX_RELATIVE_SD = 0.15  # sound free-breathing STONE series reach 0.11
 MAX_MISFIT, MAX_SUSPECT_SHARE = 2.0, 0.2  # sound real walls reach 1.4 and 0.03
-MAX_CAVITY_RATIO = 1.35  # of areas; simulated deep breaths reach 1.15, and a frame in systole gives 1.55 or more
+MAX_CAVITY_RATIO = 1.25  # of areas; simulated deep breaths reach 1.15, and a frame in systole gives 1.33 or more
 MAX_LOSS = 2.5  # beyond it the fit extrapolates, and the model's own errors outgrow those of the noise
 
 

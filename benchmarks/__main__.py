@@ -12,6 +12,7 @@ NAMES = (
     "endurance",
     "raw",
     "files",
+    "exam",
     "tracking",
     "navigator_latency",
     "steering",

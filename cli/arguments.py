@@ -18,10 +18,16 @@ def build_parser() -> argparse.ArgumentParser:
     demo = command("demo", "stream a simulated exam through the server and write its reports")
     _add_output(demo, "DIR", default=Path("demo-output"))
 
+    exam = command("exam", "process every scan of a scanner's export, and write one report")
+    exam.add_argument("sources", metavar="INPUT", type=Path, nargs="+", help="folders, or MRD, NIfTI and .npz files")
+    _add_processing(exam, "change a setting of every chain that has KEY, or with CHAIN.KEY of one")
+    _add_output(exam, "DIR")
+
     run = command("run", "process a scan offline")
     batch = command("batch", "process a cohort, and resume where it stopped")
     for each in (run, batch):
-        each.add_argument("chain", metavar="CHAIN", help="a chain's name, such as molli or perfusion, or its XML file")
+        chain = "a chain's name, such as molli or perfusion, or its XML file"
+        each.add_argument("chain", metavar="CHAIN", help=chain + "; or exam, if each INPUT is one" * (each is batch))
         _add_input(each, several=each is batch)
         _add_output(each, "DIR")
     where = batch.add_mutually_exclusive_group()
@@ -188,9 +194,14 @@ def _add_input(parser: argparse.ArgumentParser, *, several: bool = False) -> Non
     add("sources" if several else "source", metavar="INPUT", type=Path, nargs="+" if several else None, help=kinds)
     add("--series", help="DICOM series numbers such as 12 or 12,15, or an MRD image series such as image_1")
     add("--group", dest="group_name", metavar="NAME", help="the group of an MRD file that holds several scans")
+    _add_processing(parser, "change a setting")
+
+
+def _add_processing(parser: argparse.ArgumentParser, about_changes: str) -> None:
+    add = parser.add_argument
     add("--timing", choices=("acquisition", "trigger"), help="the DICOM clock that times the frames")
     add("--export", dest="formats", choices=("dicom", "nifti"), action="append", default=[], help="also write this")
-    _add_changes(parser, "change a setting")
+    _add_changes(parser, about_changes)
 
 
 def _add_changes(parser: argparse.ArgumentParser, summary: str) -> None:

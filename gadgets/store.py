@@ -30,9 +30,12 @@ class Store:
     ----------
     folder
         By default `$STILLHEART_STATE`, or else the user's state folder.
+    of_one_exam
+        Its owner knows that all who use it are scans of one exam. They then pair without ids, and at any interval.
     """
 
-    def __init__(self, folder: Path | None = None) -> None:
+    def __init__(self, folder: Path | None = None, *, of_one_exam: bool = False) -> None:
+        self.of_one_exam = of_one_exam
         self.folder = folder or Path(os.environ.get(STATE_VARIABLE) or platformdirs.user_state_path("stillheart"))
 
     def save(self, exam: Exam, name: str, content: bytes) -> None:

@@ -11,22 +11,23 @@ from typing import Any, NamedTuple
 from stillheart.cli import workers
 from stillheart.cli.progress import progress_bar
 from stillheart.cli.results.folder import ResultFolder, all_at_once, refuse_existing, write_csv
-from stillheart.cli.results.summary import Summary, notes, tables_of, verdict_entries
+from stillheart.cli.results.summary import Summary, failure, notes, tables_of
 from stillheart.gadgets.hosts.chain_xml import settings_of
-from stillheart.gadgets.mrd.errors import describe
+from stillheart.gadgets.hosts.defaults import Defaults
 from stillheart.gadgets.settings import Settings
-from stillheart.gadgets.verdict import Finding, Outcome, Verdict
+from stillheart.gadgets.verdict import Outcome
 
 TABLE = "batch.csv"
 COLUMNS = ("scan", "verdict", "reason", "slices", "flow", "seconds", "source", "findings", "notes")
 SCAN_SUFFIXES = (".h5", ".hdf5", ".mrd", ".npz", ".nii", ".nii.gz")
+EXAM = "exam"
 FAILED = Outcome.FAILED.value
 
 
 class Job(NamedTuple):
-    """One scan. Every path is absolute, because a worker has its own working folder."""
+    """One scan, or one exam with its settings by chain. Every path is absolute: a worker has its own working folder."""
 
-    settings: Settings
+    settings: Settings | dict[str, Settings]
     source: Path
     choice: Mapping[str, Any]
     folder: ResultFolder
@@ -44,18 +45,22 @@ def main(
     **choice: Any,
 ) -> None:
     """Run every scan that has no result yet, write the table, and fail if any scan did."""
-    settings, output = settings_of(chain, dict(changes)), output.resolve()
-    settings = dataclasses.replace(settings, **{name: path.resolve() for name, path in settings.paths().items()})  # type: ignore[arg-type]
-    table = output / TABLE
-    _refuse_foreign(table, COLUMNS[:3], force)
+    output = output.resolve()
+    settings: Settings | dict[str, Settings]
+    if chain == EXAM:
+        if choice["series"] or choice["group_name"]:
+            raise ValueError("An exam takes every scan of its input, so it has no --series or --group")
+        settings = {name: _absolute(each) for name, each in Defaults(dict(changes)).of_all().items()}
+        inputs = [path for path in dict.fromkeys(source.resolve() for source in sources) if path != output]
+        named = [path for each in settings.values() for path in each.paths().values()]
+    else:
+        settings = _absolute(settings_of(chain, dict(changes)))
+        inputs, named = _scans(sources, output), list(settings.paths().values())
+    table, unit = output / TABLE, EXAM if chain == EXAM else "scan"
+    _refuse_foreign(table, (unit, *COLUMNS[1:3]), force)
     jobs = {
-        name: Job(
-            settings,
-            source,
-            choice,
-            ResultFolder(output / name, force, tuple(formats), (source, *settings.paths().values())),
-        )
-        for name, source in _named(_scans(sources, output)).items()
+        name: Job(settings, source, choice, ResultFolder(output / name, force, tuple(formats), (source, *named)))
+        for name, source in _named(inputs).items()
     }
     summaries = {name: job.folder.summary() for name, job in jobs.items() if not force and _is_done(job)}
     n_kept, waiting = len(summaries), {name: job for name, job in jobs.items() if name not in summaries}
@@ -63,35 +68,44 @@ def main(
         task = progress.add_task("batch", total=len(jobs), completed=n_kept)
         outcomes = workers.on_cluster(work, waiting, scheduler) if scheduler else workers.locally(work, waiting, n_jobs)
         for name, outcome in outcomes:
-            summaries[name] = _failure(outcome) if isinstance(outcome, BaseException) else outcome
+            summaries[name] = failure(outcome) if isinstance(outcome, BaseException) else outcome
             progress.advance(task)
 
     with all_at_once(output) as partial:
-        write_csv(partial / TABLE, COLUMNS, (_row(name, job, summaries[name]) for name, job in jobs.items()))
+        write_csv(
+            partial / TABLE, (unit, *COLUMNS[1:]), (_row(name, job, summaries[name]) for name, job in jobs.items())
+        )
         joined = defaultdict(list)
         for name in jobs:
             for kind, row in tables_of(summaries[name]):
-                joined[f"{kind}.csv"].append({"scan": name, **row})
+                joined[f"{kind}.csv"].append({unit: name, **row})
         for file, rows in joined.items():
-            _refuse_foreign(output / file, ("scan", "slice"), force)
+            _refuse_foreign(output / file, list(rows[0])[:2], force)
             write_csv(partial / file, list(rows[0]), ([row.get(column) for column in rows[0]] for row in rows))
     verdicts = Counter(summary["verdict"] for summary in summaries.values())
     print(f"{', '.join(f'{count} {verdict}' for verdict, count in verdicts.items())} ({n_kept} done before): {table}")
     if failed := verdicts[FAILED]:
-        raise ValueError(f"{failed} of {len(jobs)} scans failed; {table} gives the reasons")
+        raise ValueError(f"{failed} of {len(jobs)} {unit}s failed; {table} gives the reasons")
+
+
+def _absolute(settings: Settings) -> Settings:
+    return dataclasses.replace(settings, **{name: path.resolve() for name, path in settings.paths().items()})  # type: ignore[arg-type]
 
 
 def work(job: Job) -> Summary:
-    """The summary of one scan. A failed result of the same input is replaced."""
+    """The summary of one scan or exam. A failed result of the same input is replaced."""
+    from stillheart.cli.commands.exam import run_exam
     from stillheart.cli.commands.run import run  # only the workers pay for importing the numerics
 
     try:
         earlier, origin = job.folder.summary(), _origin(job)
         retry = earlier.get("verdict") == FAILED and earlier.get("origin", {}).get("path") == origin["path"]
         folder = dataclasses.replace(job.folder, force=job.folder.force or retry)
+        if isinstance(job.settings, dict):
+            return run_exam(job.settings, [job.source], job.choice["timing"], folder, {"origin": origin})[0]
         return run(job.settings, job.source, job.choice, folder, {"origin": origin})
     except Exception as error:
-        return _failure(error)
+        return failure(error)
 
 
 def _refuse_foreign(table: Path, first_columns: Sequence[str], force: bool) -> None:
@@ -131,7 +145,8 @@ def _origin(job: Job) -> dict[str, str]:
     sidecar = job.source.with_name(f"{_stem(job.source)}.json")
     files = sorted(job.source.rglob("*")) if job.source.is_dir() else [*job.folder.inputs, sidecar]
     state = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files if path.is_file()]
-    recipe = [vars(job.settings), job.choice, sorted(job.folder.formats), state]
+    settings = list(map(vars, job.settings.values())) if isinstance(job.settings, dict) else vars(job.settings)
+    recipe = [settings, job.choice, sorted(job.folder.formats), state]
     return {"path": _digest(str(job.source)), "recipe": _digest(recipe)}
 
 
@@ -145,15 +160,9 @@ def _is_done(job: Job) -> bool:
     return whole and earlier.get("origin") == _origin(job) and earlier["verdict"] != FAILED
 
 
-def _failure(error: BaseException) -> Summary:
-    return verdict_entries(Verdict() | Finding("scan_failed", describe(error), Outcome.FAILED)) | {
-        "slices": [],
-        "timings": {},
-    }
-
-
 def _row(name: str, job: Job, summary: Summary) -> tuple[object, ...]:
-    slices = summary["slices"]
+    scans = summary.get("scans", [summary])
+    slices = [entry for scan in scans for entry in scan["slices"]]
     flow = "; ".join(dict.fromkeys(entry["flow"] for entry in slices if "flow" in entry))
     return (
         name,

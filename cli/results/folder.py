@@ -39,7 +39,7 @@ def all_at_once(folder: Path, replacing: Callable[[list[str]], Iterable[Path]] =
             for subfolder in path.relative_to(folder).parents[:-1]:
                 with contextlib.suppress(OSError):  # it still holds something
                     (folder / subfolder).rmdir()
-        for path in sorted(written, key=lambda path: path.name == SUMMARY):
+        for path in sorted(written, key=lambda path: (path.name == SUMMARY, -len(path.parts))):
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (partial / path).replace(folder / path)
 
@@ -72,6 +72,7 @@ class ResultFolder:
         """The files that a result with these `names` replaces. It raises if that was not asked for, or is not ours."""
         summary, present = self.summary(), [path.name for path in self.path.glob("*")]
         earlier = [name for name in summary.get("files", ()) if name in present]
+        scans = [scan["folder"] for scan in summary.get("scans", ()) if scan["folder"] in earlier]
         paths = [self.path / name for name in dict.fromkeys([*names, *earlier, *map(str, exported_paths(summary))])]
         for source in (path.resolve() for path in self.inputs):
             if any(source.is_relative_to(path.resolve()) for path in paths):
@@ -81,6 +82,8 @@ class ResultFolder:
                 raise FileExistsError(f"{path} is not part of an earlier result; choose another output folder")
         paths = [path for path in paths if not path.is_dir()]
         refuse_existing(paths, self.force)
+        for name in scans:  # of an exam
+            paths += ResultFolder(self.path / name, self.force, inputs=self.inputs)._replaced([SUMMARY])
         return paths
 
 

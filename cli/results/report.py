@@ -1,7 +1,7 @@
 """report.html: one offline page that shows a scan's results. It holds no text from the scan's header, and no path."""
 
 from collections.abc import Mapping, Sequence
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -25,24 +25,27 @@ PLANE_REACH_MM = 48.0
 
 Box = tuple[slice, slice]
 
+_TEMPLATES = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
+
 
 def render(results: ScanResults, chain: Chain[Any], summary: Mapping[str, Any], latencies_ms: Sequence[float]) -> str:
     """The page."""
-    template = resources.files("stillheart.cli.results").joinpath("report.html").read_text(encoding="utf-8")
     charts, model = list(map(_chart, results.measured(Chart, None))), scheduled_model(results.images)
     if len(latencies_ms) > 1:
         charts.append(pictures.chart("Latency (ms)", "frame", range(len(latencies_ms)), {"latency": latencies_ms}))
-    return (
-        jinja2.Environment(autoescape=True)
-        .from_string(template)
-        .render(
-            summary=summary,
-            settings={name: value for name, value in summary["settings"].items() if value is not None},
-            slices=[_section(each, results, chain, model) for each in results.slices],
-            charts=charts,
-            chart_size=pictures.CHART_SIZE,
-        )
+    return page(
+        "report.html",
+        summary=summary,
+        settings={name: value for name, value in summary["settings"].items() if value is not None},
+        slices=[_section(each, results, chain, model) for each in results.slices],
+        charts=charts,
+        chart_size=pictures.CHART_SIZE,
     )
+
+
+def page(template: str, **values: object) -> str:
+    """One of this package's templates, filled in. Text stays text."""
+    return _TEMPLATES.get_template(template).render(values)
 
 
 def _section(results: SliceResults, scan: ScanResults, chain: Chain[Any], model: MotionModel | None) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from typing import Any
 
 from stillheart.cli.results.slices import ScanResults
 from stillheart.gadgets.measurements import Figure, Table
-from stillheart.gadgets.mrd.errors import one_line
-from stillheart.gadgets.verdict import Outcome, Verdict
+from stillheart.gadgets.mrd.errors import describe, one_line
+from stillheart.gadgets.verdict import Finding, Outcome, Verdict
 
 Summary = dict[str, Any]  # as JSON has it
 
@@ -51,6 +51,12 @@ def verdict_entries(verdict: Verdict) -> Summary:
     return {"verdict": verdict.outcome.value, "reason": verdict.reason, "findings": findings}
 
 
+def failure(error: BaseException | str) -> Summary:
+    """The summary of a scan that gave nothing."""
+    finding = Finding("scan_failed", error if isinstance(error, str) else describe(error), Outcome.FAILED)
+    return verdict_entries(Verdict() | finding) | {"slices": [], "timings": {}}
+
+
 def notes(summary: Summary) -> list[str]:
     """The messages of the findings that leave the verdict as it is, each once."""
     found = summary["findings"]
@@ -71,8 +77,13 @@ def _listed(tables: Iterable[Table]) -> Summary:
 
 
 def tables_of(summary: Summary) -> Iterator[tuple[str, Summary]]:
-    """The name of each table in a summary with each of its rows, which start with their slice and repeat."""
-    for entry in summary["slices"]:
+    """The name of each table in a summary with each of its rows, which start with their slice and repeat.
+
+    Those of an exam have their study and scan before that.
+    """
+    for scan in summary.get("scans", ()):
+        yield from ((name, {"study": scan["study"], "scan": scan["name"]} | row) for name, row in tables_of(scan))
+    for entry in summary.get("slices", ()):
         for name, rows in entry.items():
             if name != "findings" and isinstance(rows, list):
                 place = {"slice": entry["slice"], "repeat": entry.get("repeat", 0)}

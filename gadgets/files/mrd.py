@@ -136,12 +136,32 @@ def write_scan(path: Path, scan: Scan) -> None:
                 member.create_dataset(name, data=values)
 
 
-def _scan_group(file: h5py.File, name: str | None) -> h5py.Group:
-    """The group with a header or, where there is none, with images. At any depth, and by any name."""
+def read_series(path: Path, index: int) -> list[Image]:
+    """The images of one series of a result's file. There may be none."""
+    with h5py.File(path, "r") as file:
+        return _images(file[name]) if (name := f"{GROUP}/image_{index}") in file else []
+
+
+def frames_of(group: h5py.Group) -> list[Image]:
+    """The images of a group that are neither maps nor, beside their originals, corrected frames."""
+    found = {name: images for name, images in _series(group).items() if images}
+    images = [image for each in (_originals(found) or found).values() for image in each]
+    if all(map(is_converted, images)):
+        return images
+    frames = [image for image in images if not is_computed(image)]
+    return [image for image in frames if not is_corrected(image)] or frames
+
+
+def scan_groups(file: h5py.File) -> list[str]:
+    """The groups with a header or, where there is none, those at the top. At any depth, and by any name."""
     everything: list[str] = []
     file.visit(everything.append)
     groups = [posixpath.dirname(path) or "/" for path in everything if posixpath.basename(path) == "xml"]
-    groups = groups or [key for key, member in file.items() if isinstance(member, h5py.Group)]
+    return groups or [key for key, member in file.items() if isinstance(member, h5py.Group)]
+
+
+def _scan_group(file: h5py.File, name: str | None) -> h5py.Group:
+    groups = scan_groups(file)
     if name is None and (GROUP in groups or len(groups) == 1):
         name = GROUP if GROUP in groups else groups[0]
     if name is None or not isinstance(file.get(name), h5py.Group):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from stillheart.gadgets import chain
 from stillheart.gadgets.hosts import chain_xml
 from stillheart.gadgets.mrd.errors import ScanError
-from stillheart.gadgets.settings import all_kinds, check_names, kinds_of
+from stillheart.gadgets.settings import Settings, all_kinds, check_names, kinds_of
 
 
 class Defaults:
@@ -33,6 +33,12 @@ class Defaults:
                 raise ScanError(f"The chain {scope} has no setting {name!r}")
         for name in chain.names():
             chain_xml.settings_of(name, self.of(name))
+
+    def of_all(self) -> dict[str, Settings]:
+        """The settings of every chain, for an exam, whose scans choose their own."""
+        if self.pipeline:
+            raise ScanError("An exam takes no setting pipeline; to choose a scan's chain, use run")
+        return {name: chain_xml.settings_of(name, self.of(name)) for name in chain.names()}
 
     def of(self, pipeline: str) -> dict[str, str]:
         """The defaults of one chain."""

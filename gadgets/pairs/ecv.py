@@ -77,6 +77,8 @@ class EcvStage(PairStage):
             return ""
         if not self._inline:
             return "the setting native must name the native scan's result" if self._settings.haematocrit else ""
+        if self._store and self._store.of_one_exam:
+            return "this exam has no native T1 map before it, in the same frame of reference"
         if not own.exam.digest:
             return "the header does not name the patient, study and frame of reference"
         return "this exam has had no native T1 map within the last hour"

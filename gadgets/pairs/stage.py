@@ -68,7 +68,7 @@ class PairStage(ABC):
 
     def __init__(self, header: Header, store: Store | None, given: list[SliceRecord] | None) -> None:
         self._header, self._given, self._exam = header, given, Exam.named_by(header)
-        self._store = store if self._exam.digest else None
+        self._store = store if store and (self._exam.digest or store.of_one_exam) else None
         self._code = self.product.lower()
         self._own_name = f"{self._code}_{uuid.uuid4().hex}"
         self._findings: dict[SliceKey | None, Verdict] = defaultdict(Verdict)
@@ -178,6 +178,8 @@ class PairStage(ABC):
                     found.append(SliceRecord.from_bytes(self._store.load(self._exam, name)))
             except Exception:
                 log.warning("A stored map cannot be read", exc_info=True)
+        if self._store.of_one_exam:
+            return found
         return [each for each in found if each.exam.digest == own.exam.digest and not own.exam.is_stale(each.exam)]
 
     def _reported(self, item: MappedSlice, earlier: SliceRecord, paired: Paired) -> Iterator[object]:

@@ -45,12 +45,17 @@ class _Decoded(pydicom.Dataset):
 
 def read_converted(images: Sequence[Image], chain: Chain[Any], choice: Choice) -> Scan:
     """The scan that `read_dicom` would make of the files that these images were."""
+    return read_dicom(Path("The scan"), export_of(images), chain, choice)
+
+
+def export_of(images: Sequence[Image], path: Path | None = None) -> Export:
+    """The files that these images were. In errors they go by their numbers, or else by the `path` that holds them."""
     frames: list[DicomFrame] = []
     for number, image in enumerate(images, start=1):
         name = f"the {KEY} of image {number}"
         with reading(name):
-            frames += frames_in(Path(name), _dataset(image, number))
-    return read_dicom(Path("The scan"), Export(frames, []), chain, choice)
+            frames += frames_in(path or Path(name), _dataset(image, number))
+    return Export(frames, [])
 
 
 def _dataset(image: Image, number: int) -> pydicom.Dataset:

@@ -7,7 +7,7 @@ from stillheart.gadgets.files.dicom.preparation import LEAST_RATIO, PHILIPS_PREP
 from stillheart.gadgets.files.dicom.timing import is_cine
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.timing import INVERSION
-from stillheart.models.enhancement.contrast import is_steady
+from stillheart.models.enhancement.contrast import enhances, is_steady
 
 SHORTEST_NULL_MS = 150.0  # empirical; a first pass states its saturation time in the same tag, and that is shorter
 
@@ -25,9 +25,10 @@ def is_late_enhancement(frames: Slice) -> bool:
     if min(times_ms) < SHORTEST_NULL_MS and not _says_it_inverts(shots[0]):
         return False
     try:  # every other one, since references may state the shots' inversion time
-        return is_steady(np.array([shot.pixels() for shot in shots[::2]], np.float32))
+        pixels = np.array([shot.pixels() for shot in shots[::2]], np.float32)
     except ScanError:  # the chain will say that the pixels cannot be read
         return True
+    return is_steady(pixels) and not enhances(pixels)
 
 
 def _says_it_inverts(frame: DicomFrame) -> bool:

@@ -1,7 +1,7 @@
 """The MR frames in a folder of files."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ _SYNTAXES = {  # by whether types are implicit, and whether numbers are little-e
 
 
 class Export(NamedTuple):
-    """Every MR frame of a folder, once, and the files that hold nothing, as a failed copy leaves them."""
+    """Every MR frame of a folder, once, and the files that are empty or damaged, as a failed copy leaves them."""
 
     frames: list[DicomFrame]
     empty_files: list[Path]
@@ -34,20 +34,33 @@ class Export(NamedTuple):
 
 def read_export(source: Path) -> Export:
     """What lies in or under `source`. Other files are passed over, but a damaged MR file is an error."""
+    export, others = read_files(sorted(source.rglob("*")) if source.is_dir() else [source])
+    for error in filter(None, others.values()):
+        raise error
+    return export
+
+
+def read_files(paths: Iterable[Path]) -> tuple[Export, dict[Path, ScanError | None]]:
+    """The frames in these files, and each file that gave none, with its error if it is damaged."""
     frames: dict[object, DicomFrame] = {}
+    others: dict[Path, ScanError | None] = {}
     empty_files = []
-    for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
-        if not path.is_file():
-            continue
-        with reading(path.name):
-            with path.open("rb") as file:
-                start = file.read(PREAMBLE_BYTES + len(MAGIC))
-            if not any(start[:PREAMBLE_BYTES]) and not start.endswith(MAGIC):
-                empty_files.append(path)
-            elif (dataset := _dataset(path, start)) is not None:
-                for frame in frames_in(path, dataset):
+    for path in filter(Path.is_file, paths):
+        try:
+            with reading(path.name):
+                with path.open("rb") as file:
+                    start = file.read(PREAMBLE_BYTES + len(MAGIC))
+                empty = not any(start[:PREAMBLE_BYTES]) and not start.endswith(MAGIC)
+                dataset = None if empty else _dataset(path, start)
+                for frame in () if dataset is None else frames_in(path, dataset):
                     frames.setdefault(_identity(frame), frame)
-    return Export(list(frames.values()), empty_files)
+        except ScanError as error:
+            others[path], empty = error, True
+        else:
+            others |= {path: None} if dataset is None else {}
+        if empty:
+            empty_files.append(path)
+    return Export(list(frames.values()), empty_files), others
 
 
 def _identity(frame: DicomFrame) -> tuple[object, ...]:

@@ -2,13 +2,14 @@
 
 import functools
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
 from numpy.typing import NDArray
+from pydicom.tag import Tag
 from pydicom.valuerep import TM
 
 from stillheart.gadgets.files.arrays import NOMINAL_THICKNESS_MM
@@ -17,6 +18,7 @@ from stillheart.models import SlicePlane
 from stillheart.models.core.geometry import unit
 
 _FORMAT_OF_SIZE = {2: "<h", 4: "<f", 8: "<d"}
+_tag = functools.cache(Tag)  # looking a keyword up takes longer than finding its value
 _GEOMETRY = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
 
 
@@ -39,12 +41,15 @@ class DicomFrame:
     dataset: pydicom.Dataset
     index: int
     layers: list[pydicom.Dataset]
+    _known: dict[object, Any] = field(default_factory=dict, compare=False)  # sorting asks for each value many times
 
     def get(self, *keys: str | int) -> Any:
         """The first of these attributes that has a value."""
-        found = (layer[key] for key in keys for layer in self.layers if key in layer)
-        with reading(self.path.name):
-            return next((element.value for element in found if not element.is_empty), None)
+        if keys not in self._known:
+            found = (layer[tag] for tag in map(_tag, keys) for layer in self.layers if tag in layer)
+            with reading(self.path.name):
+                self._known[keys] = next((element.value for element in found if not element.is_empty), None)
+        return self._known[keys]
 
     def number(self, *keys: str | int) -> float:
         """The first of these attributes as a number, or zero."""
@@ -52,6 +57,15 @@ class DicomFrame:
 
     def private(self, attribute: Private) -> float:
         """A vendor's attribute as a number, or zero. An archive may move its block; an anonymiser may drop the name."""
+        if attribute not in self._known:
+            self._known[attribute] = self._private(attribute) if attribute.tag >> 16 in self._groups else 0.0
+        return float(self._known[attribute])
+
+    @functools.cached_property
+    def _groups(self) -> set[int]:
+        return {tag >> 16 for layer in self.layers for tag in layer.keys()}  # noqa: SIM118 (iterating decodes them)
+
+    def _private(self, attribute: Private) -> float:
         group, creator = attribute.tag >> 16, attribute.creator
         usual_owner = attribute.tag & 0xFFFF0000 | attribute.tag >> 8 & 0xFF
         vendor = creator.upper().replace("GEMS_", "GE ").split()[0]

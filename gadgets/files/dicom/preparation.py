@@ -109,7 +109,12 @@ def _says_saturated(frame: DicomFrame) -> bool:
     """A classic file has no attribute for it, so the names of the sequences count too."""
     names = " ".join(str(frame.get(key)) for key in ("SeriesDescription", "ProtocolName", "SequenceName"))
     marked = frame.get("SaturationRecovery") == "YES" or "SAT" in str(frame.get(PHILIPS_PREPULSE_TYPE))
-    return marked or bool(re.search("sasha|smart1", names, re.IGNORECASE))
+    return marked or names_saturation(names)
+
+
+def names_saturation(name: str) -> bool:
+    """Whether a protocol's name is that of a saturation recovery."""
+    return bool(re.search("sasha|smart1", name, re.IGNORECASE))
 
 
 def _varies(times_ms: Sequence[float]) -> bool:

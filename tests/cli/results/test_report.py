@@ -49,8 +49,16 @@ def demo(tmp_path_factory):
 
 def test_the_demo_streams_a_whole_exam_with_a_store_of_its_own(demo):
     assert {path.name: summary(path)["verdict"] for path in demo.iterdir()} == dict.fromkeys(
-        ("tracking", "breathing", "perfusion", "molli"), "ok"
+        ("tracking", "breathing", "perfusion", "molli", "exam"), "ok"
     )
+
+
+def test_the_exam_opens_with_both_pairs_and_leads_to_each_scan(visit, demo):
+    page = visit(demo / "exam")
+    for name in ("T2", "ECV", "RESERVE"):
+        expect(page.get_by_alt_text(f"Bull's-eye of {name}")).to_be_visible()
+    links = [link.get_attribute("href") for link in page.get_by_role("link", name="Images and maps").all()]
+    assert [(demo / "exam" / link).is_file() for link in links] == [True] * 6
 
 
 def test_before_and_after_play_and_scrub_together(visit, demo):

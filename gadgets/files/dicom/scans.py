@@ -184,8 +184,8 @@ def _belongs(frames: Slice, scan: list[Slice], timing: str | None) -> bool:
     if any(first.series == each[0].series for each in scan):
         return True
     longest = max(scan, key=len)
-    prepared, cine = _is_prepared(frames, timing), is_cine(frames)
-    if (prepared, cine, _condition(first)) != (_is_prepared(longest, timing), is_cine(longest), _condition(lead)):
+    kind, its_kind = ((_is_prepared(each, timing), is_cine(each), varied(each, timing)) for each in (frames, longest))
+    if (kind, _condition(first)) != (its_kind, _condition(lead)):
         return False
     at_once = abs(seconds_between(lead, first)) <= TOGETHER_S and (len(frames) == 1) == (len(longest) == 1)
-    return prepared or cine or at_once
+    return any(kind) or at_once or (is_late_enhancement(frames) and is_late_enhancement(longest))

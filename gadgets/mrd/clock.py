@@ -172,7 +172,10 @@ class Clock:
             self._measure("the stated heart rate", nominal_ms / beats)
         if self._cine:
             return float(delays.max()), False
-        return float(np.median(beats)) if len(beats) else 0.0, bool(np.ptp(np.nan_to_num(trains)))
+        # A missed trigger only ever lengthens a beat, and among the first few beats it may be half of them.
+        return float(np.quantile(beats, 0.25, method="lower")) if len(beats) else 0.0, bool(
+            np.ptp(np.nan_to_num(trains))
+        )
 
     def _measure(self, what: str, readings_ms: ArrayLike) -> None:
         """Readings count only if most agree on a usual tick. Any other value comes from a sequence that is unusual."""

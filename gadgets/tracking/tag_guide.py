@@ -15,7 +15,7 @@ from stillheart.gadgets.tracking.model_file import Tagging
 from stillheart.gadgets.tracking.model_in_use import ModelInUse
 from stillheart.gadgets.tracking.pulse import Pulse
 from stillheart.models import MotionModel, UnsafePoseError
-from stillheart.models.tracking.motion_model import TrackedSlice
+from stillheart.models.tracking.motion_model import BEAT_RATIO_RANGE, TrackedSlice
 from stillheart.models.tracking.rhythm import Rhythm, rhythm_of
 
 N_TRIAL_BEATS = 4  # within which a refusal may only be due to a missed trigger or an ectopic beat
@@ -66,7 +66,7 @@ class TagGuide:
         if not trigger_ms:
             raise UnsafePoseError("the frame has no trigger delay")
         if intervals_ms:
-            rhythm = rhythm_of(intervals_ms)
+            rhythm = rhythm_of(intervals_ms, BEAT_RATIO_RANGE[1] * (model.beat_ms or math.inf))
         elif not is_first and (stated_ms := image.number(INTERVAL_KEY)):
             rhythm = Rhythm(stated_ms, 0, regular=True)
         else:

@@ -1,5 +1,6 @@
 """The length of a beat, and whether the beats are even enough to foretell the next."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -28,14 +29,15 @@ class Rhythm(NamedTuple):
     regular: bool
 
 
-def rhythm_of(intervals_ms: Sequence[float]) -> Rhythm:
+def rhythm_of(intervals_ms: Sequence[float], longest_ms: float = math.inf) -> Rhythm:
     """The rhythm of the last eight of some intervals between triggers, which are positive and in order of time.
 
     Each interval is tried as the usual beat. That which needs the fewest upsets and missed triggers to explain the
-    others is taken. In a tie it is one that finds the rhythm regular, and then the oldest.
+    others is taken. In a tie it is one that finds the rhythm regular, and then the oldest. An interval beyond
+    `longest_ms` is tried only if all are, since it more likely spans missed triggers.
     """
     recent_ms = list(intervals_ms)[-N_BEATS:]
-    readings = [_read(recent_ms, usual_ms) for usual_ms in recent_ms]
+    readings = [_read(recent_ms, usual_ms) for usual_ms in [ms for ms in recent_ms if ms <= longest_ms] or recent_ms]
     best = min(readings, key=lambda each: (each.n_upsets + each.n_missed, each.n_upsets > MAX_UPSETS))
     even_ms = best.even_ms or recent_ms
     beat_ms = statistics.fmean(even_ms)

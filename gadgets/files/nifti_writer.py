@@ -8,8 +8,9 @@ import nibabel
 import numpy as np
 
 from stillheart.gadgets.files.nifti import RAS_TO_LPS
+from stillheart.gadgets.mrd.preparations import SATURATION, T2_PREPARATION
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.timing import times_s
+from stillheart.gadgets.mrd.timing import INVERSION, times_s
 from stillheart.gadgets.results import PART_KEY
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import magnitude
@@ -34,8 +35,9 @@ def write_nifti(path: Path, sidecar_path: Path, images: list[Image], plane: Slic
     sidecar: dict[str, object] = {"Units": first.meta["Units"]} if "Units" in first.meta else {}
     if all(PART_KEY in image.meta for image in images):
         sidecar["VolumeNames"] = [image.meta[PART_KEY] for image in images]
-    if None not in (ti_ms := [image.number("InversionTime") for image in images]):
-        sidecar["InversionTime"] = (np.array(ti_ms) / 1000).tolist()
+    for key in (kind.keys[0] for kind in (INVERSION, SATURATION, T2_PREPARATION)):
+        if None not in (prepared_ms := [image.number(key) for image in images]):
+            sidecar[key] = (np.array(prepared_ms) / 1000).tolist()
     if (seconds := times_s(images, first.head.acquisition_time_stamp)).any():
         sidecar["VolumeTiming"] = seconds.tolist()
     sidecar_path.write_text(json.dumps(sidecar, indent=1) + "\n", encoding="utf-8")

@@ -14,11 +14,12 @@ import numpy as np
 
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.minihead import MiniHead
+from stillheart.gadgets.mrd.preparations import T2_PREPARATION, commented_t2_ms
 from stillheart.gadgets.mrd.records import Image, field_of_view
 from stillheart.models import SlicePlane
 
 KEY = "DicomJson"
-SPACING, CORNER, INVERSION_TIME = "00280030", "00200032", "00180082"
+SPACING, CORNER, INVERSION_TIME, COMMENTS = "00280030", "00200032", "00180082", "00204000"
 # The entries of IceMiniHead that stand in for a meta attribute.
 _ENTRIES = {
     "InversionTime": ("TI", "InversionTime"),
@@ -63,6 +64,8 @@ def _mended(image: Image) -> Image:
         )
         if values := tags.get(INVERSION_TIME, {}).get("Value"):
             meta.setdefault("InversionTime", str(values[0]))
+        if (te_ms := commented_t2_ms(str(tags.get(COMMENTS, {}).get("Value")))) is not None:
+            meta.setdefault(T2_PREPARATION.keys[0], str(te_ms))
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
         raise ScanError(f"An image's {KEY} is not a DICOM header with a position and a pixel spacing") from None
     directions = np.array([head.read_dir[:], head.phase_dir[:]])

@@ -50,5 +50,5 @@ def cavity_ratio(frames: Floats, displacement_mm: Floats, apart: Mask, labels: L
 
 def _stretch(displacement_mm: Floats, pixel_mm: PixelSize) -> Floats:
     """(frame, row, column): the area in the original that each corrected pixel stands for, in pixels."""
-    by_row, by_column = np.gradient(displacement_mm, *pixel_mm, axis=(2, 3))
+    by_row, by_column = np.array(np.gradient(displacement_mm, *pixel_mm, axis=(2, 3)))
     return np.asarray((1 + by_row[:, 0]) * (1 + by_column[:, 1]) - by_row[:, 1] * by_column[:, 0])

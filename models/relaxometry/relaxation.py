@@ -15,6 +15,7 @@ from stillheart.models.relaxometry.recovery import checked_marks
 from stillheart.models.relaxometry.steps import Timing
 
 CHANCE_OF_MISFIT = 0.001  # a residual that noise gives less often than this is the pixel's own
+NEARLY_BRIGHTEST = 0.9  # empirical: an incomplete recovery or a breath may dim a frame by less
 MIN_CHANGE = 2.0  # in SDs of the noise: a pixel whose samples span less shows no curve
 
 
@@ -99,9 +100,14 @@ def frames_to_use(frames: NDArray[Any], used: ArrayLike | None) -> Mask:
     return shown if used is None else shown & checked_marks(used, len(frames))
 
 
-def body_curve(frames: NDArray[Any]) -> Doubles:
-    """(frame,): the mean magnitude of each frame. Motion hardly changes it, so it shows the kind of series."""
-    return np.asarray(np.abs(frames).mean(axis=(1, 2), dtype=float))
+def rises(frames: NDArray[Any], times: Doubles) -> bool:
+    """Whether the `frames` (frame, row, column) grow brighter with their `times`, and are about brightest at the last.
+
+    Motion hardly changes a frame's mean, so this shows times that belong to other frames.
+    """
+    levels = np.abs(frames).mean(axis=(1, 2), dtype=float)
+    first, last = (levels[times == end].max() for end in (times.min(), times.max()))
+    return bool(last > first and last > NEARLY_BRIGHTEST * levels.max())
 
 
 def fit_relaxation(frames: NDArray[Any], model: Relaxation, used: Mask) -> RelaxationMap:

@@ -11,7 +11,7 @@ from stillheart.models.relaxometry.recovery import INVERSIONS, MIN_INVERSION_TIM
 from stillheart.models.relaxometry.relaxation import (
     Relaxation,
     RelaxationMap,
-    body_curve,
+    rises,
     fit_relaxation,
     frames_to_use,
 )
@@ -113,6 +113,5 @@ def _check_recovery(magnitudes: Floats, ts_ms: Doubles) -> None:
             raise ValueError(
                 "the signal passes through a null, so this is inversion recovery; it needs the chain molli"
             )
-    levels = body_curve(magnitudes)
-    if levels[ts_ms.argmax()] <= levels[ts_ms.argmin()]:
+    if not rises(magnitudes, ts_ms):
         raise ValueError("the signal does not rise with the saturation time; check the times and their order")

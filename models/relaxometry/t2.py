@@ -10,7 +10,7 @@ from stillheart.models.relaxometry.exponential import Exponentials
 from stillheart.models.relaxometry.relaxation import (
     Relaxation,
     RelaxationMap,
-    body_curve,
+    rises,
     fit_relaxation,
     frames_to_use,
 )
@@ -71,8 +71,7 @@ def fit_t2(images: ArrayLike, te_ms: ArrayLike, *, used: ArrayLike | None = None
     frames = checked_pixels(images, ("frame", "row", "column"))
     chosen = frames_to_use(frames, used)
     model = t2_model(te_ms, chosen)
-    levels, times_ms = body_curve(frames[chosen]), model.time_ms[chosen]
-    if levels[times_ms.argmax()] >= levels[times_ms.argmin()]:
+    if not rises(frames[chosen], -model.time_ms[chosen]):
         raise ValueError("the signal does not fall with the T2 preparation time; check the times and their order")
     return T2Map(**vars(fit_relaxation(frames, model, chosen)))
 

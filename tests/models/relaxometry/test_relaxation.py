@@ -45,7 +45,7 @@ def test_one_saturation_time_is_enough_for_two_parameters():
 
 @pytest.mark.parametrize(
     ("fit", "curve", "times_ms"),
-    [(fit_t2, DECAY, TE_MS), (fit_t2, DECAY + [0, 0.02, 0], TE_MS), (fit_sasha, RECOVERY, TS_MS)],
+    [(fit_t2, DECAY, TE_MS), (fit_t2, np.add(DECAY, [0, 0.02, 0]), TE_MS), (fit_sasha, RECOVERY, TS_MS)],
     ids=["T2", "T2 off its curve", "SASHA"],
 )
 def test_nearly_every_pixel_states_the_spread_of_the_map(fit, curve, times_ms):
@@ -68,6 +68,7 @@ def test_air_has_no_value_and_a_pixel_that_misfits_has_a_large_sd():
         (fit_t2, DECAY, TE_MS / 1000, "seconds"),
         (fit_t2, DECAY, [2.3, 4.6, 6.9], "Dixon"),
         (fit_t2, DECAY, TE_MS[::-1], "does not fall"),
+        (fit_t2, DECAY, [25, 0, 55], "does not fall"),
         (fit_t2, DECAY[1:], TE_MS[1:], "needs 3 frames"),
         (fit_sasha, RECOVERY, TS_MS / 1000, "seconds"),
         (fit_sasha, RECOVERY, TS_MS[::-1], "does not rise"),

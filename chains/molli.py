@@ -9,7 +9,7 @@ from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.earlier import read_earlier
 from stillheart.gadgets.files.masks import MaskStage
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
-from stillheart.gadgets.maps.t1 import T1, T1SD, T1Stage
+from stillheart.gadgets.maps.t1 import T1, T1SD, T1Settings, T1Stage
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
@@ -29,7 +29,7 @@ from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
 
 
 @dataclass(frozen=True, kw_only=True)
-class MolliSettings(SegmentSettings, EcvSettings, NavigatorSettings, RefineSettings):
+class MolliSettings(SegmentSettings, EcvSettings, T1Settings, NavigatorSettings, RefineSettings):
     """The settings of the stages, the `method` of `correct_molli`, and `ti_ms` in place of the scan's own times."""
 
     method: str = "groupwise"

@@ -1,9 +1,10 @@
-"""Saturation recovery: motion correction, then T1 and SD maps."""
+"""Saturation recovery: motion correction, then T1 and SD maps and, after contrast, ECV."""
 
 import functools
 from dataclasses import dataclass
 
 from stillheart.gadgets.chain import Chain, Frames
+from stillheart.gadgets.files.earlier import read_earlier
 from stillheart.gadgets.files.masks import MaskStage
 from stillheart.gadgets.maps.relaxation import RelaxationRefineStage, SashaStage, SaturationSettings
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
@@ -11,6 +12,7 @@ from stillheart.gadgets.maps.t1 import T1, T1SD
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.preparations import SATURATION, saturation_times_ms
 from stillheart.gadgets.online import OnlineStage
+from stillheart.gadgets.pairs.ecv import ECV, EcvSettings, SashaEcvStage
 from stillheart.gadgets.recon.given_times import GivenTimesStage
 from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.refine import RefineSettings
@@ -21,7 +23,7 @@ from stillheart.models.relaxometry.sasha import MIN_FRAMES, sasha_model
 
 
 @dataclass(frozen=True, kw_only=True)
-class SashaSettings(SegmentSettings, SaturationSettings, NavigatorSettings, RefineSettings):
+class SashaSettings(SegmentSettings, EcvSettings, SaturationSettings, NavigatorSettings, RefineSettings):
     """The settings of the stages, and `ts_ms` in place of the scan's own times."""
 
     ts_ms: tuple[float, ...] = ()
@@ -30,6 +32,7 @@ class SashaSettings(SegmentSettings, SaturationSettings, NavigatorSettings, Refi
 def stages(header: Header, settings: SashaSettings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
     model_of = functools.partial(sasha_model, n_parameters=settings.n_parameters)
+    native = read_earlier(header, settings, "native", T1, lambda _: SashaSettings(settings.pipeline))
     return [
         GivenTimesStage(SATURATION, settings.ts_ms),
         OriginalsStage(),
@@ -37,6 +40,7 @@ def stages(header: Header, settings: SashaSettings, store: Store | None) -> list
         RelaxationRefineStage(header, settings, saturation_times_ms, model_of),
         MaskStage(settings.mask),
         SashaStage(header, settings),
+        SashaEcvStage(header, settings, store, native),
         SegmentStage(header, settings),
     ]
 
@@ -46,5 +50,5 @@ CHAIN = Chain(
     stages,
     Frames("set", repeats="repetition", preparation=SATURATION, fewest=MIN_FRAMES),
     recognises=lambda traits: traits.varied == {SATURATION} and not traits.cine,
-    series=(T1, T1SD, *SEGMENT_SERIES),
+    series=(T1, T1SD, ECV, *SEGMENT_SERIES),
 )

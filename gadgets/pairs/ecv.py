@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from stillheart.gadgets.maps.segments import MappedSlice, Quantity
-from stillheart.gadgets.maps.t1 import T1, T1Settings
+from stillheart.gadgets.maps.t1 import T1
 from stillheart.gadgets.measurements import Figure, rounded
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
@@ -12,6 +13,7 @@ from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.pairs.record import Facts, SliceRecord
 from stillheart.gadgets.pairs.stage import Paired, PairStage
 from stillheart.gadgets.results import Series
+from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.store import Store
 from stillheart.models import NoPairError, map_ecv
 from stillheart.models.pairs.ecv import FIELD_TOLERANCE_T, checked_haematocrit, is_native
@@ -22,7 +24,7 @@ FIT_SETTINGS = ("look_locker", "short_rests", "inversion_efficiency")
 
 
 @dataclass(frozen=True, kw_only=True)
-class EcvSettings(T1Settings):
+class EcvSettings(Settings):
     """The settings of `EcvStage`.
 
     Attributes
@@ -49,6 +51,7 @@ class EcvStage(PairStage):
     """Keeps a native T1 map, and gives one after contrast its ECV."""
 
     source, series, shown, product = T1, ECV, (0, 80), "ECV"
+    fit_settings: ClassVar[tuple[str, ...]] = FIT_SETTINGS
 
     def __init__(
         self, header: Header, settings: EcvSettings, store: Store | None, given: list[SliceRecord] | None
@@ -58,8 +61,10 @@ class EcvStage(PairStage):
 
     def facts(self, item: MappedSlice, quantity: Quantity) -> Facts:
         """The field, and the settings that change T1. The automatic `look_locker` is on wherever it applies."""
-        fit = {name: getattr(self._settings, name) for name in FIT_SETTINGS}
-        return fit | {"look_locker": fit["look_locker"] is not False, "field_t": self._header.number(FIELD_PATH, 0)}
+        fit = {name: getattr(self._settings, name) for name in self.fit_settings}
+        if "look_locker" in fit:
+            fit["look_locker"] = fit["look_locker"] is not False
+        return fit | {"field_t": self._header.number(FIELD_PATH, 0)}
 
     def waits(self, own: SliceRecord) -> bool:
         """Only a native map does, so each scan after contrast finds the same one."""
@@ -83,16 +88,19 @@ class EcvStage(PairStage):
             return "the header does not name the patient, study and frame of reference"
         return "this exam has had no native T1 map within the last hour"
 
+    def haematocrit(self) -> float | None:
+        """The setting, or else the header's user parameter of that name."""
+        return self._settings.haematocrit or self._header.user_number("haematocrit") or None
+
     def pair(self, earlier: SliceRecord, own: SliceRecord, key: SliceKey, why_apart: str) -> Paired:
-        """The haematocrit is the setting, or else the header's user parameter of that name, or else synthetic."""
-        for name in FIT_SETTINGS:
+        """Without a `haematocrit`, a synthetic one is taken."""
+        for name in self.fit_settings:
             if (theirs := earlier.facts[name]) != (ours := own.facts[name]):
                 raise NoPairError(f"the native map was fitted with {name}={theirs} and this one with {ours}".lower())
         fields_t = [each.facts["field_t"] for each in (own, earlier) if each.facts["field_t"]]
         if fields_t and max(fields_t) - min(fields_t) > FIELD_TOLERANCE_T:
             raise NoPairError("the two scans were taken at different field strengths")
-        measured = self._settings.haematocrit or self._header.user_number("haematocrit") or None
-        ecv = map_ecv(earlier.map, own.map, measured, field_t=next(iter(fields_t), None), why_apart=why_apart)
+        ecv = map_ecv(earlier.map, own.map, self.haematocrit(), field_t=next(iter(fields_t), None), why_apart=why_apart)
         note = f"ECV uses the given haematocrit, {ecv.haematocrit:.2f}"
         if ecv.synthetic:
             note = f"ECV is synthetic: its haematocrit of {ecv.haematocrit:.2f} is estimated from the T1 of the blood"
@@ -106,3 +114,15 @@ class EcvStage(PairStage):
             Figure(key, ("ecv", "post_blood_t1_ms"), round(ecv.post_blood_ms), "Blood T1, after contrast", "ms"),
         ]
         return Paired(ecv, note, figures, "synthetic" * ecv.synthetic)
+
+
+class SashaEcvStage(EcvStage):
+    """Pairs maps of saturation recovery, and never with one of MOLLI, whose T1 has another bias."""
+
+    shelf, fit_settings = "sasha_", ("n_parameters",)
+
+    def haematocrit(self) -> float:
+        """It must be given, because the formulas for a synthetic one were fitted to MOLLI."""
+        if measured := super().haematocrit():
+            return measured
+        raise NoPairError("SASHA has no synthetic haematocrit; give the measured one as the setting haematocrit")

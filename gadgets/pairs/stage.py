@@ -59,18 +59,21 @@ class PairStage(ABC):
         The series that is paired, the one that results, and its window.
     product
         What messages call the result. In lower case, it starts the codes of the findings and the names in the store.
+    shelf
+        Goes before those names, to keep apart maps that must never be paired with each other.
     """
 
     source: ClassVar[Series]
     series: ClassVar[Series]
     shown: ClassVar[tuple[float, float]]
     product: ClassVar[str]
+    shelf: ClassVar[str] = ""
 
     def __init__(self, header: Header, store: Store | None, given: list[SliceRecord] | None) -> None:
         self._header, self._given, self._exam = header, given, Exam.named_by(header)
         self._store = store if store and (self._exam.digest or store.of_one_exam) else None
         self._code = self.product.lower()
-        self._own_name = f"{self._code}_{uuid.uuid4().hex}"
+        self._own_name = f"{self.shelf}{self._code}_{uuid.uuid4().hex}"
         self._findings: dict[SliceKey | None, Verdict] = defaultdict(Verdict)
 
     @abstractmethod
@@ -172,7 +175,7 @@ class PairStage(ABC):
         if not (self._store and self.seeks(own)):
             return []
         found = []
-        for name in self._store.names(self._exam, f"{self._code}_"):
+        for name in self._store.names(self._exam, f"{self.shelf}{self._code}_"):
             try:
                 if not name.startswith(self._own_name):
                     found.append(SliceRecord.from_bytes(self._store.load(self._exam, name)))

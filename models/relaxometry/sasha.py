@@ -11,9 +11,9 @@ from stillheart.models.relaxometry.recovery import INVERSIONS, MIN_INVERSION_TIM
 from stillheart.models.relaxometry.relaxation import (
     Relaxation,
     RelaxationMap,
-    rises,
     fit_relaxation,
     frames_to_use,
+    rises,
 )
 from stillheart.models.relaxometry.steps import Timing
 from stillheart.models.relaxometry.validity import MAX_T1_MS, body_sample

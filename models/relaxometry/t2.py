@@ -10,9 +10,9 @@ from stillheart.models.relaxometry.exponential import Exponentials
 from stillheart.models.relaxometry.relaxation import (
     Relaxation,
     RelaxationMap,
-    rises,
     fit_relaxation,
     frames_to_use,
+    rises,
 )
 
 MIN_FRAMES = 3  # two parameters, and one residual for the SD

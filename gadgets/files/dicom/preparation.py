@@ -56,7 +56,9 @@ def varied(frames: Slice, timing: str | None) -> frozenset[Preparation]:
     """The kinds of time of which the frames of a slice have enough for a map."""
     recovery = SATURATION if _says_saturated(frames[0]) else INVERSION
     counts = {kind: len(set(prepared_ms(frames, kind, timing) or ())) for kind in (recovery, T2_PREPARATION)}
-    if len(frames) > MOST_SATURATED_FRAMES:
+    # A short first pass also saturates, and has one time beside that of its frames of proton density.
+    unnamed_pair = counts.get(SATURATION) == 2 and not names_saturation(_names(frames[0]))
+    if len(frames) > MOST_SATURATED_FRAMES or unnamed_pair:
         counts.pop(SATURATION, None)
     return frozenset(kind for kind, count in counts.items() if count >= FEWEST_TIMES[kind])
 
@@ -107,9 +109,12 @@ def _saturations_ms(frames: Slice, timing: str | None) -> list[float] | None:
 
 def _says_saturated(frame: DicomFrame) -> bool:
     """A classic file has no attribute for it, so the names of the sequences count too."""
-    names = " ".join(str(frame.get(key)) for key in ("SeriesDescription", "ProtocolName", "SequenceName"))
     marked = frame.get("SaturationRecovery") == "YES" or "SAT" in str(frame.get(PHILIPS_PREPULSE_TYPE))
-    return marked or names_saturation(names)
+    return marked or names_saturation(_names(frame))
+
+
+def _names(frame: DicomFrame) -> str:
+    return " ".join(str(frame.get(key)) for key in ("SeriesDescription", "ProtocolName", "SequenceName"))
 
 
 def names_saturation(name: str) -> bool:

@@ -148,6 +148,8 @@ def _continues(frames: Slice, piece: Slice, timing: str | None) -> bool:
         return False
     if len(piece) > 2 and (is_cine(frames) or is_cine(piece)):
         return False
+    if len({varied(frames, timing), varied(piece, timing)} - {frozenset()}) > 1:
+        return False
     step_s = seconds_between(last, first)
     at_once = 0 < step_s <= TOGETHER_S
     if any(preparation(last)) and any(preparation(first)) and preparation(last) != preparation(first):

@@ -13,6 +13,7 @@ from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.store import Store
 from stillheart.models import WALL, correct_sasha, correct_t2
 from stillheart.models.anatomy.wall import midwall
 from stillheart.simulator.anatomy import Tissue
@@ -73,6 +74,19 @@ def test_sasha_loses_a_striped_frame_and_keeps_its_map():
     assert not result.doubt
 
 
+def test_sasha_gives_ecv_with_a_native_sasha_and_never_with_a_molli(tmp_path):
+    def run(chain, **options):
+        scanner = simulate_from(chain, 3, **SMALL, **options)
+        scan, settings = scanner.scan(images=True), Settings(chain, haematocrit=scanner.patient.tissues.haematocrit)
+        return by_name(process(scan.items, scan.header, settings, Store(tmp_path)))
+
+    run("molli")
+    assert "ECV" not in run("sasha", post_contrast=True, start_s=900)
+    run("sasha")
+    wanted = 100 * simulated("sasha")[0].patient.tissues.ecv[Tissue.MYOCARDIUM]
+    assert wall_ms(run("sasha", post_contrast=True, start_s=900), "ECV") == pytest.approx(wanted, abs=1.5)
+
+
 def median_ms(source, chain, folder):
     assert stillheart("run", chain, source, "-o", folder / "result") == 0
     return np.median(stored(folder / "result", 15 if chain == "t2" else 4)[0].data)
@@ -93,6 +107,14 @@ def test_dicom_gives_t2_its_times_beside_a_molli(tmp_path, attributes):
     folder = exports.save(tmp_path / "export", exports.datasets(DECAY, number=9, **attributes), exports.siemens())
     assert median_ms(folder, "t2", tmp_path) == pytest.approx(48, rel=0.01)
     assert len(list(read_scan(folder, "molli").items)) == 8
+
+
+def test_a_molli_that_follows_a_t2_scan_of_its_slice_is_not_joined_to_it(tmp_path):
+    comments = [f"T2 prep. duration = {te_ms:g} ms" for te_ms in TE_MS]
+    earlier = exports.datasets(exports.magnitudes()[:3], number=4, ImageComments=comments, AcquisitionTime=BEATS)
+    later = exports.siemens(AcquisitionTime=[f"09310{n}" for n in range(8)])
+    folder = exports.save(tmp_path, earlier, later)
+    assert [len(list(read_scan(folder, chain).items)) for chain in ("t2", "molli")] == [3, 8]
 
 
 @pytest.mark.parametrize("echoes_ms", [[2.3, 4.6, 6.9], [5, 20, 35]])

@@ -49,7 +49,7 @@ class Spectrum:
         if min(image.shape) < MIN_SIDE or not (np.isfinite(image).all() and image.any()):
             return None
         power = np.abs(fft.fft2(image / np.abs(image).max())) ** 2
-        lines, columns = _sides(np.median(power, axis=1)), _sides(np.median(power, axis=0))
+        lines, columns = _sides(_row_medians(power)), _sides(_row_medians(power.T))
         if not (lines.any() and columns.any()):
             return None
         lines_db, columns_db = _decibels(lines), _decibels(columns)
@@ -110,6 +110,12 @@ def _measures_db(spectrum: Spectrum) -> Doubles:
     """The bands along the phase encoding, and their excess over those along the readout, which contrast moves too."""
     phase_db, readout_db = spectrum.bands_db
     return np.array([phase_db, phase_db - readout_db.max(axis=0)])
+
+
+def _row_medians(values: NDArray[Any]) -> NDArray[Any]:
+    """Sorting is several times faster than `np.median` at these sizes, and this runs for every frame."""
+    ordered, n = np.sort(values, axis=1), values.shape[1]
+    return np.asarray((ordered[:, (n - 1) // 2] + ordered[:, n // 2]) / 2)
 
 
 def _sides(levels: Doubles) -> Doubles:

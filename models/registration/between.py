@@ -7,6 +7,7 @@ all those of the second by the measure of `similarity`.
 import numpy as np
 
 from stillheart.models.core.arrays import TINY, Floats, PixelSize
+from stillheart.models.core.compute import serial_blas
 from stillheart.models.deformation.stiffness import restoring_force
 from stillheart.models.registration.pyramid import normalised, pyramid_for
 from stillheart.models.registration.similarity import Evidence
@@ -16,6 +17,7 @@ N_KEY_IMAGES = 3  # an inversion recovery has three parameters, and a first pass
 ROUNDS, RELAXATION = (4, 6, 10), 0.8
 
 
+@serial_blas()
 def key_images(frames: Floats) -> Floats:
     """The first principal components (image, row, column) of magnitude `frames`, at the scale of a normalised frame."""
     rows = normalised(frames).reshape(len(frames), -1)

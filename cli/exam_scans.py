@@ -1,0 +1,134 @@
+"""Running the scans of an exam side by side, so that those of a pair meet and a bad one fails alone."""
+
+import errno
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
+from typing import NamedTuple
+
+from stillheart.cli.commands.run import run_scan
+from stillheart.cli.results.folder import ResultFolder
+from stillheart.cli.results.summary import Summary, failure, verdict_entries
+from stillheart.gadgets.files.arrays import Choice
+from stillheart.gadgets.files.found import Candidate
+from stillheart.gadgets.mrd.errors import ScanError, describe, reading
+from stillheart.gadgets.mrd.exam import Exam
+from stillheart.gadgets.mrd.records import Data, Scan
+from stillheart.gadgets.pairs.ecv import EcvSettings
+from stillheart.gadgets.pairs.reserve import ReserveSettings
+from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.store import Store
+from stillheart.gadgets.verdict import Finding, Verdict
+from stillheart.models.core.compute import serial_blas
+
+N_THREADS = 3  # scans at once, of which one may be waiting for its pair; more only wait for the interpreter
+NO_NATIVE = "no_ecv"
+NOT_PAIRED = Finding(
+    "not_paired",
+    "not paired: these files name no study, and more than two are for this chain, so they may be of several patients; "
+    "put each pair in a folder of its own",
+)
+
+
+class Task(NamedTuple):
+    """One scan for one chain. `name` is also that of its folder."""
+
+    name: str
+    study: int
+    settings: Settings
+    scan: Candidate
+
+
+class _StoreInTurn(Store):
+    """The store of one study and chain, as one scan sees it. Up to its first use, the scan runs beside earlier ones."""
+
+    def __init__(self, folder: Path, earlier: list[Future[Summary]]) -> None:
+        super().__init__(folder, of_one_exam=True)
+        self._earlier = earlier
+
+    def names(self, exam: Exam, start: str) -> list[str]:
+        wait(self._earlier)
+        return super().names(exam, start)
+
+    def save(self, exam: Exam, name: str, content: bytes) -> None:
+        wait(self._earlier)
+        super().save(exam, name, content)
+
+
+def run_all(tasks: list[Task], timing: str | None, output: Path, formats: tuple[str, ...]) -> dict[str, Summary]:
+    """The entries by name. The scans of one study and chain meet as they do inline, but in a store of their own."""
+    queues = defaultdict(list)
+    for task in tasks:
+        queues[task.study, task.settings.pipeline].append(task)
+    longest_first = sorted(queues.values(), key=lambda queue: -sum(task.scan.traits.n_frames for task in queue))
+    runs: dict[str, Future[Summary]] = {}
+    with serial_blas(), tempfile.TemporaryDirectory(dir=output) as state, ThreadPoolExecutor(N_THREADS) as pool:
+
+        def start(task: Task, queue: list[Task]) -> None:
+            """The pool starts them in this order, so none waits for one that has no thread."""
+            earlier = [runs[each.name] for each in queue if each.name in runs]
+            store = (
+                _StoreInTurn(Path(state, queue[0].name), earlier)
+                if _pairs(queue) and not _is_ambiguous(queue)
+                else None
+            )
+            folder = ResultFolder(output / task.name, force=True, formats=formats)
+            runs[task.name] = pool.submit(_run_one, task, timing, folder, store)
+
+        try:
+            for queue in longest_first:
+                for task in queue:
+                    start(task, queue)
+            wait(runs.values())
+            # Without a clock, only the maps show which scan was the native one.
+            for queue in longest_first:
+                untimed = any(task.scan.start_s is None for task in queue) and not _is_ambiguous(queue)
+                for task in queue[:-1] if untimed else ():
+                    if any(each["code"] == NO_NATIVE for each in runs[task.name].result()["findings"]):
+                        start(task, queue)
+            entries = {name: run.result() for name, run in runs.items()}
+        finally:  # after Ctrl-C, only the scans under way are waited for
+            pool.shutdown(cancel_futures=True)
+    for task in (task for queue in longest_first if _is_ambiguous(queue) for task in queue):
+        entries[task.name]["findings"] += verdict_entries(Verdict() | NOT_PAIRED)["findings"]
+    return entries
+
+
+def _pairs(queue: list[Task]) -> bool:
+    return isinstance(queue[0].settings, EcvSettings | ReserveSettings)
+
+
+def _is_ambiguous(queue: list[Task]) -> bool:
+    return _pairs(queue) and len(queue) > 2 and not queue[0].scan.study.is_identified
+
+
+def _run_one(task: Task, timing: str | None, folder: ResultFolder, store: Store | None) -> Summary:
+    """A scan's entry in the exam's summary: its own summary, and where it came from."""
+    settings, origin = task.settings, task.scan.origin
+
+    def items(scan: Scan) -> Iterator[Data]:
+        """Raw data is read as it is used, and an error in it would go into the scan's own report."""
+        try:
+            yield from scan.items
+        except ScanError as error:
+            raise ScanError(origin.redact(describe(error))) from None
+
+    try:
+        with reading(origin.paths[0].name):
+            scan = task.scan.read(settings.chain, Choice(None, timing, settings.prepared_ms()))
+        summary = run_scan(settings, Scan(scan.header, items(scan)), folder, store=store)
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            raise  # an exam that lacks a scan for want of room must not replace a whole one
+        summary = folder.summary() or failure(origin.redact(describe(error)))
+    return {
+        "name": task.name,
+        "folder": task.name if "files" in summary else None,
+        "study": task.study,
+        "chain": settings.pipeline,
+        "source": origin.label,
+        "description": task.scan.description,
+        **{key: value for key, value in summary.items() if key not in ("version", "files")},
+    }

@@ -21,6 +21,7 @@ NAMES = (
     "relaxation",
     "perfusion",
     "flow_trust",
+    "average",
     "segmentation",
     "network",
     "ablation",

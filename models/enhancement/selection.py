@@ -19,15 +19,22 @@ def unlikeness(shots: Floats, region: Mask, pixel_mm: PixelSize) -> Doubles:
     """(frame,): each registered magnitude shot's misfit in a `region`, over its limit. More than 1 is too much.
 
     The misfit is the RMS difference from the median of the `shots` (frame, row, column), after a gain and an offset,
-    which a change of heart rate brings about.
+    which a change of heart rate brings about. It is taken on blurred shots, and must stand out from that of the others.
+    It must also exceed the noise of a pixel, since a shot that is nearer than that still lowers the mean's error.
     """
     if len(shots) < MIN_SHOTS or not region.any():
         return np.zeros(len(shots))
     rows, columns = box_of(region, pixel_mm, 3 * BLUR_MM)
     near, inside = shots[:, rows, columns].astype(float), region[rows, columns]
-    blurred = ndimage.gaussian_filter(near / (np.abs(near).max() or 1), (0, *np.divide(BLUR_MM, pixel_mm)))
-    usual = np.median(blurred, axis=0)
-    samples, terms = blurred[:, inside].T, np.column_stack([usual[inside], np.ones(inside.sum())])
-    misfits = np.std(samples - terms @ np.linalg.lstsq(terms, samples, rcond=None)[0], axis=0)
-    slope_per_mm = np.sqrt(np.mean(np.hypot(*np.gradient(usual, *pixel_mm))[inside] ** 2))
-    return np.asarray(misfits / max(MISFIT_RATIO * np.median(misfits), MIN_SHIFT_MM * slope_per_mm, TINY))
+    near /= np.abs(near).max() or 1
+    blurred = ndimage.gaussian_filter(near, (0, *np.divide(BLUR_MM, pixel_mm)))
+    misfits, noise = _misfits(blurred[:, inside]), np.median(_misfits(near[:, inside]))
+    slopes_per_mm = np.hypot(*np.gradient(np.median(blurred, axis=0), *pixel_mm))[inside]
+    harmless = MIN_SHIFT_MM * np.sqrt(np.mean(slopes_per_mm**2))
+    return np.asarray(misfits / max(MISFIT_RATIO * np.median(misfits), noise, harmless, TINY))
+
+
+def _misfits(samples: Doubles) -> Doubles:
+    """(frame,), from `samples` (frame, pixel)."""
+    terms = np.column_stack([np.median(samples, axis=0), np.ones(samples.shape[1])])
+    return np.asarray(np.std(samples.T - terms @ np.linalg.lstsq(terms, samples.T, rcond=None)[0], axis=0))

@@ -20,6 +20,7 @@ STILL = {"breath_mm": 0, "drift_mm_s": 0, "rate_variation": 0, "missed_trigger_s
 CONDITIONS = {
     "Raw data, breaths of 10 mm": (False, {}),
     "Raw data, breaths of 20 mm": (False, {"breath_mm": 20}),
+    "Raw data, 10 mm, inversion time 30 ms past the null": (False, {"ti_offset_ms": 30}),
     "Magnitude images, breaths of 10 mm": (True, {}),
 }
 UPSAMPLING = 3
@@ -68,7 +69,7 @@ def measure(seed, images, options):
     result, again = (average_shots(each, truth.pixel_mm) for each in (frames, frames_of(other_noise, images)))
     tissue, kept = corrected_tissue(truth, result), np.flatnonzero(~result.left_out & ~again.left_out)
     single = np.median([contrast_to_noise(np.abs(result.images[t]), np.abs(again.images[t]), tissue) for t in kept])
-    still = plain_mean(frames_of(simulate_from("average", seed, n_shots=10, **STILL), images), truth.pixel_mm)
+    still = plain_mean(frames_of(simulate_from("average", seed, n_shots=10, **options | STILL), images), truth.pixel_mm)
     still_mm = edge_mm(still, truth.still_tissue[0, 0], truth.pixel_mm)
     return (
         contrast_to_noise(result.average, again.average, tissue) / single,

@@ -9,6 +9,7 @@ from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, Se
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.online import OnlineStage
 from stillheart.gadgets.recon.originals import OriginalsStage
+from stillheart.gadgets.recon.phase_images import PhaseStage
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking.steering import NavigatorSettings
@@ -23,6 +24,7 @@ def stages(header: Header, settings: EnhancementSettings, store: Store | None) -
     """The stages of one scan."""
     return [
         OriginalsStage(),
+        PhaseStage(),
         OnlineStage(header, settings),
         ShotRefineStage(header, settings),
         MaskStage(settings.mask),

@@ -9,6 +9,8 @@ from stillheart.gadgets.maps.quality import judge_slice
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, MappedSlice, SegmentSettings, SegmentStage
 from stillheart.gadgets.maps.stage import MapStage
 from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.mrd.timing import trigger_delay_ms
 from stillheart.gadgets.online import OnlineStage
 from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.refine import RefinedSlice, RefineSettings, RefineStage
@@ -16,6 +18,7 @@ from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking.steering import NavigatorSettings
 from stillheart.models import segment_heart
+from stillheart.models.core.heartbeat import BEAT_RANGE_MS
 
 NOT_CHECKED = "the motion that is left was not measured, which takes a left ventricle in two frames or more"
 CINE = "the frames are phases of the heartbeat, whose contraction is taken for motion; measure no function on them"
@@ -40,9 +43,16 @@ class AlignmentStage(MapStage):
         quality = yield from judge_slice(item, heart)
         if quality.motion_left_mm is None:
             yield item.finding("not_checked", NOT_CHECKED)
-        if len({source.head.phase for source in item.sources}) > 1:
+        if _is_cine(item.sources):
             yield item.finding("cine", CINE)
         yield MappedSlice(item, heart)
+
+
+def _is_cine(frames: list[Image]) -> bool:
+    """By the counter `phase` or, as in DICOM, by trigger delays that all differ and spread over much of a beat."""
+    delays_ms = set(map(trigger_delay_ms, frames))
+    spread = len(delays_ms) == len(frames) and BEAT_RANGE_MS[0] < max(delays_ms) - min(delays_ms) < BEAT_RANGE_MS[1]
+    return spread or len({frame.head.phase for frame in frames}) > 1
 
 
 def stages(header: Header, settings: MocoSettings, store: Store | None) -> list[Stage]:

@@ -14,16 +14,16 @@
     <gadget><dll>gadgetron_mricore</dll><classname>NoiseAdjustGadget</classname></gadget>
     <gadget><dll>gadgetron_mricore</dll><classname>AsymmetricEchoAdjustROGadget</classname></gadget>
     <gadget><dll>gadgetron_mricore</dll><classname>RemoveROOversamplingGadget</classname></gadget>
-    <!-- A trigger on a counter would hold each frame until the next one began. -->
+    <!-- A flag would end a segmented cine with its first phase, while the others still lack lines. -->
     <gadget>
-      <dll>gadgetron_mricore</dll><classname>FlagTriggerGadget</classname>
-      <property name="trigger_flags" value="last_in_slice"/>
+      <dll>gadgetron_mricore</dll><classname>AcquisitionAccumulateTriggerGadget</classname>
+      <property name="trigger_dimension" value="repetition"/>
     </gadget>
     <gadget>
       <dll>gadgetron_mricore</dll><classname>BucketToBufferGadget</classname>
-      <property name="N_dimension" value="set"/>
-      <property name="S_dimension" value="contrast"/>
-      <property name="split_slices" value="false"/>
+      <property name="N_dimension" value="none"/>
+      <property name="S_dimension" value="none"/>
+      <property name="split_slices" value="true"/>
       <property name="ignore_segment" value="true"/>
     </gadget>
     <!-- Otherwise the first slice's calibration would serve every slice. -->

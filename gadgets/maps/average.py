@@ -1,5 +1,6 @@
 """The stages that register repeated single shots and average them."""
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -17,9 +18,10 @@ from stillheart.gadgets.mrd.records import Image, Meta
 from stillheart.gadgets.mrd.timing import INVERSION
 from stillheart.gadgets.online import Frame
 from stillheart.gadgets.recon.incoming import SAME_SHOT_TICKS
+from stillheart.gadgets.recon.phase_images import PhaseImage, counters_of, with_phase
 from stillheart.gadgets.refine import POOR_QUALITY, RefinedSlice, RefineSettings, RefineStage
 from stillheart.gadgets.results import WINDOW_KEYS, Series
-from stillheart.gadgets.verdict import Outcome
+from stillheart.gadgets.verdict import Finding, Outcome
 from stillheart.models import Correction, segment_heart
 from stillheart.models.anatomy.wall import NOTHING
 from stillheart.models.averaging import correct_shots, mean_of_shots
@@ -28,6 +30,7 @@ from stillheart.models.enhancement.contrast import alternates
 
 AVERAGE = Series("AVERAGE", 19, "Mean of the shots", palette="gray")
 PSIR = Series("PSIR", 20, "Phase-sensitive mean", "%", "gray")
+PHASE_UNUSED = "the phase images were not used: they are not one for each magnitude, or their unit is not known"
 MAX_TI_RATIO = 1.5  # of the longest inversion time to the shortest; a sequence may follow the null as it drifts
 WINDOW_PERCENTILES, WINDOW_HEADROOM = (1, 99), 0.3  # scar may be brighter than blood
 
@@ -68,11 +71,30 @@ def references_among(sources: list[Image], stated: bool | None) -> Mask:
 
 
 class ShotRefineStage(RefineStage):
-    """Refines as `average_shots` does."""
+    """Refines as `average_shots` does. Each `PhaseImage` joins its magnitude at the close, as it may come last."""
 
     def __init__(self, header: Header, settings: AverageSettings) -> None:
         super().__init__(header, settings)
         self._references = settings.references
+        self._phases: dict[tuple[int, ...], Image] = {}
+
+    def push(self, item: object) -> Iterator[object]:
+        """Keep one frame or phase image."""
+        if isinstance(item, PhaseImage):
+            self._phases[counters_of(item.image)] = item.image
+            self._n_expected = 1  # so that no further slice is refined without its phase
+        else:
+            yield from super().push(item)
+
+    def close(self) -> Iterator[object]:
+        """A slice that was refined before its phase came is revised."""
+        for series in self._series.values() if self._phases else ():
+            if joined := with_phase([frame.image for frame in series.frames], self._phases):
+                series.frames = [dataclasses.replace(frame, image=image) for frame, image in zip(series.frames, joined)]
+                series.n_refined = 0
+            else:
+                yield Finding("phase_unused", PHASE_UNUSED, key=series.key)
+        yield from super().close()
 
     def correct(self, images: NDArray[Any], frames: list[Frame], time_s: Doubles) -> Correction:
         """A frame's place is counted in its whole series, which may hold more than the intact `frames`."""

@@ -57,6 +57,8 @@ class Encoding:
         limits = f"{root}/encodingLimits/kspace_encoding_step_1"
         low, high = header.number(f"{limits}/minimum", 0), header.number(f"{limits}/maximum", 0) or n_lines - 1
         centre = header.number(f"{limits}/center", 0) or n_lines // 2
+        n_inversion_times = len(header.numbers("sequenceParameters/TI"))
+        has_references = averages_apart and n_inversion_times > 0 and 2 in map(header.count, ("set", "contrast"))
         return cls(
             Grid((round(encoded[0]), round(encoded[1])), (round(final[0]), round(final[1]))),
             (extent_mm[1], extent_mm[0], header.number(f"{root}/encodedSpace/fieldOfView_mm/z", 0)),
@@ -65,5 +67,5 @@ class Encoding:
             max(1, int(header.number(f"{root}/parallelImaging/accelerationFactor/kspace_encoding_step_1", 1))),
             1 if averages_apart else int(header.number(f"{root}/encodingLimits/average/maximum", 0)) + 1,
             header.n_proton_density,
-            header.count("set") > 1 and len(header.numbers("sequenceParameters/TI")) > 1,
+            has_references or (header.count("set") > 1 and n_inversion_times > 1),
         )

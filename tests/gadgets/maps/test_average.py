@@ -92,6 +92,26 @@ def test_raw_shots_and_references_give_a_signed_mean_without_the_systolic_shot(c
     assert wall < -0.2 * blood < 0
 
 
+def test_phase_images_that_follow_their_magnitudes_give_the_psir_of_the_complex_frames():
+    scan = simulate_from("average", 2, n_shots=3, references="set", **SMALL).scan()
+    direct = run(scan, "average")
+    frames = [reply.image for reply in direct["ORIG"]]
+    parts = [
+        Image.of(part(frame.data), frame.head, {}, image_type=kind, image_series_index=kind)
+        for kind, part in ((1, np.abs), (2, lambda data: np.uint16(2048 + 2047.5 * np.angle(data) / np.pi)))
+        for frame in frames
+    ]
+    (psir,), (expected,) = run(Scan(scan.header, parts), "average")["PSIR"], direct["PSIR"]
+    assert np.median(np.abs(psir.image.data - expected.image.data)) < 0.1
+    assert "phase_unused" in codes(run(Scan(scan.header, parts[:-1]), "average")["NOTES"][0])
+
+
+def test_shots_and_references_are_not_merged_into_one_calibration():
+    scan = simulate_from("average", 2, n_shots=2, references="set", calibration="interleaved", **SMALL).scan()
+    with pytest.raises(ScanError, match="steady contrast"):
+        run(scan, "average")
+
+
 def test_other_chains_still_average_k_space():
     scan = simulate_from("average", 2, n_shots=3, counter="average", **SMALL).scan()
     assert len(run(scan, "recon")["ORIG"]) == 1

@@ -22,6 +22,7 @@ NAMES = (
     "perfusion",
     "flow_trust",
     "average",
+    "pairs",
     "segmentation",
     "network",
     "ablation",

@@ -87,6 +87,7 @@ def _add_simulate(parser: argparse.ArgumentParser) -> None:
         add = sequence.add_argument
         add("--seed", type=int)
         add("--images", action="store_true", help="write images in place of raw data")
+        add("--repeat", metavar="N", type=int, help="other noise, for a further scan of the same patient")
         if name == "molli":
             add("--scheme", help="5(3)3, 3(3)3(3)5, 4(1)3(1)2 or stone")
             add("--post-contrast", action="store_true")

@@ -29,6 +29,7 @@ _SEQUENCES: dict[str, Callable[..., Protocol]] = {
 }
 BETWEEN_SCANS_S = 120.0
 MAX_NAVIGATORS = 8
+REPEAT_STRIDE = 100  # in the numbers of the scans, well beyond the kinds of sequence
 
 
 def simulate(
@@ -40,6 +41,7 @@ def simulate(
     field_t: float = 1.5,
     navigators: int | None = None,
     start_s: float | None = None,
+    repeat: int = 0,
     **options: Any,
 ) -> Scanner:
     """A scanner of 1.5 or 3 T, set up for `tagging`, `breathing`, `molli`, `perfusion`, `t2` or `sasha`.
@@ -53,6 +55,8 @@ def simulate(
     start_s
         The time since the exam began. Unless it is stated, an individual subject's scans start two minutes apart in
         the order above, and the standard subject's all start at 0.
+    repeat
+        How many scans of this kind came before. Each has its own noise and, in an individual, breaths and beats.
     options
         They go to the sequence.
     """
@@ -65,9 +69,10 @@ def simulate(
     place = list(_SEQUENCES).index(sequence)
     if start_s is None:
         start_s = place * BETWEEN_SCANS_S if subject.individual else 0.0
-    patient = draw_patient(subject.steady() if sequence == "tagging" else subject, seed, field_t, place + 1)
+    scan_number = place + 1 + repeat * REPEAT_STRIDE
+    patient = draw_patient(subject.steady() if sequence == "tagging" else subject, seed, field_t, scan_number)
     protocol = dataclasses.replace(_SEQUENCES[sequence](patient, **options), n_navigators=navigators, start_s=start_s)
-    return Scanner(_with_interference(protocol, sampling, seed), patient, sampling, seed)
+    return Scanner(_with_interference(protocol, sampling, seed), patient, sampling, seed, repeat)
 
 
 def simulate_from(sequence: str, seed: int, **options: Any) -> Scanner:

@@ -17,6 +17,7 @@ class Stream(IntEnum):
     DISTURBANCE = 6
     TRAITS = 7
     NAVIGATOR = 8
+    PAIR = 9
 
 
 def generator(seed: int, stream: Stream, *parts: int) -> np.random.Generator:

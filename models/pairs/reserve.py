@@ -42,7 +42,7 @@ def map_reserve(stress: SliceMap, rest: SliceMap, *, stress_first: bool = True, 
     Returns
     -------
     PairedMap
-        The ratio. It is never turned over: if the wall's flow clearly falls under stress, there is a `doubt`.
+        The ratio, in the wall. It is never turned over: if the wall's flow clearly falls under stress, there is a `doubt`.
 
     Raises
     ------
@@ -57,6 +57,7 @@ def map_reserve(stress: SliceMap, rest: SliceMap, *, stress_first: bool = True, 
 
     pair = (stress, _smoothed(rest)) if stress_first else (_smoothed(rest), stress)
     mapped = overlay(*pair, why_apart).mapped(ratio)
+    mapped = dataclasses.replace(mapped, values=np.where(pair[1].labels == WALL, mapped.values, np.float32(np.nan)))
     if falls:
         return dataclasses.replace(mapped, doubt="the flow is much lower under stress; check which scan is which")
     return mapped

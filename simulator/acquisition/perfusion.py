@@ -7,6 +7,7 @@ import numpy as np
 
 from stillheart.simulator.acquisition.bloch import PulseTrain, Spins
 from stillheart.simulator.acquisition.protocol import MID_VENTRICLE, Protocol, Shot, on_tick, plane_at
+from stillheart.simulator.anatomy import Tissue
 from stillheart.simulator.phantom.patient import Patient
 
 SATURATION_MS, ARTERIAL_SATURATION_MS = 110.0, 25.0
@@ -30,13 +31,15 @@ def perfusion(
     proton_density: bool = True,
     level: float | None = None,
     ideal: bool = False,
+    ischaemic: bool = True,
 ) -> Protocol:
     """Short-axis slices, base first, or a single one at a `level` from apex (0) to base (1).
 
     `flow_ml_min_g` is that of normal muscle, in place of the patient's own under stress. In a `dual` sequence, slice 0
     is an extra one for the arterial input, with a short saturation time. With `proton_density`, the first beats have
     no saturation, and the same readout at a low flip angle. With `ideal`, saturation is perfect, readouts leave the
-    magnetisation alone and do not decay, and tissue has a Fermi response.
+    magnetisation alone and do not decay, and tissue has a Fermi response. Unless the scan is `ischaemic`, the
+    defects have normal flow, as they do at rest.
     """
     if not (1 <= n_slices <= 5 and 1 <= n_beats <= MAX_FRAMES_A_SLICE):
         raise ValueError(
@@ -46,6 +49,9 @@ def perfusion(
         raise ValueError(f"The flow is {flow_ml_min_g:g} mL/min/g; it must be above 0 and at most 6")
     physiology, tissues = patient.physiology, patient.tissues
     flows = tissues.flow_ml_min_g if flow_ml_min_g is None else tissues.flows_with(flow_ml_min_g)
+    if not ischaemic:
+        flows = flows.copy()
+        flows[[Tissue.TRANSMURAL_DEFECT, Tissue.SUBENDOCARDIAL_DEFECT]] = flows[Tissue.MYOCARDIUM]
     levels = [BASAL_LEVEL] * dual + _levels(n_slices, level)
     whole, n_skipped = BALANCED if balanced else SPOILED, dual * N_SKIPPED_IF_DUAL
     train = dataclasses.replace(whole, n_to_centre=whole.n_to_centre - n_skipped, n_pulses=whole.n_pulses - n_skipped)

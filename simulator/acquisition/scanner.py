@@ -58,12 +58,12 @@ class Scanner:
     """One seeded scan. Each pass over its data gives the same bits.
 
     `steered` holds the poses that replace the planned ones, by `Shot.place`. Scans that share a
-    `frame_of_reference` are of one exam, as all those of one seed are unless it is changed.
+    `frame_of_reference` are of one exam, as all those of one seed are unless it is changed. A `repeat` has other noise.
     """
 
-    def __init__(self, protocol: Protocol, patient: Patient, sampling: Sampling, seed: int) -> None:
+    def __init__(self, protocol: Protocol, patient: Patient, sampling: Sampling, seed: int, repeat: int = 0) -> None:
         self.protocol, self.patient, self.sampling, self._seed = protocol, patient, sampling, seed
-        self.physiology = patient.physiology
+        self.physiology, self._repeat = patient.physiology, repeat
         self.steered: dict[tuple[int, int], SlicePlane] = {}
         self.frame_of_reference = f"2.25.2{seed}"
         self._samplings = [sampling, *[sampling.arterial()] * protocol.shots[0].arterial]
@@ -138,7 +138,7 @@ class Scanner:
         return shot.interference.spoil(images, [line for line, flag in self._lines(shot) if flag != CALIBRATION])
 
     def _images(self, before: Callable[[Shot], None]) -> Iterator[Data]:
-        random = generator(self._seed, Stream.NOISE)
+        random = generator(self._seed, Stream.NOISE, self._repeat)
         stated = {INTERVAL_KEY: str(1000 * self.protocol.beat_s)} if self.protocol.beat_s else {}
         for index, shot in enumerate(self.protocol.shots, start=1):
             yield from (readout for _, readout in self._navigators(index - 1))
@@ -156,7 +156,7 @@ class Scanner:
             )
 
     def _raw(self, before: Callable[[Shot], None]) -> Iterator[Data]:
-        random = generator(self._seed, Stream.NOISE)
+        random = generator(self._seed, Stream.NOISE, self._repeat)
         counter = itertools.count(1)
         beats = self._ecg()
         next_s, waveform = next(beats)

@@ -80,9 +80,11 @@ class ReserveStage(PairStage):
             *item.refined.source.texts("SeriesDescription"),
             self._header.text("measurementInformation/protocolName"),
         ]
+        named = next(filter(None, map(condition_named, names)), "")
         return {
+            "named": named,
             "absolute": quantity.units == ABSOLUTE_UNITS,
-            "condition": self._set or next(filter(None, map(condition_named, names)), ""),
+            "condition": self._set or named,
             "beat_s": float(np.median(np.diff(np.sort(item.refined.time_s)))),
             "baseline_t1_ms": list(item.baseline_t1_ms),
             "blood_to_wall": item.blood_to_wall,
@@ -117,6 +119,9 @@ class ReserveStage(PairStage):
     def _order(self, earlier: SliceRecord, own: SliceRecord, doubt: str) -> tuple[bool, str]:
         """Whether the earlier scan is the one under stress, and how that is known."""
         if self._given is not None:
+            # One name may have been left over from a copied protocol, but hardly both.
+            if earlier.facts["condition"] == self._set and own.facts["named"] not in ("", self._set):
+                raise NoPairError(f"the settings make this the {self._set} scan, but both scans say the opposite")
             return self._set == REST, "as the settings say"
         theirs, ours = earlier.facts["condition"], own.facts["condition"]
         if theirs and theirs == ours:

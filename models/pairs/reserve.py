@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from stillheart.models.anatomy.wall import WALL
+from stillheart.models.anatomy.wall import WALL, midwall
 from stillheart.models.core.arrays import TINY
 from stillheart.models.core.compute import serial_blas
 from stillheart.models.pairs.overlay import PairedMap, overlay
@@ -64,7 +64,7 @@ def map_reserve(stress: SliceMap, rest: SliceMap, *, stress_first: bool = True, 
 
 
 def _smoothed(flow: SliceMap) -> SliceMap:
-    """Within the wall only, so that neither fat nor blood enters it."""
-    wall, sigma_px = (flow.labels == WALL) & np.isfinite(flow.values), np.divide(REST_BLUR_MM, flow.pixel_mm)
+    """Within the mid-wall only, so that neither fat nor blood enters it."""
+    wall, sigma_px = midwall(flow.labels, flow.pixel_mm) & np.isfinite(flow.values), np.divide(REST_BLUR_MM, flow.pixel_mm)
     total, weight = (ndimage.gaussian_filter(np.where(wall, each, 0.0), sigma_px) for each in (flow.values, 1.0))
     return dataclasses.replace(flow, values=np.where(wall, total / (weight + TINY), flow.values).astype(np.float32))

@@ -27,7 +27,9 @@ def paired(chain, pair, name, settings):
     with tempfile.TemporaryDirectory() as state:
         for scanner, own in zip(pair, settings):
             scan = scanner.scan(images=True)
-            found = list(replies(scan.items, scan.header, Settings(chain, displacement=True, **own), Store(Path(state))))
+            found = list(
+                replies(scan.items, scan.header, Settings(chain, displacement=True, **own), Store(Path(state)))
+            )
     of_slice = [each for each in found if each.key and not each.key.arterial]
     fields_mm = np.array([each.image.data.squeeze() for each in of_slice if each.name == "DISPLACEMENT"])
     labels = shown_tissue(fields_mm, truth_of(pair.later), len(pair.later.protocol.planes) - 1)
@@ -45,8 +47,10 @@ def _mean(values):
 
 
 def ecv_errors(seed, apart_mm):
-    """Whether it is `ok`, and the wall's mean pixel error and the scar's bias: against the ECV that exact MOLLI maps
-    give, and then against the tissue's own."""
+    """Whether it is `ok`, the wall's mean pixel error and the scar's bias.
+
+    Those two come first against the ECV that exact MOLLI maps give, and then against the tissue's own.
+    """
     pair = ecv_pair(seed, apart_mm, lesions=True)
     tissues = pair.later.patient.tissues
     values, labels, verdict = paired("molli", pair, "ECV", [{}, {"haematocrit": tissues.haematocrit}])
@@ -62,14 +66,16 @@ def reserve_error(seed, stress_first, responds=True):
     """Whether it is `ok`, and the error of the normal wall's median in percent."""
     pair = reserve_pair(seed, stress_first=stress_first, responds=responds, shape=SHAPE)
     order = slice(None, None, 1 if stress_first else -1)
-    values, labels, verdict = paired("perfusion", pair, "RESERVE", [{"condition": "stress"}, {"condition": "rest"}][order])
+    values, labels, verdict = paired(
+        "perfusion", pair, "RESERVE", [{"condition": "stress"}, {"condition": "rest"}][order]
+    )
     stress, rest = (each.protocol.flow_ml_min_g[Tissue.MYOCARDIUM] for each in pair[order])
     wall = _valid(values, inner(labels, Tissue.MYOCARDIUM))
     return verdict.outcome.value == "ok", 100 * (np.median(wall) * rest / stress - 1) if wall.size else np.nan
 
 
 def stored_errors():
-    """The mean pixel error of the wall and the bias of the scar, in the stored pair, which has an exact Look-Locker T1."""
+    """The mean pixel error of the wall and the bias of the scar, in the stored pair."""
     slices = []
     for name in ("native", "post"):
         case = dict(np.load(SHARED / "cases" / "patients" / f"ecv_{name}.npz"))
@@ -78,7 +84,10 @@ def stored_errors():
         slices.append(SliceMap.of(result.t1_ms, result.images, heart, case["pixel_mm"]))
     shape, pixel_mm = np.array(case["labels"].shape)[:, None, None], case["pixel_mm"][:, None, None]
     at = np.indices(case["labels"].shape) + result.displacement_mm / pixel_mm
-    places_mm = [[ndimage.map_coordinates(each, pixels, order=1) for each in both] for both, pixels in zip(case["material_mm"], at)]
+    places_mm = [
+        [ndimage.map_coordinates(each, pixels, order=1) for each in both]
+        for both, pixels in zip(case["material_mm"], at)
+    ]
     labels = ndimage.map_coordinates(case["labels"], np.median(places_mm, axis=0) / pixel_mm + (shape - 1) / 2, order=0)
     values = map_ecv(*slices, 0.42).values
     wall, scar = (

@@ -21,7 +21,9 @@ def drawn(by_label, shape=(64, 72), pixel_mm=2.0, turn_deg=0.0, moved_mm=(0, 0),
     labels = np.select([radius < radius_mm, radius < radius_mm + 11, np.hypot(y, x + 28) < 24], [1, 2, 3])
     scar = (labels == 2) & (x > 0) & (abs(y) < 10)
     values = np.array(by_label, float)[np.where(scar, 4, labels)]
-    frames = [ndimage.gaussian_filter((values > 0) * abs(1 - 2 * np.exp(-t / (values + 1))), 0.6) for t in (150, 900, 3e3)]
+    frames = [
+        ndimage.gaussian_filter((values > 0) * abs(1 - 2 * np.exp(-t / (values + 1))), 0.6) for t in (150, 900, 3e3)
+    ]
     return SliceMap.of(values, frames, Segmentation(labels.astype(np.uint8)), pixel_mm, plane), scar
 
 
@@ -33,7 +35,7 @@ NATIVE, (POST, SCAR) = drawn(NATIVE_MS)[0], drawn(POST_MS)
 )
 def test_ecv_lies_on_the_later_pixels_whatever_the_breath_matrix_and_rotation(other):
     ecv = map_ecv(drawn(NATIVE_MS, **other)[0], POST, 0.42)
-    assert not (ecv.why_no_map or ecv.doubt or ecv.synthetic)
+    assert (ecv.why_no_map, ecv.doubt, ecv.synthetic) == ("", "", False)
     assert np.abs(ecv.values[ndimage.binary_erosion((POST.labels == 2) & ~SCAR)] - WALL_ECV).mean() < 0.3
     assert ecv.values[ndimage.binary_erosion(SCAR)].mean() == pytest.approx(SCAR_ECV, abs=0.5)
 

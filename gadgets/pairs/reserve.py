@@ -95,8 +95,11 @@ class ReserveStage(PairStage):
         return bool(own.facts["absolute"])
 
     def why_alone(self, own: SliceRecord) -> str:
-        """Inline, nothing shows that a second scan was to be expected."""
-        return "" if self._given is None else "the other scan could not be corrected"
+        """Inline, only a stated condition shows that a reserve is wanted, and its second scan may yet come."""
+        if self._given is not None:
+            return "the other scan could not be corrected"
+        wanted = self._store and own.facts["condition"]
+        return f"the flow is not in {ABSOLUTE_UNITS}" if wanted and not own.facts["absolute"] else ""
 
     def pair(self, earlier: SliceRecord, own: SliceRecord, key: SliceKey, why_apart: str) -> Paired:
         """Only flows in mL/min/g have a ratio."""

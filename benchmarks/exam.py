@@ -1,7 +1,9 @@
 """Each chain's time for a slice, and a whole exam from its DICOM export, on simulated scans of 192 x 256."""
 
+import csv
 import datetime
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -98,11 +100,21 @@ def slice_row(chain, sequence, options):
     return [chain, len(images), timed(work, 5)[1], SLICE_TARGET_S]
 
 
+def run_exam(export, out, repeats=3):
+    """What was mapped, and the time. DICOM does not state the first pass's sequence, so the settings do."""
+    stated = simulate_from("perfusion", SEED).protocol.stated
+    settings = [word for key, value in stated.items() for word in ("--set", f"perfusion.{key}={value}")]
+    seconds = command_s("exam", export, "-o", out, "--force", *settings, repeats=repeats)
+    with (out / "segments.csv").open(newline="", encoding="utf-8") as file:
+        walls = Counter(row["quantity"] for row in csv.DictReader(file) if row["segment"] == "wall")
+    return ", ".join(f"{count} {quantity}" for quantity, count in walls.items()), seconds
+
+
 def main():
     rows = [slice_row(chain, *scan) for chain, scan in SLICES.items()]
     show("One slice of 192 x 256, warm, from images to segments", ["chain", "frames", "seconds", "target"], rows)
     with tempfile.TemporaryDirectory() as name:
         write_export(export := Path(name, "export"))
-        seconds = command_s("exam", export, "-o", Path(name, "out"), "--force", "--set", "saturation_ms=110", repeats=3)
-        title = "3 native, 3 post-contrast and 3 T2 slices and two 3-slice first passes, as a whole process"
-        show(title, ["DICOM files", "seconds", "target"], [[len(list(export.iterdir())), seconds, EXAM_TARGET_S]])
+        exam_row = [len(list(export.iterdir())), *run_exam(export, Path(name, "out")), EXAM_TARGET_S]
+    title = "3 native, 3 post-contrast and 3 T2 slices and two 3-slice first passes, as a whole process"
+    show(title, ["DICOM files", "slices of each quantity", "seconds", "target"], [exam_row])

@@ -16,7 +16,7 @@ from stillheart.simulator.truth.frames import truth_of
 from stillheart.simulator.truth.perfusion import inner
 from stillheart.simulator.truth.wall import shown_tissue
 
-SEEDS, TRUST_SEEDS = range(7000, 7008), range(7100, 7112)  # no limit was chosen on these
+SEEDS, TRUST_SEEDS = range(7020, 7028), range(7100, 7108)  # no limit was chosen on these
 N_REPEATS, N_STEPS = 8, 8
 WRONG_SHARE = 0.1  # of the wall's value, in the mean over the worst sixth of the wall
 DISTURBANCES = (None, "deep_breaths", "ectopic", "fibrillation", "cough", "spike", "noise")

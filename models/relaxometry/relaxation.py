@@ -122,23 +122,27 @@ def fit_relaxation(frames: NDArray[Any], model: Relaxation, used: Mask) -> Relax
     rough_noise = validity.noise_level(model.curves(body, used), freedom)
 
     tissue = (brightness > validity.MIN_SIGNAL_TO_NOISE * rough_noise).reshape(shape)
-    curves = model.curves(magnitudes[:, tissue.ravel()], used)
+    samples = magnitudes[:, tissue.ravel()]
+    curves = model.curves(samples, used)
 
     def as_map(values: NDArray[Any]) -> Floats:
         whole = np.full(shape, np.nan, np.float32)
         whole[tissue] = values
         return whole
 
-    shortest_ms, longest_ms = model.family.time_range_ms
-    good = (curves.time_ms > validity.AT_LIMIT * shortest_ms) & (curves.time_ms < longest_ms / validity.AT_LIMIT)
-    samples = chosen[:, tissue.ravel()]
-    good &= np.ptp(samples, axis=0) > MIN_CHANGE * rough_noise
+    def determined(fit: ExponentialFit) -> Mask:
+        shortest_ms, longest_ms = model.family.time_range_ms
+        inside = (fit.time_ms > validity.AT_LIMIT * shortest_ms) & (fit.time_ms < longest_ms / validity.AT_LIMIT)
+        return np.asarray(inside & changing)
 
-    errors = np.zeros((len(chosen), *shape), np.float32)
-    errors[:, tissue] = samples - signals(
-        curves.a, curves.b, curves.time_ms, Timing.at_equilibrium(model.time_ms[used])
-    )
-    noise = local_noise(errors, freedom, brightness.reshape(shape), as_map(good) == 1)[tissue]
+    changing = np.ptp(samples[used], axis=0) > MIN_CHANGE * rough_noise
+    errors, timing = np.zeros((len(chosen), *shape), np.float32), Timing.at_equilibrium(model.time_ms[used])
+    errors[:, tissue] = samples[used] - signals(curves.a, curves.b, curves.time_ms, timing)
+    noise = local_noise(errors, freedom, brightness.reshape(shape), as_map(determined(curves)) == 1)[tissue]
+
+    # Noise lifts a magnitude to about the root of S^2 + noise^2, which would flatten the dark end of the curve.
+    curves = model.curves(np.sqrt(np.maximum(samples**2 - noise**2, 0)), used)
+    good = determined(curves)
     least_to_explain = curves.residual / float(np.sqrt(special.chdtri(freedom, CHANCE_OF_MISFIT) / freedom))
     with np.errstate(invalid="ignore", over="ignore"):
         sd_ms = curves._replace(robust_residual=np.maximum(noise, least_to_explain)).sd(0.0, 0.0, curves.time_ms)

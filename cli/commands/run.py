@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stillheart.cli.results.collect import collect
-from stillheart.cli.results.folder import REPORT, ResultFolder
+from stillheart.cli.results.folder import IMAGES, REPORT, ResultFolder
 from stillheart.cli.results.summary import Summary, announce
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.hosts.chain_xml import settings_of
@@ -29,7 +29,8 @@ def main(
 ) -> None:
     """Process a file with the stages that the server uses."""
     settings = settings_of(chain, dict(changes))
-    folder = ResultFolder(output, force, tuple(formats), (source, *settings.paths().values()))
+    named = [path / IMAGES if path.is_dir() else path for path in settings.paths().values()]  # a folder is a result
+    folder = ResultFolder(output, force, tuple(formats), (source, *named))
     announce(run(settings, source, choice, folder), output / REPORT)
 
 

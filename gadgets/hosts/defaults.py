@@ -1,6 +1,7 @@
 """A server's default settings."""
 
 from collections.abc import Mapping
+from typing import get_args, get_origin
 
 from stillheart.gadgets import chain
 from stillheart.gadgets.hosts import chain_xml
@@ -42,7 +43,26 @@ class Defaults:
 
     def of(self, pipeline: str) -> dict[str, str]:
         """The defaults of one chain."""
-        keys = {
-            name: [key for key in (f"{pipeline}.{name}", name) if key in self._given] for name in kinds_of(pipeline)
-        }
-        return {name: self._given[found[0]] for name, found in keys.items() if found}
+        found = {}
+        for name, kind in kinds_of(pipeline).items():
+            if f"{pipeline}.{name}" in self._given:
+                found[name] = self._given[f"{pipeline}.{name}"]
+            elif name in self._given and not _is_anothers(name, kind, self._given[name]):
+                found[name] = self._given[name]
+        return found
+
+
+def _is_anothers(name: str, kind: object, text: str) -> bool:
+    """Whether a value is meant for another chain's setting of this name.
+
+    `te_ms` is a list of preparation times in `t2`, and the readout's one echo time in `perfusion`.
+    """
+    is_list = len(text.replace(",", " ").split()) > 1
+    if _takes_list(kind) == is_list:
+        return False
+    namesakes = [kinds[name] for kinds in map(kinds_of, chain.names()) if name in kinds]
+    return any(_takes_list(other) == is_list for other in namesakes)
+
+
+def _takes_list(kind: object) -> bool:
+    return any(get_origin(each) is tuple for each in (kind, *get_args(kind)))

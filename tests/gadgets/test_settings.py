@@ -54,3 +54,9 @@ def test_a_servers_defaults_neither_refuse_nor_hijack_another_chains_scan():
 def test_a_wrong_default_stops_the_server_from_starting(given, cause):
     with pytest.raises(ScanError, match=cause):
         Defaults(given)
+
+
+def test_a_name_that_two_chains_use_differently_reaches_the_one_whose_form_it_has():
+    one, several = Defaults({"te_ms": "1.1"}), Defaults({"te_ms": "0,25,55"})
+    assert (one.of("perfusion"), one.of("t2")) == ({"te_ms": "1.1"}, {})
+    assert (several.of("perfusion"), several.of("t2")) == ({}, {"te_ms": "0,25,55"})

@@ -133,6 +133,9 @@ def test_offline_a_setting_names_the_native_result_which_must_be_this_patients(t
     assert {(row["quantity"], row["note"]) for row in rows} == {("T1", ""), ("ECV", "synthetic")}
     assert run("other", "--set", f"native={tmp_path / 'native'}")
     assert "another patient" in capsys.readouterr().err
+    native = tmp_path / "native"
+    assert stillheart("run", "molli", tmp_path / "post.h5", "-o", native, "--force", "--set", f"native={native}")
+    assert "is the input" in capsys.readouterr().err
 
 
 def test_a_result_of_the_first_release_can_be_the_native_scan(tmp_path, shared):

@@ -1,11 +1,14 @@
 """The rules that every model in the exam's store obeys: whose it is, when it expires, and what withdraws it."""
 
 import contextlib
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
-from stillheart.gadgets.mrd.errors import ScanError
+import numpy as np
+
+from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.store import StaleRecordError, Store
@@ -26,6 +29,7 @@ class ExamRecord(Generic[Model]):
     file: ClassVar[str]
     product: ClassVar[str]
     scan: ClassVar[str]
+    version: ClassVar[int]  # of its format
 
     exam: Exam | None
     model: Model | None
@@ -33,11 +37,35 @@ class ExamRecord(Generic[Model]):
 
     def to_json(self) -> str:
         """The text of its file."""
-        raise NotImplementedError
+        document = {
+            "version": self.version,
+            "exam": self.exam and asdict(self.exam),
+            **({"refusal": self.refusal} if self.refusal else {}),
+            **self._entries(),
+        }
+        return json.dumps(document, indent=1, default=np.ndarray.tolist) + "\n"
 
     @classmethod
     def from_json(cls: type[Record], content: bytes) -> Record:
         """What its file holds. Raises `ScanError` if that is something else."""
+        try:
+            document = json.loads(content)
+            if document["version"] != cls.version:
+                raise ValueError(f"its version is {document['version']}, and this release reads {cls.version}")
+            exam = Exam(**document["exam"]) if document.get("exam") else None
+            if document.get("refusal"):
+                return cls(exam, None, str(document["refusal"]))
+            return cls(exam, cls._model_in(document))
+        except (LookupError, TypeError, ValueError) as error:
+            raise ScanError(f"The file is not a {cls.product}: {describe(error)}") from None
+
+    def _entries(self) -> dict[str, Any]:
+        """The model, as entries of the file."""
+        raise NotImplementedError
+
+    @classmethod
+    def _model_in(cls, document: dict[str, Any]) -> Model:
+        """The reverse of `_entries`."""
         raise NotImplementedError
 
     @classmethod

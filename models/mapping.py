@@ -13,6 +13,7 @@ from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_pixel
 from stillheart.models.correction import Correction, correct_series
 from stillheart.models.quality.inversions import Inversions, t1_fit
 from stillheart.models.quality.judgement import Fit, Quality, judge
+from stillheart.models.quality.recovery import recovery_doubt
 from stillheart.models.quality.relaxations import Relaxations, sasha_fit, t2_fit
 from stillheart.models.relaxometry.recovery import check_inversion_times
 from stillheart.models.relaxometry.relaxation import RelaxationMap
@@ -124,10 +125,18 @@ class T2Correction(MapCorrection):
         (row, column): T2, on the pixels of `images`. It is NaN where not `valid`.
     fit
         The whole result of `fit_t2`, which used the frames that were not left out.
+    why_biased
+        What the frames' times say against the map, or an empty string.
     """
 
     t2_ms: Floats
     fit: T2Map
+    why_biased: str
+
+    @property
+    def doubt(self) -> str:
+        """Why the map should not be used and what to do, or an empty string if it can be."""
+        return self.why_biased or super().doubt
 
     def _judge(self) -> Quality:
         return self._judged(self.fit.used, t2_fit(self.images, self.fit), None)
@@ -237,6 +246,7 @@ def correct_t2(
     te_ms: ArrayLike,
     pixel_mm: ArrayLike,
     *,
+    time_s: ArrayLike | None = None,
     rpca: bool = True,
     backbone: "str | Network" = "optimiser",
 ) -> T2Correction:
@@ -250,6 +260,8 @@ def correct_t2(
         (frame,): the duration of each frame's T2 preparation: 0 for none, and 1000 or more for a saturated frame.
     pixel_mm
         The (row, column) pixel size, or one number for both.
+    time_s
+        (frame,): when each frame was taken, from any origin. With it, unequal rests give a `doubt`.
     rpca, backbone
         As in `correct_series`.
 
@@ -265,9 +277,11 @@ def correct_t2(
     """
     frames = checked_pixels(images, AXES)
     model = Relaxations(t2_model(te_ms, np.ones(len(frames), bool)))
+    times_s = np.zeros(len(frames)) if time_s is None else checked_times(time_s, len(frames), "time_s")
+    why_biased = recovery_doubt(times_s, np.asarray(te_ms, float))
     corrected = correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone, model=model)
     maps = fit_t2(corrected.images, te_ms, used=~corrected.left_out)
-    return T2Correction(**_shared(corrected, maps, pixel_mm), t2_ms=maps.t2_ms)
+    return T2Correction(**_shared(corrected, maps, pixel_mm), t2_ms=maps.t2_ms, why_biased=why_biased)
 
 
 def _shared(corrected: Correction, maps: T1Map | RelaxationMap, pixel_mm: ArrayLike) -> dict[str, Any]:

@@ -13,11 +13,13 @@ from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.preparations import saturation_times_ms, t2_preparation_times_ms
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.refine import RefinedSlice, RefineSettings, RefineStage
+from stillheart.gadgets.refine import POOR_QUALITY, RefinedSlice, RefineSettings, RefineStage
 from stillheart.gadgets.results import Series
 from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.verdict import Outcome
 from stillheart.models import fit_sasha, fit_t2, segment_heart
 from stillheart.models.core.arrays import Doubles, Mask
+from stillheart.models.quality.recovery import recovery_doubt
 from stillheart.models.quality.relaxations import Relaxations, sasha_fit, t2_fit
 from stillheart.models.relaxometry.relaxation import Relaxation
 from stillheart.models.relaxometry.sasha import check_parameters
@@ -81,8 +83,10 @@ class T2Stage(MapStage):
 
     def analyse(self, item: RefinedSlice) -> Iterator[object]:
         """Fit one slice."""
-        images = _finite(item)
-        fit = fit_t2(images, t2_preparation_times_ms(item.sources, self._header), used=item.usable)
+        images, te_ms = _finite(item), t2_preparation_times_ms(item.sources, self._header)
+        fit = fit_t2(images, te_ms, used=item.usable)
+        if doubt := recovery_doubt(item.time_s, te_ms):
+            yield item.finding(POOR_QUALITY, doubt, Outcome.UNRELIABLE)
         heart = item.segmentation or segment_heart(images[fit.used], item.pixel_mm)
         if fit.model.n_parameters == 3:
             yield item.finding("three_parameters", "there is a saturated frame, so the fit has three parameters")

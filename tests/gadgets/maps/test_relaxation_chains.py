@@ -151,3 +151,12 @@ def test_times_are_never_guessed_but_may_be_given(tmp_path):
     assert "--set te_ms" in summary(tmp_path / "bare")["reason"]
     assert stillheart("run", "t2", tmp_path / "scan.npz", "-o", tmp_path / "given", "--set", "te_ms=0,25,55") == 0
     assert np.median(stored(tmp_path / "given", 15)[0].data) == pytest.approx(48, rel=0.01)
+
+
+@pytest.mark.parametrize(("time_s", "verdict"), [([0, 4, 9], "ok"), ([0, 4, 6.2], "unreliable")])
+def test_an_early_trigger_makes_t2_unreliable_and_a_missed_one_does_not(tmp_path, time_s, verdict):
+    frames, te_ms, pixel_mm = simulated("t2")[1]
+    np.savez(tmp_path / "scan.npz", images=frames, te_ms=te_ms, pixel_mm=pixel_mm, time_s=time_s)
+    assert stillheart("run", "t2", tmp_path / "scan.npz", "-o", tmp_path / "out") == 0
+    assert summary(tmp_path / "out")["verdict"] == verdict
+    assert correct_t2(frames, te_ms, pixel_mm, time_s=time_s).doubt in summary(tmp_path / "out")["reason"]

@@ -51,6 +51,7 @@ class Header:
     def __init__(self, document: bytes = EMPTY) -> None:
         self.document = document.rstrip(b"\0")
         self._root = parse_xml(self.document, "MRD header")
+        self._texts: dict[str, list[str]] = {}  # by path, since the stages ask the same at every frame
 
     def text(self, path: str) -> str:
         """The first value at `path`, or an empty string."""
@@ -58,9 +59,10 @@ class Header:
 
     def numbers(self, path: str) -> list[float]:
         """Every value at `path`."""
-        texts = [element.text or "" for element in self._root.findall(path)]
+        if path not in self._texts:
+            self._texts[path] = [element.text or "" for element in self._root.findall(path)]
         try:
-            values = [float(text) for text in texts if text.strip()]
+            values = [float(text) for text in self._texts[path] if text.strip()]
         except ValueError:
             values = [math.nan]
         if not all(map(math.isfinite, values)):

@@ -95,7 +95,7 @@ class Image:
         head = self.head
         position_mm, *directions = (np.array(vector[:]) for vector in (head.position, head.read_dir, head.phase_dir))
         width_mm, height_mm, thickness_mm = head.field_of_view
-        square = np.allclose(np.inner(directions, directions), np.eye(2), atol=1e-2)
+        square = np.abs(np.inner(directions, directions) - np.eye(2)).max() <= 1e-2
         if not (square and np.isfinite(position_mm).all() and 0 < width_mm * height_mm < np.inf):
             raise ScanError(f"an image of slice {head.slice} lacks its position, directions or field of view")
         return SlicePlane(position_mm, unit(directions[0]), unit(directions[1]), (height_mm, width_mm), thickness_mm)
@@ -194,12 +194,10 @@ def parse_meta(document: bytes) -> Meta:
 
 def format_meta(meta: Meta) -> str:
     """The MRD meta document that holds `meta`. The `ismrmrd` package writes the same, but slowly."""
-
-    def element(tag: str, text: object) -> str:
-        return f"<{tag}>{html.escape(str(text), quote=False)}</{tag}>"
-
     entries = ""
     for name, value in meta.items():
-        values = "".join(element("value", each) for each in (value if isinstance(value, list) else [value]))
-        entries += f"<meta>{element('name', name)}{values}</meta>"
+        entries += f"<meta><name>{html.escape(name, quote=False)}</name>"
+        for each in value if isinstance(value, list) else [value]:
+            entries += f"<value>{html.escape(str(each), quote=False)}</value>"
+        entries += "</meta>"
     return entries and f"<?xml version='1.0' encoding='UTF-8'?>\n<ismrmrdMeta>{entries}</ismrmrdMeta>"

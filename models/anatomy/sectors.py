@@ -1,7 +1,7 @@
 """The four sectors of the wall, and the dispersion of their curves."""
 
 import numpy as np
-from scipy.interpolate import make_lsq_spline
+import scipy
 
 from stillheart.models.anatomy.aha import quarters
 from stillheart.models.anatomy.bearings import Bearings
@@ -25,4 +25,4 @@ def dispersion(curve: Doubles, time_s: Doubles) -> float:
     """The RMS distance of a curve from its least-squares cubic spline, the paper's measure of residual motion."""
     n_intervals = max(1, min(round(np.ptp(time_s) / KNOT_SPACING_S), len(time_s) // FRAMES_PER_KNOT - 1))
     knots_s = np.pad(np.quantile(time_s, np.linspace(0, 1, n_intervals + 1)), 3, mode="edge")
-    return float(np.sqrt(np.mean((curve - make_lsq_spline(time_s, curve, knots_s)(time_s)) ** 2)))
+    return float(np.sqrt(np.mean((curve - scipy.interpolate.make_lsq_spline(time_s, curve, knots_s)(time_s)) ** 2)))

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 from threadpoolctl import ThreadpoolController
 
 from stillheart.models.core.sources import source_digest
@@ -45,6 +46,16 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
         digest = source_digest(Path(function.__code__.co_filename))
         name = f"{self._impl.filename_base}-{digest[:DIGEST_DIGITS]}"
         self._cache_file = IndexDataCacheFile(self.cache_path, name, source_stamp=digest)
+
+    def load_overload(self, signature: object, target_context: object) -> object:
+        """The cached machine code, or None.
+
+        Numba first imports its whole compiler here, which takes a tenth of a second. Machine code needs only the
+        runtime that allocates arrays, and a compilation imports the rest by itself.
+        """
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, target_context)
 
 
 def kernel(function: Function) -> Function:

@@ -63,7 +63,8 @@ class SlicePlane:
     @property
     def normal(self) -> Doubles:
         """The unit vector (3,) `read_dir` x `phase_dir`."""
-        return np.cross(self.read_dir, self.phase_dir)
+        (a, b, c), (x, y, z) = self.read_dir, self.phase_dir
+        return np.array([b * z - c * y, c * x - a * z, a * y - b * x])  # `np.cross` would delay each slice update
 
     @property
     def axes(self) -> Doubles:

@@ -14,6 +14,7 @@ REACH = DEGREE
 WIDTH = 2 * REACH + 1
 ITERATIONS = 14  # empirical; an exact solve is wasted on a linearisation
 CONVERGED = 1e-8  # empirical: a squared norm of the preconditioned residual that leaves no step worth taking
+N_PARTIAL_SUMS = 32  # of a dot product, which the processor forms side by side
 f32 = np.float32
 
 
@@ -87,6 +88,22 @@ def _assemble(data: Floats, stiffness: Floats, n_rows: int, n_columns: int, matr
 
 
 @kernel
+def _dot(first: Floats, second: Floats, partial_sums: Floats) -> np.float32:
+    """The dot product, with `partial_sums` as scratch space. `np.dot` would make every process import SciPy's BLAS."""
+    n_whole = len(first) - len(first) % N_PARTIAL_SUMS
+    partial_sums[:] = 0
+    for start in range(0, n_whole, N_PARTIAL_SUMS):
+        for k in range(len(partial_sums)):
+            partial_sums[k] += first[np.uint32(start + k)] * second[np.uint32(start + k)]
+    for j in range(n_whole, len(first)):
+        partial_sums[j - n_whole] += first[j] * second[j]
+    total = f32(0)
+    for k in range(N_PARTIAL_SUMS):
+        total += partial_sums[k]
+    return total
+
+
+@kernel
 def _conjugate_gradients(matrix: Floats, downdate: Floats, right: Floats, n_columns: int, x: Floats) -> None:
     """Preconditioned by each control point's own 2 x 2 block. Vectors hold the row components, then the others."""
     n, margin = matrix.shape[2], REACH * (n_columns + 1)
@@ -95,13 +112,13 @@ def _conjugate_gradients(matrix: Floats, downdate: Floats, right: Floats, n_colu
     direction = padded[margin : margin + 2 * n]
     residual, z, product = right.copy(), np.empty(2 * n, f32), np.empty(2 * n, f32)
     r_across, z_across, product_across = residual[n:], z[n:], product[n:]
-    previous = f32(1)
+    previous, partial_sums = f32(1), np.empty(N_PARTIAL_SUMS, f32)
     for _ in range(ITERATIONS):
         for j in range(n):
             inverse = f32(1) / (rr[j] * cc[j] - rc[j] * rc[j])
             z[j] = (cc[j] * residual[j] - rc[j] * r_across[j]) * inverse
             z_across[j] = (rr[j] * r_across[j] - rc[j] * residual[j]) * inverse
-        squared_norm = np.dot(residual, z)
+        squared_norm = _dot(residual, z, partial_sums)
         if not squared_norm > CONVERGED:
             return
         beta = squared_norm / previous
@@ -115,10 +132,10 @@ def _conjugate_gradients(matrix: Floats, downdate: Floats, right: Floats, n_colu
                 product[j] += matrix[0, k, j] * down[j] + matrix[1, k, j] * across[j]
                 product_across[j] += matrix[1, k, j] * down[j] + matrix[2, k, j] * across[j]
         for m in range(len(downdate)):
-            along = np.dot(downdate[m], direction)
+            along = _dot(downdate[m], direction, partial_sums)
             for j in range(2 * n):
                 product[j] -= along * downdate[m, j]
-        curvature = np.dot(direction, product)
+        curvature = _dot(direction, product, partial_sums)
         if not curvature > 0:
             return
         length = squared_norm / curvature

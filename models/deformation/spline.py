@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import ndimage
-from scipy.interpolate import BSpline
 
 from stillheart.models.core.arrays import Doubles, Floats, PixelSize, Shape
 from stillheart.models.core.filters import centres_mm
@@ -61,7 +60,7 @@ class SplineGrid:
             centres_mm(SAMPLES_PER_INTERVAL * n, n * step) for n, step in zip(self._intervals, self._spacings_mm)
         ]
         rows, columns = (self._basis(axis, self._samples_mm[axis]) for axis in (0, 1))
-        row_slopes, column_slopes = (self._basis(axis, self._samples_mm[axis], derivative=1) for axis in (0, 1))
+        row_slopes, column_slopes = (self._basis(axis, self._samples_mm[axis], slope=True) for axis in (0, 1))
         self._slopes = [Separable(row_slopes, columns), Separable(rows, column_slopes)]
         self._support = Separable(rows, columns).adjoint()
 
@@ -124,7 +123,29 @@ class SplineGrid:
             warp_linear(component, at_mm, size_mm, into)
         return out
 
-    def _basis(self, axis: int, at_mm: Doubles, derivative: int = 0) -> Doubles:
-        n, degree = self._intervals[axis], self._degree
-        knots_mm = (np.arange(-degree, n + degree + 1) - n / 2) * self._spacings_mm[axis]
-        return np.asarray(BSpline(knots_mm, np.eye(n + degree), degree)(at_mm, derivative))
+    def _basis(self, axis: int, at_mm: Doubles, *, slope: bool = False) -> Doubles:
+        """The weights (place, control point) that give a field at each of `at_mm`, or its `slope` per mm."""
+        n_intervals, spacing_mm = self._intervals[axis], self._spacings_mm[axis]
+        position = at_mm / spacing_mm + n_intervals / 2
+        interval = np.clip(np.floor(position), 0, n_intervals - 1).astype(int)[:, None]
+        fraction = position[:, None] - interval
+        if slope:  # the difference of two neighbours of the degree below
+            weights = -np.diff(_b_splines(fraction, self._degree - 1), prepend=0, append=0) / spacing_mm
+        else:
+            weights = _b_splines(fraction, self._degree)
+        basis = np.zeros((len(at_mm), n_intervals + self._degree))
+        np.put_along_axis(basis, interval + np.arange(self._degree + 1), weights, axis=1)
+        return basis
+
+
+def _b_splines(fraction: Doubles, degree: int) -> Doubles:
+    """The uniform B-splines (place, degree + 1) that are not zero at a `fraction` t (place, 1) of an interval.
+
+    By de Boor's recurrence: B[d, k] = ((t + d - k) B[d - 1, k - 1] + (k + 1 - t) B[d - 1, k]) / d, from B[0, 0] = 1.
+    SciPy's `BSpline` gives the same, but importing it takes longer than correcting a slice.
+    """
+    weights = np.ones_like(fraction)
+    for d in range(1, degree + 1):
+        k, padded = np.arange(d + 1), np.pad(weights, ((0, 0), (1, 1)))
+        weights = ((fraction + d - k) * padded[:, :-1] + (k + 1 - fraction) * padded[:, 1:]) / d
+    return weights

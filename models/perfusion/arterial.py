@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+import scipy
 
 from stillheart.models.core.arrays import TINY, Doubles, checked_times
 from stillheart.models.perfusion.concentration import TOO_NOISY, Conversion, SaturationRecovery, UnknownScaleError
@@ -66,7 +66,9 @@ class ArterialInput:
         numpy.ndarray
             In that shape.
         """
-        return np.asarray(CubicSpline(self.time_s, self.curve)(np.clip(time_s, self.time_s[0], self.time_s[-1])))
+        return np.asarray(
+            scipy.interpolate.CubicSpline(self.time_s, self.curve)(np.clip(time_s, self.time_s[0], self.time_s[-1]))
+        )
 
     @property
     def risen_s(self) -> float:

@@ -6,8 +6,8 @@ than its neighbours do. A change of plane is no one frame's fault, and shows as 
 """
 
 import numpy as np
+import scipy
 from scipy import ndimage
-from scipy.interpolate import CubicSpline
 
 from stillheart.models.core.arrays import TINY, Doubles, Mask
 
@@ -89,7 +89,7 @@ def _dips(pools: Doubles) -> Mask:
 def _regressors(pools: Doubles, time_s: Doubles, means: tuple[tuple[int, float], ...]) -> Doubles:
     """The curves (frame, regressor) that are mixed. The running means bridge any gap on a spline."""
     fine_s = np.arange(time_s[0], time_s[-1] + FINE_S, FINE_S)
-    enhancement = CubicSpline(time_s, pools[:, 0] - pools[0, 0])(fine_s)
+    enhancement = scipy.interpolate.CubicSpline(time_s, pools[:, 0] - pools[0, 0])(fine_s)
     age_s = fine_s - fine_s[0]
     running = (
         np.convolve(enhancement, age_s**power * np.exp(-age_s / span_s))[: len(age_s)] for power, span_s in means

@@ -5,8 +5,8 @@ and the noise whitening, it leaves one weight for each coil and pixel.
 """
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import linalg
 
 from stillheart.models.core.arrays import Complexes
 from stillheart.models.core.fourier import frequencies
@@ -65,7 +65,7 @@ def _kernel(centre: Complexes, acceleration: int) -> Complexes:
 
     normal = (sources.conj().T @ sources).astype(complex)
     normal += (REGULARISATION * np.trace(normal).real / len(normal) + MIN_REGULARISATION) * np.eye(len(normal))
-    fitted = linalg.cho_solve(linalg.cho_factor(normal), sources.conj().T @ targets)
+    fitted = scipy.linalg.cho_solve(scipy.linalg.cho_factor(normal), sources.conj().T @ targets)
     fitted = fitted.reshape(n_coils, n_sources, KERNEL_SAMPLES, n_coils, acceleration - 1)
 
     reach = n_sources // 2 * acceleration - 1

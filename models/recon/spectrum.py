@@ -129,5 +129,8 @@ def _decibels(power: Doubles) -> Doubles:
 
 
 def _bands(levels_db: Doubles) -> Doubles:
-    bands_db = np.array([band.mean(axis=1) for band in np.array_split(levels_db, N_BANDS, axis=1)]).T
+    """The mean level (side, band) below the highest. Where the lines do not divide evenly, inner bands get one more."""
+    width, n_wider = divmod(levels_db.shape[1], N_BANDS)
+    widths = width + (np.arange(N_BANDS) < n_wider)
+    bands_db = np.add.reduceat(levels_db, np.cumsum(widths) - widths, axis=1) / widths
     return np.asarray(bands_db - bands_db.max())

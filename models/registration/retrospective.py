@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import ndimage, optimize
+from scipy import ndimage
 
 from stillheart.models.core import plsr
 from stillheart.models.core.arrays import Doubles, Floats, PixelSize
@@ -94,7 +95,7 @@ class _Level:
             return value / 2, (self._gather(plain_force(found)) + restoring).ravel()
 
         options = {"maxiter": MAX_ITERATIONS, "gtol": GRADIENT_TOLERANCE, "xrtol": STEP_TOLERANCE}
-        best = optimize.minimize(cost, start_mm.ravel(), jac=True, method="BFGS", options=options)
+        best = scipy.optimize.minimize(cost, start_mm.ravel(), jac=True, method="BFGS", options=options)
         return np.asarray(best.x, np.float32).reshape(self._shape)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator, make_interp_spline
+import scipy
 
 from stillheart.models.core.arrays import Doubles
 from stillheart.models.core.geometry import SlicePlane, angle_deg, shortest_rotation, unit
@@ -178,13 +178,13 @@ class MotionModel:
         times_ms = self.trigger_ms
         # For each plane and phase, five numbers are interpolated together: the shift, the normal (3) and the SD.
         table = np.dstack([heights_mm - heights_mm[:, :1], self.normal, self.sd_mm])
-        own = make_interp_spline(heights_mm[:, 0], table, k=1)(height_mm)
+        own = scipy.interpolate.make_interp_spline(heights_mm[:, 0], table, k=1)(height_mm)
         if self.beat_ms is not None and self.beat_ms > times_ms[-1]:
             times_ms, own = np.append(times_ms, self.beat_ms), np.vstack([own, own[0]])  # a beat ends as it began
         retimed_ms, rivals_ms = self._retimed_ms(trigger_ms, beat_ms, beat_sd_ms)
         if not 0 <= retimed_ms <= times_ms[-1] + np.diff(self.trigger_ms).mean():
             raise UnsafePoseError(f"the tagged cines do not cover a trigger delay of {trigger_ms:.0f} ms")
-        at_time = PchipInterpolator(times_ms, own)
+        at_time = scipy.interpolate.PchipInterpolator(times_ms, own)
         now = at_time(np.clip(retimed_ms, times_ms[0], times_ms[-1]))
         rival_shifts_mm = at_time(np.clip(rivals_ms, times_ms[0], times_ms[-1]))[..., 0]
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import fft, ndimage
 
 from stillheart.models.core.arrays import Complexes, Doubles, Floats
 from stillheart.models.core.geometry import SlicePlane, unit
@@ -125,12 +125,18 @@ def _patch(frame: ScoutFrame, axis: LongAxis, along_mm: Doubles, across_mm: Doub
     return np.asarray(ndimage.map_coordinates(smooth, np.moveaxis(pixels, -1, 0), mode="nearest"))
 
 
+def _correlation(pixels: Doubles, kernel: Doubles) -> Doubles:
+    """The sum of the products of `kernel` with the `pixels` under it, for each corner at which it lies inside them."""
+    circular = fft.irfft2(fft.rfft2(pixels) * fft.rfft2(kernel, pixels.shape).conj(), pixels.shape)
+    n_rows, n_columns = np.subtract(pixels.shape, kernel.shape) + 1
+    return np.asarray(circular[:n_rows, :n_columns])
+
+
 def _best_match(patch: Doubles, template: Doubles, window: Doubles) -> Doubles:
     """The corner (2,) in `patch` at which the weighted correlation with `template` is highest."""
     centred = window * (template - np.average(template, weights=window))
     product, total, energy = (
-        signal.correlate(pixels, kernel, "valid", "fft")
-        for pixels, kernel in ((patch, centred), (patch, window), (patch**2, window))
+        _correlation(pixels, kernel) for pixels, kernel in ((patch, centred), (patch, window), (patch**2, window))
     )
     likeness = product / np.sqrt(np.maximum(energy - total**2 / window.sum(), 1e-6))
     return np.array(np.unravel_index(likeness.argmax(), likeness.shape), np.float64)

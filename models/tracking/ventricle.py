@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy import ndimage
-from scipy.interpolate import PchipInterpolator
 
 from stillheart.models.core.arrays import Doubles, Floats, Mask
 from stillheart.models.core.geometry import SlicePlane, angle_deg, unit
@@ -180,7 +180,9 @@ class View:
         lines_mm = heights_mm[:, None] + along_tags * self._slope * OFFSETS_MM
         rows = np.rint((lines_mm - HEIGHTS_MM[0]) / HEIGHT_STEP_MM).clip(0, len(HEIGHTS_MM) - 1).astype(int)
         found = self._motion.follow(self._strip.pixels(self._centre_mm + lines_mm, OFFSETS_MM) - self._origin)
-        points_mm = self._strip.to_patient(PchipInterpolator(self.trigger_ms, found)(trigger_ms) + self._origin)
+        points_mm = self._strip.to_patient(
+            scipy.interpolate.PchipInterpolator(self.trigger_ms, found)(trigger_ms) + self._origin
+        )
         crossings = []
         for line_mm, in_wall in zip(points_mm.swapaxes(0, 1), self.walls[rows, np.arange(len(OFFSETS_MM))]):
             sides = (in_wall & (OFFSETS_MM < 0), in_wall & (OFFSETS_MM > 0))

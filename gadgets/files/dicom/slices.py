@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
 from stillheart.gadgets.files.dicom.timing import in_order, times_s
@@ -86,7 +86,8 @@ def followed(places: list[Slice]) -> list[Slice]:
     slices: list[Slice] = []
     for beat in beats:
         costs = np.array([[_cost_mm2(frame, each) for each in slices] for frame in beat])
-        taken = {n: m for n, m in zip(*linear_sum_assignment(costs)) if costs[n, m] < OUT_OF_REACH_MM2}
+        pairs = zip(*scipy.optimize.linear_sum_assignment(costs))
+        taken = {n: m for n, m in pairs if costs[n, m] < OUT_OF_REACH_MM2}
         for n, frame in enumerate(beat):
             if n in taken:
                 slices[taken[n]].append(frame)

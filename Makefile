@@ -23,4 +23,5 @@ $(BIN)/pip:
 
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet -c constraints.txt -e ".$(if $(filter base,$*),,[$*])"
+	$(BIN)/python -m compileall -q chains cli gadgets models simulator
 	touch $@

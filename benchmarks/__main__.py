@@ -1,7 +1,9 @@
 """Run the named benchmarks, or all of them."""
 
 import argparse
+import compileall
 import importlib
+from pathlib import Path
 
 from benchmarks.common import SHARED
 
@@ -36,5 +38,7 @@ if unknown := set(names) - set(NAMES):
     parser.error(f"no such benchmark: {', '.join(unknown)}")
 if not SHARED.is_dir():
     parser.error(f"the reference data must be in {SHARED}")
+for folder in ("chains", "cli", "gadgets", "models", "simulator"):  # whole processes are timed as pip installs them
+    compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=1)
 for name in names:
     importlib.import_module(f"benchmarks.{name}").main()

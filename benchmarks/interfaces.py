@@ -1,5 +1,6 @@
 """Every feature through every interface, small and large, and with ten times the usual frames."""
 
+import functools
 import tempfile
 from pathlib import Path
 
@@ -9,14 +10,16 @@ from benchmarks.common import command_s, show, timed
 from benchmarks.server import as_bytes, dial, executed, server, whole_scan
 from stillheart.gadgets.files.arrays import Picture, scan_of
 from stillheart.gadgets.files.mrd import write_scan
+from stillheart.gadgets.mrd.preparations import SATURATION, T2_PREPARATION, saturation_times_ms, t2_preparation_times_ms
 from stillheart.gadgets.mrd.records import Scan
-from stillheart.gadgets.mrd.timing import trigger_delay_ms
+from stillheart.gadgets.mrd.timing import INVERSION, trigger_delay_ms
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
 
 SMALL, LARGE = (96, 128), (384, 512)
+LONG_S = 2.0
 # The pipeline, its settings, the sequence and its options, and whether images are sent in place of raw data.
 FEATURES = {
     "recon": ("recon", {}, "perfusion", {"n_slices": 1}, False),
@@ -25,29 +28,56 @@ FEATURES = {
     "perfusion": ("perfusion", {}, "perfusion", {"n_slices": 1}, True),
     "perfusion, paper": ("perfusion", {"method": "paper"}, "perfusion", {"n_slices": 1}, True),
     "tracking": ("tracking", {}, "tagging", {}, True),
+    "t2": ("t2", {}, "t2", {}, True),
+    "sasha": ("sasha", {}, "sasha", {}, True),
+    "average": ("average", {}, "average", {"n_shots": 6}, True),
+    "moco": ("moco", {}, "molli", {}, True),
+    "breathing": ("breathing", {}, "breathing", {"n_beats": 30}, True),
+}
+# Ten times the frames: these sequences run for longer, and the others' frames are repeated by `denser`.
+LONGER = {"perfusion": {"n_beats": 600}, "breathing": {"n_beats": 300}, "average": {"n_shots": 60}}
+# The preparation of each of those that have one, and how its times are read.
+PREPARED = {
+    "molli": (INVERSION, lambda images, _: [image.number("InversionTime") for image in images]),
+    "t2": (T2_PREPARATION, t2_preparation_times_ms),
+    "sasha": (SATURATION, saturation_times_ms),
 }
 
 
 def scan_for(sequence, options, images, shape, tenfold):
-    if tenfold and sequence == "perfusion":
-        options, tenfold = options | {"n_beats": 600}, False
-    scan = simulate(sequence, 7, sampling=Sampling(shape), **options).scan(images=images)
-    scan = Scan(scan.header, list(scan.items))
-    return denser(scan, "set" if sequence == "molli" else "phase") if tenfold else scan
+    if tenfold and sequence in LONGER:
+        options, tenfold = options | LONGER[sequence], False
+    scan = simulated(sequence, tuple(options.items()), images, shape)
+    return denser(scan, sequence) if tenfold else scan
 
 
-def denser(scan, counter):
-    """Ten frames for each, 2.5 ms apart, each with noise of its own."""
+@functools.lru_cache(3)  # neighbouring features share their scans, which take longer to make than to process
+def simulated(sequence, options, images, shape):
+    scan = simulate(sequence, 7, sampling=Sampling(shape), **dict(options)).scan(images=images)
+    return Scan(scan.header, list(scan.items))
+
+
+def denser(scan, sequence):
+    """Ten frames for each, with noise of their own. Those of a cine lie 2.5 ms apart, and prepared ones 0.1 ms."""
+    preparation, times_ms = PREPARED.get(sequence, (INVERSION, lambda images, _: [None] * len(images)))
     random, slices = np.random.default_rng(0), {}
-    for image in scan.items:
-        for step_ms in 2.5 * np.arange(10):
+    for image, prepared_ms in zip(scan.items, times_ms(scan.items, scan.header)):
+        for n in range(10):
             pixels = np.abs(image.physical() + random.normal(0, 0.005, image.data.shape[2:])).astype(np.float32)
-            ti_ms = image.number("InversionTime")
             picture = Picture(
-                pixels, image.plane(), ti_ms and ti_ms + step_ms, trigger_ms=trigger_delay_ms(image) + step_ms
+                pixels,
+                image.plane(),
+                prepared_ms and prepared_ms + 0.1 * n,
+                trigger_ms=trigger_delay_ms(image) + 2.5 * n,
             )
             slices.setdefault(image.head.slice, []).append(picture)
-    return scan_of(list(slices.values()), counter)
+    return scan_of(list(slices.values()), "set" if sequence in PREPARED else "phase", preparation=preparation)
+
+
+def warm_s(work):
+    """The better of two tries. One will do for work so long that its first use hardly shows."""
+    first_s = timed(work)[1]
+    return first_s if first_s > LONG_S else min(first_s, timed(work)[1])
 
 
 def times_s(pipeline, settings, scan, port, folder):
@@ -63,8 +93,8 @@ def times_s(pipeline, settings, scan, port, folder):
     write_scan(folder / "scan.h5", scan)
     changes = [word for item in settings.items() for word in ("--set", "=".join(item))]
     return [
-        min(timed(in_python)[1] for _ in range(2)),
-        min(timed(lambda: whole_scan(dial(port), data))[1] for _ in range(2)),
+        warm_s(in_python),
+        warm_s(lambda: whole_scan(dial(port), data)),
         timed(through_execute)[1],
         command_s("run", pipeline, folder / "scan.h5", "-o", folder / "out", "--force", *changes),
     ]

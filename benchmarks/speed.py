@@ -7,6 +7,7 @@ from benchmarks.common import cases, follow, show, timed
 from stillheart.models import correct_molli, correct_series
 
 REPEATS = 9
+TIMES_ELASTIX, TIMES_DIS = 120, 1  # the targets
 
 
 def molli_s(case):
@@ -28,8 +29,12 @@ def main():
     ours_s, elastix_s = molli_s(molli), timed(lambda: rivals.elastix_pairwise(molli), 3)[1]
     show(
         "correct_molli, 8 x 192 x 256",
-        ["ours (s)", "elastix pairwise (s)", "ratio"],
-        [[ours_s, elastix_s, elastix_s / ours_s]],
+        ["ours (s)", "elastix pairwise (s)", "times as fast", "target, at least"],
+        [[ours_s, elastix_s, elastix_s / ours_s, TIMES_ELASTIX]],
     )
-    times = perfusion_times(cases("perfusion_gasp")["perfusion_gasp"])
-    show("perfusion_gasp, 60 x 144 x 192", ["online frame (ms)", "DIS (ms)", "refinement (s)"], [times])
+    online_ms, dis_ms, refine_s = perfusion_times(cases("perfusion_gasp")["perfusion_gasp"])
+    show(
+        "perfusion_gasp, 60 x 144 x 192",
+        ["online frame (ms)", "DIS (ms)", "times as long", "target, at most", "refinement (s)"],
+        [[online_ms, dis_ms, online_ms / dis_ms, TIMES_DIS, refine_s]],
+    )

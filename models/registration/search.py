@@ -90,7 +90,8 @@ def _pooled_edges(frames: Floats, pixel_mm: PixelSize) -> Floats:
                 down[i, j] = (frames[t, i + 1, j] - frames[t, i - 1, j]) * aspect / f32(2)
                 across[i, j] = (frames[t, i, j + 1] - frames[t, i, j - 1]) / aspect / f32(2)
         strength = down * down + across * across
-        usual = f32(np.median(strength[1::3, 1::3]) + FAINTEST_EDGE)
+        ordered = np.sort(strength[1::3, 1::3].flatten())  # Numba's `median` makes every process import SciPy's BLAS
+        usual = f32((ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2 + FAINTEST_EDGE)
         for i in range(height):
             for j in range(width):
                 scale = f32(1) / (strength[i, j] + usual)

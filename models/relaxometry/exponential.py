@@ -316,4 +316,5 @@ def _median_residual(signal: Floats, model: Floats, n_parameters: int) -> Floats
             for p in range(BLOCK):
                 old[p], new[p] = min(old[p], new[p]), max(old[p], new[p])
     middle = n_frames + n_parameters - 2
-    return np.asarray((ranked[middle // 2] + ranked[(middle + 1) // 2]) * np.float32(0.5))
+    median: Floats = (ranked[middle // 2] + ranked[(middle + 1) // 2]) * np.float32(0.5)
+    return median

@@ -50,7 +50,8 @@ class SaturationBands:
 
     def doubt(self, seen: Sighting, blur: float) -> Sighting:
         """A sighting, as far as it can be believed if it lies within `blur` samples of a band."""
-        ends = np.flatnonzero(np.diff(self._depth > BAND_DEPTH, prepend=False, append=False)) / STEPS
+        shaded = np.concatenate([[False], self._depth > BAND_DEPTH, [False]])
+        ends = np.flatnonzero(shaded[1:] != shaded[:-1]) / STEPS
         for near, far in ends.reshape(-1, 2):
             if near - 2 * blur < seen.position < far + blur:
                 anywhere_sd = (far - near + blur) / np.sqrt(12)

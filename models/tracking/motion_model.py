@@ -178,7 +178,7 @@ class MotionModel:
         times_ms = self.trigger_ms
         # For each plane and phase, five numbers are interpolated together: the shift, the normal (3) and the SD.
         table = np.dstack([heights_mm - heights_mm[:, :1], self.normal, self.sd_mm])
-        own = scipy.interpolate.make_interp_spline(heights_mm[:, 0], table, k=1)(height_mm)
+        own = _along_the_axis(table, heights_mm[:, 0], height_mm)
         if self.beat_ms is not None and self.beat_ms > times_ms[-1]:
             times_ms, own = np.append(times_ms, self.beat_ms), np.vstack([own, own[0]])  # a beat ends as it began
         retimed_ms, rivals_ms = self._retimed_ms(trigger_ms, beat_ms, beat_sd_ms)
@@ -232,3 +232,10 @@ class MotionModel:
 
     def _heights_mm(self) -> Doubles:
         return np.asarray((self.position_mm - self.position_mm[0, 0]) @ self._direction())
+
+
+def _along_the_axis(table: Doubles, heights_mm: Doubles, height_mm: float) -> Doubles:
+    """A `table` (plane, ...) at one height, on the line through the planes on either side, or else the nearest two."""
+    upper = min(max(int(np.searchsorted(heights_mm, height_mm)), 1), len(heights_mm) - 1)
+    share = (height_mm - heights_mm[upper - 1]) / (heights_mm[upper] - heights_mm[upper - 1])
+    return np.asarray((1 - share) * table[upper - 1] + share * table[upper])

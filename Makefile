@@ -7,7 +7,7 @@ demo: .venv/base.installed
 	$(BIN)/stillheart demo -o demo-output --force
 
 test: .venv/test.installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/lint.installed
 	$(BIN)/ruff check .

@@ -61,13 +61,12 @@ class TagGuide:
     def _pose(self, model: MotionModel, track: Track, intervals_ms: list[float]) -> tuple[TrackedSlice, float]:
         image = track.last
         Tick.of(image).require()
-        is_first = image.key not in self._delays_ms
         trigger_ms = self._delays_ms[image.key] = trigger_delay_ms(image) or self._delays_ms.get(image.key, 0)
         if not trigger_ms:
             raise UnsafePoseError("the frame has no trigger delay")
         if intervals_ms:
             rhythm = rhythm_of(intervals_ms, BEAT_RATIO_RANGE[1] * (model.beat_ms or math.inf))
-        elif not is_first and (stated_ms := image.number(INTERVAL_KEY)):
+        elif stated_ms := image.number(INTERVAL_KEY):
             rhythm = Rhythm(stated_ms, 0, regular=True)
         else:
             raise UnsafePoseError("the heart rate is not known yet")

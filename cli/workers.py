@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
@@ -15,7 +16,7 @@ def locally(work: Callable[[Job], Any], jobs: Mapping[str, Job], n_processes: in
     """Each job's name with its outcome or exception, as it ends. Each process has one thread."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     n_processes, broken = max(1, min(n_processes or usable or 1, len(jobs))), []
-    with ProcessPoolExecutor(n_processes, multiprocessing.get_context("spawn"), _use_one_thread) as pool:
+    with ProcessPoolExecutor(n_processes, multiprocessing.get_context("spawn"), _start_worker) as pool:
         names = {pool.submit(work, job): name for name, job in jobs.items()}
         try:
             for future in as_completed(names):
@@ -31,9 +32,17 @@ def locally(work: Callable[[Job], Any], jobs: Mapping[str, Job], n_processes: in
             yield from locally(work, {name: jobs[name] for name in half}, n_processes)
 
 
-def _use_one_thread() -> None:
-    """Numba, BLAS and PyTorch each read their limit when they are imported, which is after this."""
+def _start_worker() -> None:
+    """Numba, BLAS and PyTorch each read their limit on threads when they are imported, which is after this."""
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ.update(dict.fromkeys(("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"))
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot stop its workers, and they would wait for its next job for ever."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def on_cluster(work: Callable[[Job], Any], jobs: Mapping[str, Job], scheduler: str) -> Iterator[tuple[str, Any]]:

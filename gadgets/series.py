@@ -8,9 +8,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from stillheart.gadgets.mrd.identity import SliceKey
+from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import Tick
 from stillheart.gadgets.online import Frame
 from stillheart.gadgets.verdict import Finding, Outcome, counted
+from stillheart.models.core.stacks import Stack, stack_of
 
 MISSING_FILES_KEY = "StillheartMissingFiles"  # how many files the export that a frame was read from lacks
 
@@ -73,6 +75,12 @@ class FrameSeries:
         longest = max(self._declared, key=self._declared.__getitem__)
         running = {name: values for values, name in names.items()}
         return running if columns[longest] in names else running | {longest: columns[longest]}
+
+
+def physical_frames(images: list[Image]) -> Stack:
+    """The pixels (frame, row, column) of a slice's images in physical units. A long series is not copied."""
+    dtype = np.result_type(*{image.physical().dtype for image in images})
+    return stack_of(lambda t: images[t].physical(), (len(images), *images[0].data.shape[2:]), dtype)
 
 
 def _n_gaps(numbers: tuple[int, ...]) -> int:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stillheart.models.anatomy.segmentation import segment_heart
 from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, magnitude
+from stillheart.models.core.stacks import Stack, at_rest, bands, checked_frames, converted, replaced, stack_of, subset
 from stillheart.models.correction import Correction, correct_series
 from stillheart.models.deformation.resample import warp_cubic
 from stillheart.models.enhancement.contrast import is_steady
@@ -107,7 +108,7 @@ def average_shots(
 
 
 def correct_shots(
-    frames: NDArray[Any], is_reference: Mask, pixel_mm: PixelSize, *, rpca: bool, backbone: "str | Network"
+    frames: Stack, is_reference: Mask, pixel_mm: PixelSize, *, rpca: bool, backbone: "str | Network"
 ) -> Correction:
     """Register the shots among `frames` (frame, row, column), and bring any references to their pose.
 
@@ -115,54 +116,73 @@ def correct_shots(
     """
     if is_reference.all():
         raise ValueError("there are only reference frames, and no shots")
-    frames = checked_pixels(frames, ("frame", "row", "column"))
+    frames = checked_frames(frames)
 
-    def register(some: NDArray[Any], sift: bool) -> Correction:
+    def register(some: Stack, sift: bool) -> Correction:
         return correct_series(some, pixel_mm, rpca=sift, backbone=backbone)
 
-    shots = register(frames[~is_reference], rpca)
+    originals = subset(frames, ~is_reference)
+    shots = register(originals, rpca)
     if rpca:
-        shots = _sifted(frames[~is_reference], shots, pixel_mm, register)
+        shots = _sifted(originals, shots, pixel_mm, register)
     if not is_reference.any():
         return shots
-    references = register(frames[is_reference], rpca)
-    fields_mm = references.displacement_mm
-    if not (shots.left_out.all() or references.left_out.all()):
-        means = [np.abs(each.images[~each.left_out]).mean(axis=0) for each in (shots, references)]
-        of_shots_mm, of_references_mm = register(np.array(means), False).displacement_mm
-        onto_mm = of_references_mm - of_shots_mm  # to first order, since the two mean poses lie close together
-        fields_mm = onto_mm + np.array([[warp_cubic(part, onto_mm, pixel_mm) for part in each] for each in fields_mm])
-
-    images, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
-    if not shots.worse:
-        images[~is_reference], displacement_mm[~is_reference] = shots.images, shots.displacement_mm
-        images[is_reference] = [warp_cubic(*each, pixel_mm) for each in zip(frames[is_reference], fields_mm)]
-        displacement_mm[is_reference] = fields_mm
+    references = register(subset(frames, is_reference), rpca)
     reasons = np.empty(len(frames), object)
     reasons[~is_reference], reasons[is_reference] = shots.why_left_out, references.why_left_out
-    return Correction(images, displacement_mm, shots.worse, tuple(reasons))
+    if shots.worse:
+        return Correction(np.array(frames), at_rest(frames.shape), True, tuple(reasons))
+
+    of_references_mm = references.fields_mm
+    if not (shots.left_out.all() or references.left_out.all()):
+        means = [np.abs(each.images[~each.left_out]).mean(axis=0) for each in (shots, references)]
+        to_mean_mm = register(np.array(means), False).displacement_mm
+        # To first order, since the two mean poses lie close together.
+        of_references_mm = _moved_on(of_references_mm, to_mean_mm[1] - to_mean_mm[0], pixel_mm)
+    del references  # their images are made anew
+    fields_mm = replaced(
+        replaced(at_rest(frames.shape), is_reference, of_references_mm), ~is_reference, shots.fields_mm
+    )
+    images = np.empty(frames.shape, frames.dtype)
+    images[~is_reference] = shots.images
+    for t in np.flatnonzero(is_reference):
+        images[t] = warp_cubic(frames[t], fields_mm[t], pixel_mm)
+    return Correction(images, fields_mm, False, tuple(reasons))
+
+
+def _moved_on(fields_mm: Stack, onto_mm: Floats, pixel_mm: PixelSize) -> Stack:
+    """Displacements (frame, 2, row, column), each followed by the one displacement `onto_mm`."""
+
+    def composed(t: int) -> Floats:
+        return np.asarray(onto_mm + np.array([warp_cubic(part, onto_mm, pixel_mm) for part in fields_mm[t]]))
+
+    return stack_of(composed, fields_mm.shape, np.float32)
 
 
 def _sifted(
-    shots: NDArray[Any], first: Correction, pixel_mm: PixelSize, register: Callable[[NDArray[Any], bool], Correction]
+    shots: Stack, first: Correction, pixel_mm: PixelSize, register: Callable[[Stack, bool], Correction]
 ) -> Correction:
-    """Shots have one contrast, which allows a closer comparison than `correct_series` makes of any frames."""
-    kept = np.flatnonzero(~first.left_out)
+    """Shots have one contrast, which allows a closer comparison than `correct_series` makes of any frames.
+
+    The images of the `first` correction are overwritten.
+    """
+    kept = ~first.left_out
     n_spare = int(MAX_LEFT_OUT_SHARE * len(shots)) - int(first.left_out.sum())
     if n_spare <= 0 or first.worse:
         return first
-    frames = magnitude(first.images[kept])
-    heart = segment_heart(np.median(frames, axis=0)[None], pixel_mm)
+    frames = converted(magnitude, subset(first.images, kept))
+    median = np.concatenate([np.median(frames[:, rows], axis=0) for rows in bands(frames.shape)])
+    heart = segment_heart(median[None], pixel_mm)
     unlike = unlikeness(frames, near_the_wall(heart.labels, pixel_mm), pixel_mm)
-    odd = [kept[n] for n in np.argsort(-unlike)[:n_spare] if unlike[n] > 1]
+    odd = [np.flatnonzero(kept)[n] for n in np.argsort(-unlike)[:n_spare] if unlike[n] > 1]
     if not odd:
         return first
     reasons = tuple(UNLIKE if t in odd else reason for t, reason in enumerate(first.why_left_out))
-    kept = np.setdiff1d(kept, odd)
-    images, displacement_mm = first.images.copy(), first.displacement_mm.copy()
-    if not (again := register(shots[kept], False)).worse:
-        images[kept], displacement_mm[kept] = again.images, again.displacement_mm
-    return Correction(images, displacement_mm, False, reasons)
+    kept[odd] = False
+    if (again := register(subset(shots, kept), False)).worse:
+        return Correction(first.images, first.fields_mm, False, reasons)
+    first.images[kept] = again.images
+    return Correction(first.images, replaced(first.fields_mm, kept, again.fields_mm), False, reasons)
 
 
 def mean_of_shots(images: NDArray[Any], is_reference: Mask, used: Mask, pixel_mm: PixelSize) -> Means:

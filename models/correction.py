@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, checked_times
 from stillheart.models.core.compute import in_parallel, serial_blas
 from stillheart.models.core.extras import require_extra
+from stillheart.models.core.stacks import Stack, as_array, checked_frames, converted, subset
 from stillheart.models.deformation.resample import warp_cubic
 from stillheart.models.quality.interference import interference
 from stillheart.models.quality.judgement import too_many_left_out
@@ -45,7 +46,10 @@ class Correction:
         (frame, row, column), float32 or complex64, in the order and at the scale of the input. Each is resampled
         once from its original, by cubic interpolation.
     displacement_mm
-        (frame, 2, row, column), row component first: how far away each corrected pixel was read.
+        (frame, 2, row, column), row component first: how far away each corrected pixel was read. It is made when it
+        is first asked for.
+    fields_mm
+        The same, of which `fields_mm[t]` makes one frame's alone. That spares the memory of a long series.
     worse
         Whether registration made the frames agree less than before. If so, the images are the originals and the
         displacement is zero.
@@ -57,10 +61,15 @@ class Correction:
     """
 
     images: NDArray[Any]
-    displacement_mm: Floats
+    fields_mm: Stack
     worse: bool
     why_left_out: tuple[str, ...]
     why_misaligned: str = field(default="", kw_only=True)
+
+    @property
+    def displacement_mm(self) -> Floats:
+        """(frame, 2, row, column): the `fields_mm` as an array."""
+        return as_array(self.fields_mm)
 
     @property
     def left_out(self) -> Mask:
@@ -113,7 +122,7 @@ def correct_series(
         positive, or gives a field of view outside 8 to 2000 mm; if `start_mm` is not that of these frames; if the
         options are unknown or do not go together; or if the backbone needs PyTorch and that is not installed.
     """
-    frames = checked_pixels(images, _AXES)
+    frames = checked_frames(images)
     pixel = checked_pixel_size(pixel_mm)
     pyramid = pyramid_for((frames.shape[1], frames.shape[2]), pixel)
     check_options(method=method, backbone=backbone)
@@ -121,25 +130,31 @@ def correct_series(
         raise ValueError("the method paper starts from rest, and takes no start_mm")
     starts_mm = None if start_mm is None else _filled_in(start_mm, (len(frames), 2, *pyramid.grid.shape))
     chosen = _backbone(backbone, rpca, starts_mm is not None)
-    corrected, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
+    # A frame that is left out keeps the deformation of the last pass that it took part in.
+    control_mm, moved = np.zeros((len(frames), 2, *pyramid.grid.shape), np.float32), np.zeros(len(frames), bool)
+    corrected: NDArray[Any] | None = None
 
     def register(used: NDArray[np.intp]) -> bool:
         if method == "paper":
-            control_mm, worse = align_low_rank(pyramid, frames[used], chosen)
+            control_mm[used], worse = align_low_rank(pyramid, frames[used], chosen)
         else:
-            control_mm, worse = align(
-                pyramid, frames[used], None if starts_mm is None else starts_mm[used], chosen, search=True
+            control_mm[used], worse = align(
+                pyramid, subset(frames, used), None if starts_mm is None else starts_mm[used], chosen, search=True
             )
+        moved[used] = True
+        if worse:
+            control_mm[:], moved[:] = 0, False
+        return worse
+
+    def resampled() -> NDArray[Any]:
+        result = np.empty(frames.shape, frames.dtype)
 
         def resample(run: slice) -> None:
-            for t, control in zip(used[run], control_mm[run]):
-                corrected[t], displacement_mm[t] = pyramid.apply(frames[t], control)
+            for t in range(len(frames))[run]:
+                result[t] = pyramid.apply(frames[t], control_mm[t])[0] if moved[t] else frames[t]
 
-        if worse:
-            corrected[:], displacement_mm[:] = frames, 0
-        else:
-            in_parallel(resample, len(used))
-        return worse
+        in_parallel(resample, len(frames))
+        return result
 
     reasons = _blanks(frames)
     # In order of brightness, so that the order in which they came cannot change a bit.
@@ -150,27 +165,32 @@ def correct_series(
 
     used, worse = remaining(), False
     if rpca:
-        for t, reason in zip(used, interference(frames[used])):
+        for t, reason in zip(used, interference(subset(frames, used))):
             reasons[t] = reason
     for n_passes in range(1, MAX_PASSES + 1):
         if len(used := remaining()) < 2:
             break
+        corrected = None  # registration needs its room
         worse = register(used)
+        corrected = resampled()
         if not rpca or n_passes == MAX_PASSES or too_many_left_out(len(used), len(frames)):
             break
-        odd = odd_frames(np.abs(corrected[used]), pixel, model(corrected, used) if model else Signal())
+        odd = odd_frames(
+            converted(np.abs, subset(corrected, used)), pixel, model(corrected, used) if model else Signal()
+        )
         if not odd:
             break
         for n, reason in odd.items():
             reasons[used[n]] = reason
-    misaligned = ""
+    fields_mm, misaligned = pyramid.fields(control_mm), ""
     if method == "paper" and len(used) > 1 and not worse:
-        default = correct_series(frames[used], pixel, rpca=False)
-        misaligned = disagreement(displacement_mm[used], default.displacement_mm, default.images, pixel)
-    return Correction(corrected, displacement_mm, worse, tuple(reasons), why_misaligned=misaligned)
+        default = correct_series(subset(frames, used), pixel, rpca=False)
+        misaligned = disagreement(fields_mm[used], default.displacement_mm, default.images, pixel)
+    corrected = resampled() if corrected is None else corrected
+    return Correction(corrected, fields_mm, worse, tuple(reasons), why_misaligned=misaligned)
 
 
-def _blanks(frames: NDArray[Any]) -> list[str]:
+def _blanks(frames: Stack) -> list[str]:
     return [BLANK if (frame == frame[0, 0]).all() else "" for frame in frames]
 
 

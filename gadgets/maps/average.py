@@ -21,11 +21,13 @@ from stillheart.gadgets.recon.incoming import SAME_SHOT_TICKS
 from stillheart.gadgets.recon.phase_images import PhaseImage, counters_of, with_phase
 from stillheart.gadgets.refine import POOR_QUALITY, RefinedSlice, RefineSettings, RefineStage
 from stillheart.gadgets.results import WINDOW_KEYS, Series
+from stillheart.gadgets.series import physical_frames
 from stillheart.gadgets.verdict import Finding, Outcome
 from stillheart.models import Correction, segment_heart
 from stillheart.models.anatomy.wall import NOTHING
 from stillheart.models.averaging import correct_shots, mean_of_shots
 from stillheart.models.core.arrays import Doubles, Floats, Mask
+from stillheart.models.core.stacks import converted
 from stillheart.models.enhancement.contrast import alternates
 
 AVERAGE = Series("AVERAGE", 19, "Mean of the shots", palette="gray")
@@ -65,13 +67,15 @@ def references_among(sources: list[Image], stated: bool | None) -> Mask:
     for numbers in (np.array([head.set for head in heads]), contrasts):
         if len(set(numbers)) == 2:
             return np.asarray(numbers == numbers.max())
-    if stated or alternates(np.nan_to_num([source.physical() for source in sources])):
+    if stated or alternates(converted(np.nan_to_num, physical_frames(sources))):
         return np.asarray(np.arange(len(sources)) % 2 == 1)
     return none
 
 
 class ShotRefineStage(RefineStage):
     """Refines as `average_shots` does. Each `PhaseImage` joins its magnitude at the close, as it may come last."""
+
+    corrects_on_demand = True
 
     def __init__(self, header: Header, settings: AverageSettings) -> None:
         super().__init__(header, settings)

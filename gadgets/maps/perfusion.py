@@ -192,7 +192,11 @@ def n_proton_density(sources: list[Image], header: Header) -> int | None:
 
 
 def _finite(images: NDArray[Any], usable: Mask) -> NDArray[Any]:
-    return images if usable.all() else np.nan_to_num(images, posinf=0, neginf=0)
+    return (
+        images
+        if all(np.isfinite(images[t]).all() for t in np.flatnonzero(~usable))
+        else np.nan_to_num(images, posinf=0, neginf=0)
+    )
 
 
 def _noted(item: RefinedSlice, code: str, note: str, severity: Outcome = Outcome.OK) -> Iterator[object]:

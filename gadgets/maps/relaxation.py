@@ -112,4 +112,5 @@ class SashaStage(MapStage):
 
 def _finite(item: RefinedSlice) -> NDArray[Any]:
     """A frame with other pixels is not `usable` anyway."""
-    return np.where(np.isfinite(item.images), item.images, 0)
+    finite = np.isfinite(item.images)
+    return item.images if finite.all() else np.where(finite, item.images, 0)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
+from stillheart.models.core.stacks import Stack, bands, converted
 
 SECOND_DIFFERENCE_MEDIAN = 0.6745 * 6**0.5  # the median size of the second difference of normal noise, in SDs
 # The rest are empirical.
@@ -52,22 +53,42 @@ class _Pool(NamedTuple):
     weight: float
 
 
-def filling_of(frames: Floats, time_s: Doubles, pixel_mm: PixelSize) -> Filling:
+def filling_of(frames: Stack, time_s: Doubles, pixel_mm: PixelSize) -> Filling:
     """How aligned `frames` (frame, row, column) with rising times brighten. Raises `NoBolusError` if they are few."""
     lag = max(1, round(RISE_S / np.median(np.diff(time_s))))
     if len(frames) < lag + MIN_FRAMES_BEYOND_RISE:
         raise NoBolusError(f"{len(frames)} frames are too few for a first pass")
     down, across = (max(1, int(BLOCK_MM / side)) for side in pixel_mm)  # fine pixels go in blocks
     n_rows, n_columns = frames.shape[1] // down, frames.shape[2] // across
-    smooth = np.zeros((len(frames), n_rows, n_columns), np.float32)
-    for i, j in np.ndindex(down, across):
-        smooth += frames[:, i::down, j::across][:, :n_rows, :n_columns]
     blur_px = np.divide(BLUR_MM, pixel_mm) / (down, across)
-    ndimage.gaussian_filter(smooth, (0, *blur_px), truncate=BLUR_REACH, output=smooth)
-    # The middle one of three in a row, so that one odd frame is no bolus.
-    np.clip(smooth[2:], np.minimum(smooth[:-2], smooth[1:-1]), np.maximum(smooth[:-2], smooth[1:-1]), out=smooth[1:-1])
+
+    def smoothed(some: Floats) -> Floats:
+        blocks = np.zeros((len(some), n_rows, n_columns), np.float32)
+        for i, j in np.ndindex(down, across):
+            blocks += some[:, i::down, j::across][:, :n_rows, :n_columns]
+        ndimage.gaussian_filter(blocks, (0, *blur_px), truncate=BLUR_REACH, output=blocks)
+        return blocks
+
+    smooth = converted(smoothed, frames)
+    breaths = _breaths(_steadied(np.array(smooth[:, ::2, ::2])))
+    parts = [_filling(_steadied(smooth[:, rows]), breaths, time_s, lag) for rows in bands(smooth.shape)]
+    rows, columns = (
+        np.minimum(np.arange(n) // step, m - 1)
+        for n, step, m in zip(frames.shape[1:], (down, across), (n_rows, n_columns))
+    )
+    return Filling(*(np.concatenate(images)[np.ix_(rows, columns)] for images in zip(*parts)))
+
+
+def _steadied(frames: Floats) -> Floats:
+    """In place, the middle one of three in a row, so that one odd frame is no bolus."""
+    np.clip(frames[2:], np.minimum(frames[:-2], frames[1:-1]), np.maximum(frames[:-2], frames[1:-1]), out=frames[1:-1])
+    return frames
+
+
+def _filling(smooth: Floats, breaths: list[int], time_s: Doubles, lag: int) -> Filling:
+    """For `smooth` frames, which are overwritten. A rise is measured over `lag` of them."""
     before = smooth[:MIN_BASELINE_FRAMES].mean(axis=0)
-    for frame in _breaths(smooth[:, ::2, ::2], before[::2, ::2]):
+    for frame in breaths:
         smooth[frame:] -= smooth[frame] - smooth[frame - 1]
 
     steep = smooth[lag:] - smooth[:-lag]
@@ -78,14 +99,12 @@ def filling_of(frames: Floats, time_s: Doubles, pixel_mm: PixelSize) -> Filling:
     steep *= (steep > 0) & (np.arange(len(steep))[:, None, None] <= np.argmax(steep > 0, axis=0) + 2 * lag)  # one pass
     middles_s = ((time_s[lag:] + time_s[:-lag]) / 2).astype(np.float32)
     arrival_s = np.tensordot(middles_s, steep, 1) / (steep.sum(axis=0) + np.float32(TINY))
-    rows, columns = (
-        np.minimum(np.arange(n) // step, m - 1) for n, step, m in zip(frames.shape[1:], (down, across), rise.shape)
-    )
-    return Filling(*(image[np.ix_(rows, columns)] for image in (rise, arrival_s, likeness)))
+    return Filling(rise, arrival_s, likeness)
 
 
-def _breaths(frames: Floats, before: Floats) -> list[int]:
-    """The frames at which the anatomy moves. A breath takes pixels well below their signal `before`; no bolus does."""
+def _breaths(frames: Floats) -> list[int]:
+    """The frames at which the anatomy moves. A breath takes pixels well below their first signal; no bolus does."""
+    before = frames[:MIN_BASELINE_FRAMES].mean(axis=0)
     darkening = np.sum(np.diff(np.minimum(frames, DARKENED * before), axis=0) ** 2, axis=(1, 2))
     change = np.sum(np.diff(frames, axis=0) ** 2, axis=(1, 2))
     moved = (darkening > BREATH_TO_USUAL * np.quantile(darkening, HIGH_QUANTILE)) & (

@@ -1,6 +1,7 @@
 """Principal components of a series, plain and robust. A matrix is (frame, pixel)."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -107,10 +108,16 @@ def sparse_part(matrices: Floats) -> SparsePart:
     P = (C + ridge)^-1, that gives S = diag(P)^-1 P M. The ridge shrinks the weak directions, which sets the rank
     softly.
     """
-    n_groups = math.ceil(matrices.shape[-2] / MAX_PREDICTING_FRAMES)
-    sizes = np.empty((len(SparsePart._fields), *matrices.shape[:-1]))
-    for first in range(n_groups):
-        sizes[..., first::n_groups] = _sparse_part(matrices[..., first::n_groups, :])
+    return sparse_part_in_groups(lambda group: matrices[..., group, :], matrices.shape[-2])
+
+
+def sparse_part_in_groups(matrices_of: Callable[[slice], Floats], n_frames: int) -> SparsePart:
+    """`sparse_part`, of matrices that are made for one group of their frames at a time."""
+    n_groups = math.ceil(n_frames / MAX_PREDICTING_FRAMES)
+    parts = [_sparse_part(matrices_of(slice(first, None, n_groups))) for first in range(n_groups)]
+    sizes = np.empty((len(SparsePart._fields), *parts[0].total.shape[:-1], n_frames))
+    for first, part in enumerate(parts):
+        sizes[..., first::n_groups] = part
     return SparsePart(*sizes)
 
 

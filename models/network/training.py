@@ -119,7 +119,7 @@ class _TrainingBackbone(Learned):
         change_px = self.tensor(basis.rows) @ change_mm @ self.tensor(basis.columns).T / pixel_mm
         before_px = self.tensor(self._pyramid.grid.at_pixels(level.shape)(now.control_mm)) / pixel_mm
         field_px = before_px + change_px - change_px.mean(0)
-        warped = losses.warp(self.tensor(now.sources)[:, None], field_px)[:, 0]
+        warped = losses.warp(self.tensor(now.sources[:])[:, None], field_px)[:, 0]
         loss = SIMILARITIES[recipe.similarity](torch.arcsinh(warped)) + CYCLIC_WEIGHT * losses.cyclic(change_px)
         if self._example.truth is None or not recipe.supervision:
             return (

@@ -20,6 +20,7 @@ from stillheart.models.core.arrays import (
     magnitude,
 )
 from stillheart.models.core.compute import serial_blas
+from stillheart.models.core.stacks import as_array, stack_of
 from stillheart.models.perfusion.arterial import ArterialInput, converted, without_decay
 from stillheart.models.perfusion.concentration import TE_RANGE_MS, SaturationRecovery, UnknownScaleError, check_time
 from stillheart.models.perfusion.frames import DARKEST, display_gains, order_frames
@@ -63,6 +64,8 @@ class FirstPass:
     ----------
     frames
         (frame, row, column): the magnitudes in time order, over the brightest pixel of `images` and over `gains`.
+    stack
+        The same. For a long series they are made from `images` as they are indexed, and no copy is held.
     order
         (frame,): the indices into `images` of `frames`. They lack proton-density, blank, repeated and bad ones.
     strays
@@ -126,8 +129,8 @@ class FirstPass:
             self._find_heart(frames, scale, times_s, segmentation)
 
         pure, n_baseline = self.heart.input, self.heart.n_baseline
-        self.baseline: Floats = self.frames[:n_baseline].mean(axis=0)
-        self.floor = noise_floor(self.frames, pure, n_baseline)
+        self.baseline: Floats = self.stack[:n_baseline].mean(axis=0)
+        self.floor = noise_floor(self.stack, pure, n_baseline)
 
         def blood_in(echo: Floats) -> Doubles:
             return above_floor(echo[:, pure].mean(axis=1, dtype=float) / scale, self.floor)
@@ -143,12 +146,14 @@ class FirstPass:
     def _find_heart(self, frames: Floats, scale: float, times_s: Doubles, given: Segmentation | None) -> None:
         if len(self.order) < 2:
             raise NoBolusError(f"{len(self.order)} frames with an image are too few for a first pass")
-        self.frames: Floats = frames[self.order]
-        self.frames /= scale
-        self.gains = display_gains(self.frames)
-        self.frames /= self.gains[:, None, None]
+        order = self.order
+        scaled = stack_of(lambda n: frames[order[n]] / scale, (len(order), *frames.shape[1:]), np.float32)
+        self.gains = gains = display_gains(scaled)
+        self.stack = (
+            stack_of(lambda n: scaled[n] / gains[n], scaled.shape, np.float32) if (gains != 1).any() else scaled
+        )
         self.time_s: Doubles = times_s[self.order]
-        self.heart, self.segmentation = find_heart(self.frames, self.time_s, self.pixel_mm, given)
+        self.heart, self.segmentation = find_heart(self.stack, self.time_s, self.pixel_mm, given)
 
     def _relaxed(self, frames: Floats) -> Floats:
         """The mean of proton-density frames, at the first one's level in the wall. Each readout dims the next."""
@@ -162,8 +167,13 @@ class FirstPass:
         heart = self.heart
         region = heart.midwall if heart.midwall.any() else ndimage.binary_dilation(heart.left)
         return find_strays(
-            blurred(self.frames[:, region], region, self.pixel_mm, STRAY_PATCH_MM), self.pools, self.time_s
+            blurred(self.stack[:, region], region, self.pixel_mm, STRAY_PATCH_MM), self.pools, self.time_s
         )
+
+    @property
+    def frames(self) -> Floats:
+        """(frame, row, column): the `stack` as an array."""
+        return as_array(self.stack)
 
     @property
     def pools(self) -> Doubles:
@@ -183,7 +193,7 @@ class FirstPass:
         numpy.ndarray
             (frame,), at the times `time_s` and the scale of `frames`.
         """
-        return np.asarray(self.frames[:, mask].mean(axis=1, dtype=float))
+        return np.asarray(self.stack[:, mask].mean(axis=1, dtype=float))
 
     def arterial_input(self) -> ArterialInput:
         """The arterial input, from the purest blood in the left ventricle.
@@ -259,7 +269,7 @@ class FirstPass:
 
     def _is_clipped(self) -> bool:
         """Whether the blood's brighter half has lost its noise at the peak."""
-        median, high = np.quantile(self.frames[:, self.heart.input], BRIGHT_QUANTILES, axis=1)
+        median, high = np.quantile(self.stack[:, self.heart.input], BRIGHT_QUANTILES, axis=1)
         return bool(
             (high - median)[median.argmax()] < CLIPPED_SPREAD * np.mean((high - median)[: self.heart.n_baseline])
         )

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from stillheart.models.core.arrays import Floats
 from stillheart.models.core.compute import in_parallel, map_in_parallel
-from stillheart.models.registration.guides import Guides
+from stillheart.models.core.stacks import Stack, converted, is_long, runs
+from stillheart.models.registration.guides import N_GUIDES, Guides
 from stillheart.models.registration.pyramid import JUDGED_LEVEL, SEARCHED_LEVEL, WORSE_BY, Level, Pyramid, normalised
 from stillheart.models.registration.search import most_typical
 
@@ -30,7 +31,7 @@ class Round(NamedTuple):
     level: Level
     depth: int
     number: int
-    sources: Floats
+    sources: Stack
     warped: Floats
     control_mm: Floats
 
@@ -52,7 +53,7 @@ class Alignment(NamedTuple):
 
 
 def align(
-    pyramid: Pyramid, images: NDArray[Any], start_mm: Floats | None, backbone: Backbone, *, search: bool = False
+    pyramid: Pyramid, images: Stack, start_mm: Floats | None, backbone: Backbone, *, search: bool = False
 ) -> Alignment:
     """Register two or more `images` (frame, row, column) to each other.
 
@@ -62,30 +63,51 @@ def align(
     """
     n_frames = len(images)
     undeformed_mm = np.zeros((n_frames, 2, *pyramid.grid.shape), np.float32)
+    sources = _sources(pyramid, images)
+    if search:
+        start_mm = _searched(pyramid, sources[SEARCHED_LEVEL][:], start_mm)
+    control_mm = undeformed_mm if start_mm is None else pyramid.grid.recentred(start_mm)
+    for depth, (level, n_rounds) in enumerate(zip(pyramid.levels, backbone.rounds)):
+        # A long series is blurred anew in each round at the finest level, where its sources are as large as itself.
+        finest = level is pyramid.levels[-1]
+        control_mm = _rounds(
+            backbone, n_rounds, level, depth, sources[depth] if finest else sources[depth][:], control_mm
+        )
+    control_mm = np.array([pyramid.grid.unfolded(control) for control in control_mm])
+
+    level, source = pyramid.levels[JUDGED_LEVEL], sources[JUDGED_LEVEL][:]
+    return Alignment(control_mm, made_worse(level, level.warp(source, undeformed_mm), level.warp(source, control_mm)))
+
+
+def _sources(pyramid: Pyramid, images: Stack) -> list[Stack]:
+    """The frames as blurred for each level."""
+    if is_long(images.shape):
+
+        def for_level(level: Level) -> Stack:
+            return converted(lambda frames: level.sources(normalised(frames)), images)
+
+        return [for_level(level) for level in pyramid.levels]
+
     prepared: dict[int, list[Floats]] = {}
 
     def prepare(run: slice) -> None:
         frames = normalised(images[run])
         prepared[run.start] = [level.sources(frames) for level in pyramid.levels]
 
-    in_parallel(prepare, n_frames, at_most=FRAMES_AT_ONCE)
-    sources = [
+    in_parallel(prepare, len(images), at_most=FRAMES_AT_ONCE)
+    return [
         np.concatenate([prepared[start][depth] for start in sorted(prepared)]) for depth in range(len(pyramid.levels))
     ]
-    prepared.clear()  # or the frames would be held twice
 
-    if search:
-        start_mm = _searched(pyramid, sources[SEARCHED_LEVEL], start_mm)
-    control_mm = undeformed_mm if start_mm is None else pyramid.grid.recentred(start_mm)
-    for depth, (level, n_rounds) in enumerate(zip(pyramid.levels, backbone.rounds)):
-        for number in range(n_rounds):
-            warped = _warped(level, sources[depth], control_mm)
-            control_mm = control_mm + backbone(Round(level, depth, number, sources[depth], warped, control_mm))
-            control_mm -= control_mm.mean(axis=0)
-    control_mm = np.array([pyramid.grid.unfolded(control) for control in control_mm])
 
-    level, source = pyramid.levels[JUDGED_LEVEL], sources[JUDGED_LEVEL]
-    return Alignment(control_mm, made_worse(level, level.warp(source, undeformed_mm), level.warp(source, control_mm)))
+def _rounds(backbone: Backbone, n_rounds: int, level: Level, depth: int, sources: Stack, control_mm: Floats) -> Floats:
+    """The deformations after the rounds at one level."""
+    for number in range(n_rounds):
+        now = Round(level, depth, number, sources, _warped(level, sources, control_mm), control_mm)
+        control_mm = control_mm + backbone(now)
+        control_mm -= control_mm.mean(axis=0)
+        del now  # or two rounds' frames would be held
+    return control_mm
 
 
 def _searched(pyramid: Pyramid, sources: Floats, start_mm: Floats | None) -> Floats:
@@ -108,9 +130,13 @@ def _searched(pyramid: Pyramid, sources: Floats, start_mm: Floats | None) -> Flo
 
 def made_worse(level: Level, before: Floats, after: Floats) -> bool:
     """Whether frames (frame, row, column), on the pixels of a level, agree less after registration than before."""
-    misfit_before = level.misfit(before, Guides(before)[:])
-    misfit_after = level.misfit(after, Guides(after)[:])
-    return not misfit_after <= misfit_before + WORSE_BY  # NaN is worse too
+    return not _misfit(level, after) <= _misfit(level, before) + WORSE_BY  # NaN is worse too
+
+
+def _misfit(level: Level, warped: Floats) -> float:
+    guides, parts = Guides(warped), runs((len(warped), N_GUIDES, *level.shape))
+    misfits = [level.misfit(warped[run], guides[run]) for run in parts]
+    return float(np.average(misfits, weights=[len(warped[run]) for run in parts]))
 
 
 def images_made_worse(pyramid: Pyramid, acquired: NDArray[Any], corrected: NDArray[Any]) -> bool:
@@ -120,7 +146,7 @@ def images_made_worse(pyramid: Pyramid, acquired: NDArray[Any], corrected: NDArr
     return made_worse(level, before, after)
 
 
-def _warped(level: Level, sources: Floats, control_mm: Floats) -> Floats:
+def _warped(level: Level, sources: Stack, control_mm: Floats) -> Floats:
     out = np.empty((len(sources), *level.shape), np.float32)
     in_parallel(lambda run: level.warp(sources[run], control_mm[run], out[run]), len(out), at_most=LIGHT_FRAMES_AT_ONCE)
     return out

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from stillheart.models.core.arrays import Floats, PixelSize, Shape, check_geometry
 from stillheart.models.core.compute import kernel
 from stillheart.models.core.filters import Banded, centres_mm, filter_rows, gaussian, separable
+from stillheart.models.core.stacks import OnDemand
 from stillheart.models.deformation.resample import warp_cubic, warp_linear
 from stillheart.models.deformation.solver import overlaps, solve
 from stillheart.models.deformation.spline import SplineGrid
@@ -131,6 +132,11 @@ class Pyramid:
         self.levels = [Level(shape, self.grid, scale) for scale in SCALES]
         self.search = Search(self.levels[SEARCHED_LEVEL].shape, self.levels[SEARCHED_LEVEL].pixel_mm, self.grid)
         self._at_pixels = self.grid.at_pixels(shape)
+
+    def fields(self, control_mm: Floats) -> OnDemand:
+        """The displacements (frame, 2, row, column) in mm of the deformations `control_mm`."""
+        shape = (len(control_mm), 2, len(self._at_pixels.rows), len(self._at_pixels.columns))
+        return OnDemand(lambda t: self._at_pixels(control_mm[t]), shape, np.float32)
 
     def apply(self, image: NDArray[Any], control_mm: Floats) -> tuple[NDArray[Any], Floats]:
         """An original frame (row, column) under its deformation, and the displacement (2, row, column) in mm."""

@@ -1,5 +1,6 @@
 import csv
 import os
+import signal
 import subprocess
 import sys
 
@@ -53,6 +54,24 @@ def test_a_job_that_kills_its_worker_fails_alone():
     outcomes = dict(workers.locally(eval, jobs, 1))
     assert isinstance(outcomes.pop("fatal"), Exception)
     assert outcomes == {"first": 2, "last": 4}
+
+
+BUSY = """
+from stillheart.cli import workers
+job = "print(__import__('os').getpid(), flush=True) or __import__('time').sleep(60)"
+list(workers.locally(eval, {"running": job, "waiting": job}, 1))
+"""
+
+
+def test_a_killed_batch_leaves_no_workers():
+    with subprocess.Popen([sys.executable, "-c", BUSY], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as batch:
+        worker = int(batch.stdout.readline())
+        batch.kill()
+        try:
+            batch.communicate(timeout=20)  # the pipe ends only when every process that inherited it has
+        except subprocess.TimeoutExpired:
+            os.kill(worker, signal.SIGKILL)
+            raise
 
 
 CLUSTER = """

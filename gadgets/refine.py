@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +36,17 @@ from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.verdict import Finding, Outcome, Verdict, counted
 from stillheart.models import Correction, Segmentation, SlicePlane, correct_series, load_network
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize, magnitude
-from stillheart.models.core.stacks import OnDemand, Stack, as_array, at_rest, in_runs, is_long, replaced, subset
+from stillheart.models.core.stacks import (
+    OnDemand,
+    Stack,
+    as_array,
+    at_rest,
+    deferred,
+    in_runs,
+    is_long,
+    replaced,
+    subset,
+)
 from stillheart.models.correction import BLANK, check_options
 from stillheart.models.quality.judgement import series_doubt
 from stillheart.models.quality.outliers import SignalModel
@@ -132,6 +142,13 @@ class RefinedSlice:
     def displacement_mm(self) -> Floats:
         """(frame, 2, row, column): the `fields_mm` as an array."""
         return as_array(self.fields_mm)
+
+    @property
+    def finite_images(self) -> NDArray[Any]:
+        """The `images`, with zero for NaN and infinity. Only frames that are not `usable` have such pixels."""
+        if np.isfinite(self.images[~self.usable]).all():
+            return self.images
+        return np.asarray(np.nan_to_num(self.images, posinf=0, neginf=0))
 
     @property
     def plane(self) -> SlicePlane:
@@ -233,7 +250,7 @@ class RefineStage:
     def _correct(self, images: Stack, frames: list[Frame], time_s: Doubles) -> Correction:
         """A chain's own method gets an array. `correct_series` needs no such copy of a long series."""
         as_they_are = self.corrects_on_demand or type(self).correct is RefineStage.correct
-        return self.correct(cast("NDArray[Any]", images) if as_they_are else images[:], frames, time_s)
+        return self.correct(deferred(images) if as_they_are else images[:], frames, time_s)
 
     def _refine_all(self, batch: list[FrameSeries]) -> Iterator[object]:
         for n, series in enumerate(sorted(batch, key=lambda series: not series.key.arterial), start=1):
@@ -312,7 +329,7 @@ def _channels(fields_mm: Stack, t: int) -> NDArray[Any]:
     if not is_long(fields_mm.shape):
         return fields_mm[t][:, None]
     later = OnDemand(lambda axis: fields_mm[t][axis, None], (2, 1, *fields_mm.shape[2:]), np.float32)
-    return cast("NDArray[Any]", later)
+    return deferred(later)
 
 
 def _left_out(reasons: NDArray[Any], odd: Mask) -> str:

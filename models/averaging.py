@@ -9,7 +9,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from stillheart.models.anatomy.segmentation import segment_heart
 from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, magnitude
-from stillheart.models.core.stacks import Stack, at_rest, bands, checked_frames, converted, replaced, stack_of, subset
+from stillheart.models.core.stacks import (
+    Stack,
+    at_rest,
+    bands,
+    checked_frames,
+    converted,
+    deferred,
+    replaced,
+    stack_of,
+    subset,
+)
 from stillheart.models.correction import Correction, correct_series
 from stillheart.models.deformation.resample import warp_cubic
 from stillheart.models.enhancement.contrast import is_steady
@@ -131,7 +141,7 @@ def correct_shots(
     reasons = np.empty(len(frames), object)
     reasons[~is_reference], reasons[is_reference] = shots.why_left_out, references.why_left_out
     if shots.worse:
-        return Correction(np.array(frames), at_rest(frames.shape), True, tuple(reasons))
+        return Correction(np.array(frames), deferred(at_rest(frames.shape)), True, tuple(reasons))
 
     of_references_mm = references.fields_mm
     if not (shots.left_out.all() or references.left_out.all()):
@@ -147,7 +157,7 @@ def correct_shots(
     images[~is_reference] = shots.images
     for t in np.flatnonzero(is_reference):
         images[t] = warp_cubic(frames[t], fields_mm[t], pixel_mm)
-    return Correction(images, fields_mm, False, tuple(reasons))
+    return Correction(images, deferred(fields_mm), False, tuple(reasons))
 
 
 def _moved_on(fields_mm: Stack, onto_mm: Floats, pixel_mm: PixelSize) -> Stack:
@@ -180,9 +190,9 @@ def _sifted(
     reasons = tuple(UNLIKE if t in odd else reason for t, reason in enumerate(first.why_left_out))
     kept[odd] = False
     if (again := register(subset(shots, kept), False)).worse:
-        return Correction(first.images, first.fields_mm, False, reasons)
+        return Correction(first.images, deferred(first.fields_mm), False, reasons)
     first.images[kept] = again.images
-    return Correction(first.images, replaced(first.fields_mm, kept, again.fields_mm), False, reasons)
+    return Correction(first.images, deferred(replaced(first.fields_mm, kept, again.fields_mm)), False, reasons)
 
 
 def mean_of_shots(images: NDArray[Any], is_reference: Mask, used: Mask, pixel_mm: PixelSize) -> Means:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, checked_times
 from stillheart.models.core.compute import in_parallel, serial_blas
 from stillheart.models.core.extras import require_extra
-from stillheart.models.core.stacks import Stack, as_array, checked_frames, converted, subset
+from stillheart.models.core.stacks import Stack, as_array, checked_frames, converted, deferred, subset
 from stillheart.models.deformation.resample import warp_cubic
 from stillheart.models.quality.interference import interference
 from stillheart.models.quality.judgement import too_many_left_out
@@ -48,8 +48,6 @@ class Correction:
     displacement_mm
         (frame, 2, row, column), row component first: how far away each corrected pixel was read. It is made when it
         is first asked for.
-    fields_mm
-        The same, of which `fields_mm[t]` makes one frame's alone. That spares the memory of a long series.
     worse
         Whether registration made the frames agree less than before. If so, the images are the originals and the
         displacement is zero.
@@ -61,15 +59,23 @@ class Correction:
     """
 
     images: NDArray[Any]
-    fields_mm: Stack
+    displacement_mm: Floats
     worse: bool
     why_left_out: tuple[str, ...]
     why_misaligned: str = field(default="", kw_only=True)
 
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name):
+            """A field that was given as `OnDemand` frames is read as an array."""
+            value = super().__getattribute__(name)
+            return as_array(value) if name == "displacement_mm" else value
+
     @property
-    def displacement_mm(self) -> Floats:
-        """(frame, 2, row, column): the `fields_mm` as an array."""
-        return as_array(self.fields_mm)
+    def fields_mm(self) -> Stack:
+        """The `displacement_mm`, of which `fields_mm[t]` makes one frame's alone. That spares a long series' memory."""
+        held: Stack = vars(self)["displacement_mm"]
+        return held
 
     @property
     def left_out(self) -> Mask:
@@ -187,7 +193,7 @@ def correct_series(
         default = correct_series(subset(frames, used), pixel, rpca=False)
         misaligned = disagreement(fields_mm[used], default.displacement_mm, default.images, pixel)
     corrected = resampled() if corrected is None else corrected
-    return Correction(corrected, fields_mm, worse, tuple(reasons), why_misaligned=misaligned)
+    return Correction(corrected, deferred(fields_mm), worse, tuple(reasons), why_misaligned=misaligned)
 
 
 def _blanks(frames: Stack) -> list[str]:

@@ -54,7 +54,8 @@ class Spool(contextlib.ExitStack):
                 file.seek(offset)
                 return np.fromfile(file, dtype, np.prod(shape)).reshape(shape)
 
-        return dataclasses.replace(reply, image=_SpooledImage(**vars(image) | {"data": read}))
+        fields: dict[str, Any] = vars(image) | {"data": read}
+        return dataclasses.replace(reply, image=_SpooledImage(**fields))
 
     def _open(self) -> IO[bytes]:
         nearest = next(path for path in (self._folder, *self._folder.parents) if path.is_dir())

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stillheart.gadgets.maps.stage import MapStage
 from stillheart.gadgets.maps.t1 import Display, mapped, t1_display
@@ -19,6 +17,7 @@ from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.verdict import Outcome
 from stillheart.models import fit_sasha, fit_t2, segment_heart
 from stillheart.models.core.arrays import Doubles, Mask
+from stillheart.models.core.stacks import subset
 from stillheart.models.quality.recovery import recovery_doubt
 from stillheart.models.quality.relaxations import Relaxations, sasha_fit, t2_fit
 from stillheart.models.relaxometry.relaxation import Relaxation
@@ -83,11 +82,11 @@ class T2Stage(MapStage):
 
     def analyse(self, item: RefinedSlice) -> Iterator[object]:
         """Fit one slice."""
-        images, te_ms = _finite(item), t2_preparation_times_ms(item.sources, self._header)
+        images, te_ms = item.finite_images, t2_preparation_times_ms(item.sources, self._header)
         fit = fit_t2(images, te_ms, used=item.usable)
         if doubt := recovery_doubt(item.time_s, te_ms):
             yield item.finding(POOR_QUALITY, doubt, Outcome.UNRELIABLE)
-        heart = item.segmentation or segment_heart(images[fit.used], item.pixel_mm)
+        heart = item.segmentation or segment_heart(subset(images, fit.used), item.pixel_mm)
         if fit.model.n_parameters == 3:
             yield item.finding("three_parameters", "there is a saturated frame, so the fit has three parameters")
         yield from mapped(item, heart, t2_fit(images, fit), T2_DISPLAY)
@@ -104,13 +103,7 @@ class SashaStage(MapStage):
 
     def analyse(self, item: RefinedSlice) -> Iterator[object]:
         """Fit one slice."""
-        images, ts_ms = _finite(item), saturation_times_ms(item.sources, self._header)
+        images, ts_ms = item.finite_images, saturation_times_ms(item.sources, self._header)
         fit = fit_sasha(images, ts_ms, n_parameters=self._n_parameters, used=item.usable)
-        heart = item.segmentation or segment_heart(images[fit.used], item.pixel_mm, t1_ms=fit.t1_ms)
+        heart = item.segmentation or segment_heart(subset(images, fit.used), item.pixel_mm, t1_ms=fit.t1_ms)
         yield from mapped(item, heart, sasha_fit(images, fit), t1_display(fit.t1_ms))
-
-
-def _finite(item: RefinedSlice) -> NDArray[Any]:
-    """A frame with other pixels is not `usable` anyway."""
-    finite = np.isfinite(item.images)
-    return item.images if finite.all() else np.where(finite, item.images, 0)

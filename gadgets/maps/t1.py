@@ -19,6 +19,7 @@ from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.verdict import Outcome
 from stillheart.models import Segmentation, T1Map, fit_t1, segment_heart
 from stillheart.models.core.arrays import Doubles, Floats
+from stillheart.models.core.stacks import subset
 from stillheart.models.quality.inversions import t1_fit
 from stillheart.models.quality.judgement import Fit
 from stillheart.models.relaxometry.t1 import check_efficiency
@@ -99,9 +100,11 @@ class T1Stage(MapStage):
             yield item.finding("inversion_untimed", message, Outcome.INCOMPLETE, untimed)
         used = item.usable & ~untimed
         fit = self._fit(item, ti_ms)
-        heart = item.segmentation or segment_heart(item.images[used], item.pixel_mm, t1_ms=fit.t1_ms)
+        heart = item.segmentation or segment_heart(subset(item.images, used), item.pixel_mm, t1_ms=fit.t1_ms)
         yield from model_findings(item, fit, heart, self._settings.look_locker)
-        yield from mapped(item, heart, t1_fit(item.images[~untimed], fit), t1_display(fit.t1_ms))
+        yield from mapped(
+            item, heart, t1_fit(item.images[~untimed] if untimed.any() else item.images, fit), t1_display(fit.t1_ms)
+        )
 
     def _fit(self, item: RefinedSlice, ti_ms: Doubles) -> T1Map:
         """The map of the frames that have an inversion time."""
@@ -109,7 +112,7 @@ class T1Stage(MapStage):
         # Nobody knows what an untimed inversion left for those that follow it.
         rests_known = timed.all() or item.time_s[~timed].min() > item.time_s[timed].max(initial=-np.inf)
         return fit_t1(
-            np.nan_to_num(item.images[timed], posinf=0, neginf=0),
+            item.finite_images if timed.all() else item.finite_images[timed],
             ti_ms[timed],
             time_s=item.time_s[timed] if rests_known else None,
             look_locker=False if settings.look_locker is None and numbered_apart(item) else settings.look_locker,

@@ -7,7 +7,7 @@ whenever it is read. Either way the values are the same.
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -65,6 +65,11 @@ Stack = NDArray[Any] | OnDemand
 def as_array(frames: Stack) -> NDArray[Any]:
     """The frames for a user, who gets the same array each time."""
     return frames.kept if isinstance(frames, OnDemand) else frames
+
+
+def deferred(frames: Stack) -> NDArray[Any]:
+    """The same frames, typed for a record whose readers will get them as an array."""
+    return cast("NDArray[Any]", frames)
 
 
 def is_long(shape: tuple[int, ...]) -> bool:

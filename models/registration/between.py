@@ -8,6 +8,7 @@ import numpy as np
 
 from stillheart.models.core.arrays import TINY, Floats, PixelSize
 from stillheart.models.core.compute import serial_blas
+from stillheart.models.core.stacks import Stack, in_runs
 from stillheart.models.deformation.stiffness import restoring_force
 from stillheart.models.registration.pyramid import normalised, pyramid_for
 from stillheart.models.registration.similarity import Evidence
@@ -18,9 +19,9 @@ ROUNDS, RELAXATION = (4, 6, 10), 0.8
 
 
 @serial_blas()
-def key_images(frames: Floats) -> Floats:
+def key_images(frames: Stack) -> Floats:
     """The first principal components (image, row, column) of magnitude `frames`, at the scale of a normalised frame."""
-    rows = normalised(frames).reshape(len(frames), -1)
+    rows = in_runs(normalised, frames).reshape(len(frames), -1)
     weights = np.linalg.eigh((rows @ rows.T).astype(float))[1][:, ::-1][:, :N_KEY_IMAGES].astype(np.float32)
     components = weights.T @ rows / np.sqrt(np.float32(len(frames)))
     return np.asarray(components.reshape(-1, *frames.shape[1:]))

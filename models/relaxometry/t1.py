@@ -110,16 +110,17 @@ def fit_t1(
 
     plain = Recovery(Timing.at_equilibrium(ti), chosen, look_locker is not False, inversion_efficiency, Polarity.LOST)
     scale = peaks[chosen].max()
-    magnitudes = magnitudes[plain.in_order(chosen)] / scale
+    magnitudes = magnitudes[plain.in_order(chosen)]
+    magnitudes /= scale
     brightness = np.sqrt(np.mean(magnitudes**2, axis=0))
     body = signal[:, validity.body_sample(magnitudes, brightness)] / scale
     recovery, rests = recognise(body, plain, ti, times_s, look_locker, short_rests)
     noise = validity.noise_level(recovery.curves(body, chosen), int(chosen.sum()) - INVERSIONS.n_parameters)
 
     fitted = np.flatnonzero(brightness > validity.MIN_SIGNAL_TO_NOISE * noise)
+    magnitudes = magnitudes.take(fitted, axis=1)
     curves = recovery.curves(signal.take(fitted, axis=1) / scale, chosen)
     t1_ms, sd_ms = recovery.t1_and_sd_ms(curves)
-    magnitudes = magnitudes.take(fitted, axis=1)
     good = validity.is_determined(curves, t1_ms, sd_ms, ti[chosen])
     good &= validity.is_inverted(curves, magnitudes, np.sort(ti[chosen]), noise)
     good &= validity.stands_out(curves, magnitudes, noise, fitted, shape)

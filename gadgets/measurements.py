@@ -10,6 +10,9 @@ from typing import SupportsFloat
 from stillheart.gadgets.mrd.identity import SliceKey
 
 Cell = str | float | bool | None  # None is a value that is not known
+USED = (
+    "settings_used"  # a figure named (USED, setting) gives the value that a stage took, or None if it had no use for it
+)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from stillheart.gadgets.verdict import Finding, Outcome, Verdict
 SERIES_KEY, COMMENT_KEY, UNITS_KEY = "SeriesDescriptionAdditional", "ImageComments", "Units"
 PART_KEY = "StillheartPart"  # tells apart the images of one slice in a series of maps
 LEFT_OUT_KEY = "StillheartLeftOut"  # why no map has used this frame
+NO_VALUE_KEY = "InvalidValue"  # the physical value that stands for none
 WINDOW_KEYS = ("WindowCenter", "WindowWidth")
 EXACT_WINDOW_KEY = "StillheartWindow"  # the centre and width, where whole numbers cannot give them
 TRACKING_KEY = "StillheartTracking"  # whether the slice is being steered, or why not
@@ -120,7 +121,7 @@ def partial_verdict(image: Image) -> Verdict:
 
 def window(low: float, high: float) -> Meta:
     """The meta attributes that show a map from `low` to `high`, and say that zero is no value."""
-    return {"InvalidValue": 0, "WindowCenter": (low + high) / 2, "WindowWidth": high - low}
+    return {NO_VALUE_KEY: 0, "WindowCenter": (low + high) / 2, "WindowWidth": high - low}
 
 
 def window_of(image: Image) -> tuple[float, float] | None:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from stillheart.cli.results import exports, report
+from stillheart.cli.results import exports
 from stillheart.cli.results.folder import IMAGES, REPORT, SUMMARY, ResultFolder
+from stillheart.cli.results.report import scan_page
 from stillheart.cli.results.slices import ScanResults
 from stillheart.cli.results.spool import Spool
 from stillheart.cli.results.summary import Summary, summarise
@@ -60,7 +61,8 @@ def collect(
         summary |= about or {}
         with folder.writing() as partial:
             write_scan(partial / IMAGES, Scan(header, results.images))
-            (partial / REPORT).write_text(report.render(results, chain, summary, latencies_ms), encoding="utf-8")
+            page = scan_page.render(results, header, chain, summary, latencies_ms)
+            (partial / REPORT).write_text(page, encoding="utf-8")
             for name, make in chain.documents.items():
                 if text := make(header, results.images):
                     (partial / name).write_text(text, encoding="utf-8")

@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from stillheart.gadgets.mrd import records
 from stillheart.models.core.arrays import Floats
 
+N_SEGMENTS = 16
+BULLSEYE_KEY = "StillheartBullseye"
 SIDE_PX, RADIUS_PX, TEXT_PX = 256, 116, 14
 CENTRE_PX = (SIDE_PX / 2, SIDE_PX - RADIUS_PX - 3)  # (x, y); the title is above
 INK_ABOVE = 0.45  # the share of the window above which a segment is bright, and its number is written dark
@@ -37,6 +40,31 @@ class Wedge(NamedTuple):
         return -radius * math.sin(angle), -radius * math.cos(angle)
 
 
+class Bullseye(NamedTuple):
+    """What a bull's-eye shows. Its image carries this, so that a report can draw it at any size.
+
+    `segments` gives the value of each AHA number, and whether it is reliable.
+    """
+
+    title: str
+    repeat: int
+    segments: Mapping[int, tuple[float, bool]]
+
+    def meta(self) -> records.Meta:
+        """One attribute: the title, the repeat, and then each segment's number, value and 1 if it is reliable."""
+        cells = [cell for number, (value, reliable) in self.segments.items() for cell in (number, value, int(reliable))]
+        return {BULLSEYE_KEY: [self.title, *map(str, (self.repeat, *cells))]}
+
+    @classmethod
+    def read(cls, image: records.Image) -> "Bullseye | None":
+        """That of an image, or None if it is no bull's-eye."""
+        if BULLSEYE_KEY not in image.meta:
+            return None
+        title, repeat, *cells = image.texts(BULLSEYE_KEY)
+        rows = zip(cells[::3], cells[1::3], cells[2::3])
+        return cls(title, int(repeat), {int(number): (float(value), flag == "1") for number, value, flag in rows})
+
+
 def label(value: float, reliable: bool) -> str:
     """A segment's number as it is written, with a question mark if it should not be used."""
     decimals = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
@@ -50,7 +78,7 @@ def draw_bullseye(segments: Mapping[int, tuple[float, bool]], shown: tuple[float
     text take the ends of the window `shown`.
     """
     (low, high), numbers = shown, _numbers()
-    values = np.array([0, *(segments.get(number, (0,))[0] for number in range(1, 17))], np.float32)
+    values = np.array([0, *(segments.get(number, (0,))[0] for number in range(1, N_SEGMENTS + 1))], np.float32)
     pixels = values[numbers]
     pixels[(np.diff(numbers, axis=0, prepend=0) != 0) | (np.diff(numbers, axis=1, prepend=0) != 0)] = high
     picture = Image.fromarray(pixels)
@@ -69,7 +97,7 @@ def _numbers() -> NDArray[np.int64]:
     down, across = (np.indices((SIDE_PX, SIDE_PX)).T - CENTRE_PX[::-1]).T / RADIUS_PX
     radius, angle_deg = np.hypot(down, across), np.degrees(np.arctan2(-across, -down))
     numbers = np.zeros((SIDE_PX, SIDE_PX), np.int64)
-    for number in range(1, 17):
+    for number in range(1, N_SEGMENTS + 1):
         wedge = Wedge.of(number)
         within = (angle_deg - wedge.start_deg) % 360 < wedge.stop_deg - wedge.start_deg
         numbers[within & (radius >= wedge.inner) & (radius < wedge.outer)] = number

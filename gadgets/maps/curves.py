@@ -42,7 +42,7 @@ def sector_curves(item: RefinedSlice, maps: PerfusionMaps, first_pass: FirstPass
             lines[when].append(_line(name, curve))
             yield Figure(key, ("curves", "sectors", name, f"dispersion_{when}"), spread)
             yield Figure(key, ("curves", "sectors", name, when), lines[when][-1].values)
-        yield Chart(key, f"Wall {when} correction", x_label, "Signal", x, tuple(lines[when]))
+        yield Chart(key, f"Wall {when} correction", x_label, "Signal (a.u.)", x, tuple(lines[when]))
     rows = [
         (before.name, *values)
         for before, after in zip(lines["before"], lines["after"])

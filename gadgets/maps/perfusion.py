@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stillheart.gadgets.maps.curves import sector_curves
 from stillheart.gadgets.maps.echoes import Echoes, UnusedEchoError
 from stillheart.gadgets.maps.quality import DIGITS, SUMMARY_KEY, judge_slice
-from stillheart.gadgets.maps.saturation import FlowSettings, sequence_of
+from stillheart.gadgets.maps.saturation import FlowSettings, sequence_of, settings_used
 from stillheart.gadgets.maps.segments import MappedSlice, Quantity
 from stillheart.gadgets.maps.stage import MapStage
 from stillheart.gadgets.measurements import Figure, rounded
@@ -98,6 +98,7 @@ class PerfusionStage(MapStage):
 
     def _take_input(self, item: RefinedSlice) -> Iterator[object]:
         self._inputs[item.key.repeat] = _Input(item.time_s, None)
+        yield from settings_used(item.key, self._arterial_sequence, arterial=True)
         try:
             first_pass = yield from self._first_pass(item, self._arterial_sequence)
         except NoBolusError as error:
@@ -114,6 +115,7 @@ class PerfusionStage(MapStage):
         yield from _noted(item, "arterial_input", "the arterial input comes from this slice")
 
     def _map(self, item: RefinedSlice) -> Iterator[object]:
+        yield from settings_used(item.key, self._sequence, arterial=False)
         first_pass = yield from self._first_pass(item, self._sequence)
         yield from _strays(item, first_pass)
         used = dataclasses.replace(item, usable=item.usable & ~first_pass.strays)

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from stillheart.gadgets.measurements import USED, Figure
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.settings import Settings
 from stillheart.models import SaturationRecovery
 from stillheart.models.perfusion.concentration import SATURATION_RANGE_MS, TE_RANGE_MS, check_baseline_t1, check_time
@@ -68,6 +70,16 @@ def sequence_of(header: Header, settings: FlowSettings, *, arterial: bool) -> Sa
         return None
     with _as_scan_error("The arterial frames' parameters" if arterial else "The sequence parameters"):
         return SaturationRecovery(**stated)
+
+
+def settings_used(key: SliceKey, sequence: SaturationRecovery | None, *, arterial: bool) -> Iterator[Figure]:
+    """What the myocardial or the `arterial` frames were read with, whether a setting or the header gave it."""
+    used = dataclasses.asdict(sequence) if sequence else {}
+    if not used.get("balanced"):
+        used |= {"n_ramp_pulses": None, "pd_spoiled": None}
+    for field in dataclasses.fields(SaturationRecovery):
+        if hasattr(FlowSettings, name := ARTERIAL * arterial + field.name):
+            yield Figure(key, (USED, name), used.get(field.name))
 
 
 def _stated(header: Header, settings: FlowSettings, name: str) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from stillheart.gadgets.maps.bullseye import draw_bullseye
+from stillheart.gadgets.maps.bullseye import Bullseye, draw_bullseye
 from stillheart.gadgets.measurements import Cell, Figure, Table, rounded
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
@@ -237,5 +237,7 @@ def _bullseye(rings: list[tuple[_Slice, Quantity, list[Segment]]]) -> Result:
     notes = dict.fromkeys(note.partition(":")[0] for _, one, _ in rings for note in one.note.split("; ") if note)
     title = ", ".join([f"{quantity.name} ({quantity.units})", *notes])
     meta = window(*quantity.shown) | {UNITS_KEY: quantity.units, PART_KEY: quantity.name, COMMENT_KEY: title}
+    key = first.result.source.key
+    meta |= Bullseye(title, key.repeat if key else 0, shown).meta()
     source = dataclasses.replace(first.result.source, key=None)
     return Result(BULLSEYE, draw_bullseye(shown, quantity.shown, title), source, verdict, meta)

@@ -10,6 +10,7 @@ from stillheart.gadgets.maps.inversions import model_findings, numbered_apart, r
 from stillheart.gadgets.maps.quality import judge_slice
 from stillheart.gadgets.maps.segments import MappedSlice, Quantity
 from stillheart.gadgets.maps.stage import MapStage
+from stillheart.gadgets.measurements import USED, Figure
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.timing import inversion_times_ms
@@ -102,6 +103,9 @@ class T1Stage(MapStage):
         fit = self._fit(item, ti_ms)
         heart = item.segmentation or segment_heart(subset(item.images, used), item.pixel_mm, t1_ms=fit.t1_ms)
         yield from model_findings(item, fit, heart, self._settings.look_locker)
+        corrected, efficiency = bool(fit.recovery.look_locker), self._settings.inversion_efficiency
+        yield Figure(item.key, (USED, "look_locker"), corrected)
+        yield Figure(item.key, (USED, "inversion_efficiency"), efficiency if corrected else None)
         yield from mapped(
             item, heart, t1_fit(item.images[~untimed] if untimed.any() else item.images, fit), t1_display(fit.t1_ms)
         )

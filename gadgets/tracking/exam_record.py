@@ -15,6 +15,8 @@ from stillheart.gadgets.store import StaleRecordError, Store
 from stillheart.gadgets.verdict import Finding, Outcome
 
 UNNAMED = "the header does not name the patient, study and frame of reference, or has placeholders for them"
+NOT_STORED, NOT_GIVEN = "for this patient, study and frame of reference", "was given"
+ABSENCES = (UNNAMED, NOT_STORED, NOT_GIVEN)  # a refusal that ends in one of these only says that there is no model
 Model = TypeVar("Model")
 Record = TypeVar("Record", bound="ExamRecord[Any]")
 
@@ -76,7 +78,7 @@ class ExamRecord(Generic[Model]):
         try:
             return cls.from_json(store.load(exam, cls.file))
         except FileNotFoundError:
-            return cls(None, None, f"there is no {cls.product} for this patient, study and frame of reference")
+            return cls(None, None, f"there is no {cls.product} {NOT_STORED}")
         except StaleRecordError:
             return cls(None, None, f"the {cls.product} is stale: it was made more than an hour ago")
         except (OSError, ScanError):

@@ -7,7 +7,7 @@ from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.store import Store
-from stillheart.gadgets.tracking.exam_record import ExamRecord, Model
+from stillheart.gadgets.tracking.exam_record import NOT_GIVEN, ExamRecord, Model
 from stillheart.models import UnsafePoseError
 
 STAMP_ROUNDING_S = 2.0  # a converter may keep whole seconds; no real scan fits into so short a time
@@ -28,7 +28,7 @@ class ModelInUse(Generic[Model]):
         kind = self._kind
         version = self._store and self._store.version(self._named, kind.file)
         if self._record is None:
-            absent = kind(None, None, f"no {kind.product} was given")
+            absent = kind(None, None, f"no {kind.product} {NOT_GIVEN}")
             self._record, self._version = kind.stored(self._store, self._named) if self._store else absent, version
         self.refuse(self._record.refusal)
         if version != self._version:

@@ -24,6 +24,7 @@ from stillheart.gadgets.verdict import Finding, counted
 from stillheart.models import BreathingFit, NavigatorModel, ScoutFrame, fit_breathing
 from stillheart.models.core.arrays import magnitude
 
+BEAT_AXIS = "Beat"
 MODEL_KEY = "StillheartBreathingModel"
 MAX_BEATS, MAX_NAVIGATORS = 300, 10_000
 
@@ -112,4 +113,4 @@ def _measurements(fit: BreathingFit, *, timed: bool) -> Iterator[object]:
         Line("registered", tuple(fit.measured_mm.round(2).tolist())),
         Line("predicted without that beat", tuple(fit.predicted_mm.round(2).tolist())),
     )
-    yield Chart(None, "The heart in the scout", "Beat", "Shift in its view (mm)", tuple(fit.frames.tolist()), lines)
+    yield Chart(None, "The heart in the scout", BEAT_AXIS, "Shift in its view (mm)", tuple(fit.frames.tolist()), lines)

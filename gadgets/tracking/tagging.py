@@ -23,6 +23,7 @@ from stillheart.gadgets.tracking.pulse import Pulse
 from stillheart.models import Cine, MotionModel, fit_planes
 from stillheart.models.core.arrays import magnitude
 
+TRIGGER_AXIS = "Time after the R wave (ms)"
 SAME_VIEW_WITHIN = 0.01  # in millimetres, and in the components of a direction
 
 
@@ -106,17 +107,16 @@ class TrackingStage:
         model = dataclasses.replace(model, beat_ms=self._pulse.beat_ms(first))
         revision, self._n_fitted = int(self._n_fitted > 0), self._n_images
         yield from self._keeper.keep(model)
-        yield _travel(model)
+        yield travel_chart(model)
         yield from updates.schedule(model, first, revision)
 
 
-def _travel(model: MotionModel) -> Chart:
+def travel_chart(model: MotionModel) -> Chart:
+    """Each plane's distance from its place at the first phase."""
     travel_mm = np.linalg.norm(model.position_mm - model.position_mm[:, :1], axis=-1).round(2)
     lines = tuple(Line(f"plane {n}", tuple(row.tolist())) for n, row in enumerate(travel_mm))
     trigger_ms = tuple(model.trigger_ms.tolist())
-    return Chart(
-        None, "Travel of the planes, apex first", "Time after the R wave (ms)", "Travel (mm)", trigger_ms, lines
-    )
+    return Chart(None, "Travel of the planes, apex first", TRIGGER_AXIS, "Travel (mm)", trigger_ms, lines)
 
 
 def _pose(image: Image) -> list[float]:

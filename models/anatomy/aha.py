@@ -123,7 +123,7 @@ def measure_segments(
         angles_deg = bearings.angles_deg((image.shape[0], image.shape[1]), pixel)
         doubt = "" if bearings.seen else "no right ventricle was found, so its place is from patient geometry alone"
         if bearings.oriented:
-            arcs = _arcs(angles_deg, bearings, level).items()
+            arcs = segment_arcs(angles_deg, bearings, level).items()
             found = [in_wall(FIRST_NUMBER[level] + n, name, arc, doubt) for n, (name, arc) in enumerate(arcs)]
         septum = np.abs(angles_deg) < (45 if level == "apex" else bearings.half_septum_deg)
         found += [whole, in_wall("septum", "septum", septum, doubt)]
@@ -150,7 +150,8 @@ def blood_pool(image: Floats, labels: Labels, pixel_mm: PixelSize, wall_value: f
     return np.asarray(pool & ~(np.abs(image - wall_value) < np.abs(image - blood_value)))
 
 
-def _arcs(angles_deg: Doubles, bearings: Bearings, level: Level) -> dict[str, Mask]:
+def segment_arcs(angles_deg: Doubles, bearings: Bearings, level: Level) -> dict[str, Mask]:
+    """The arc of each AHA segment at one level, by name, from the angles of `bearings`."""
     if level == "apex":
         return quarters(angles_deg)
     insertion_deg = bearings.half_septum_deg

@@ -1,0 +1,181 @@
+"""The page of one scan: its answer, then each slice's maps, cines and charts, and last its settings and latency."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from stillheart.cli.results.report import answer, charts, cines, facts, heart, maps, overlays, planes
+from stillheart.cli.results.report.layout import Layout
+from stillheart.cli.results.report.templating import page
+from stillheart.cli.results.slices import ScanResults, SliceResults
+from stillheart.cli.results.summary import Summary
+from stillheart.gadgets.chain import Chain
+from stillheart.gadgets.maps import segments
+from stillheart.gadgets.measurements import Chart, Figure, Table
+from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.mrd.timing import time_of_day_ms
+from stillheart.gadgets.results import COMMON_SERIES
+from stillheart.gadgets.tracking.updates import scheduled_model
+from stillheart.gadgets.verdict import counted
+from stillheart.models.anatomy.wall import Labels
+
+EARLIEST_CLOCK_MS = 600_000  # a smaller stamp counts from the scan's start, and is no time of day
+
+
+def render(
+    results: ScanResults, header: Header, chain: Chain[Any], summary: Summary, latencies_ms: Sequence[float]
+) -> str:
+    """The page."""
+    scan = _Scan(results, header, chain, summary)
+    tables = [table for table in results.measured(Table, None) if table.title]
+    whole = [
+        chart for chart in results.measured(Chart, None) if not charts.scan_cursor(chart, scan.frames, scan.frames)
+    ]
+    return page(
+        "scan.html",
+        title=scan.title(),
+        extent=scan.extent(),
+        summary=summary,
+        meaning=answer.meaning(summary),
+        findings=answer.findings(summary["findings"], placed=len(results.slices) > 1),
+        bullseyes=answer.bullseyes(results.images, chain),
+        segment_tables=answer.segment_tables(summary),
+        facts=facts.of_figures(results.measured(Figure, None), with_tracking=True),
+        tables=[planes.travel(scan.model), *tables] if scan.model else tables,
+        charts=list(map(charts.figure, whole)),
+        slices=list(map(scan.section, scan.slices)),
+        settings=facts.of_settings(summary),
+        timings=facts.of_timings(summary),
+        latency=charts.latency(latencies_ms),
+    )
+
+
+@dataclass(frozen=True)
+class _Slice:
+    """A slice's results, sorted by how they are shown. `entry` is its part of the summary."""
+
+    results: SliceResults
+    entry: Summary
+    maps: dict[str, list[Image]]
+    cines: dict[str, list[Image]]
+    moments: list[dict[str, Image]]
+    layout: Layout | None
+    labels: Labels | None
+
+    @classmethod
+    def of(cls, results: SliceResults, entry: Summary, chain: Chain[Any]) -> "_Slice":
+        """A series with a palette holds maps. So does one that we do not know, if it has a single image."""
+        unseen = {series.name for series in COMMON_SERIES} - set(cines.TITLES)
+        flat = {name: results.series[name] for name in results.pictures if name not in unseen}
+        flat = {name: images for name, images in flat.items() if len(images[0].data) == 1}
+        segmentation = flat.pop(segments.SEGMENTATION.name, None)
+        coloured = [series.name for series in chain.series if series.palette and series.name in flat]
+        lone = [name for name, images in flat.items() if len(images) == 1 and name not in cines.TITLES]
+        mapped = {name: flat[name] for name in sorted(coloured, key=lambda name: not _is_read(name, entry)) + lone}
+        played = {name: images for name, images in flat.items() if name not in mapped}
+        moments = cines.moments(played)
+        like = segmentation or cines.leading(moments) or next(iter(mapped.values()), None)
+        labels = np.rint(cines.finite_magnitude(segmentation[-1])).astype(np.uint8) if segmentation else None
+        return cls(results, entry, mapped, played, moments, Layout.of(like[0]) if like else None, labels)
+
+    @property
+    def frames(self) -> list[Image]:
+        return cines.leading(self.moments)
+
+
+def _is_read(name: str, entry: Summary) -> bool:
+    """Whether a map has numbers in the table of segments. Those come first."""
+    return any(row["quantity"] == name for row in entry.get(segments.TABLE, ()))
+
+
+class _Scan:
+    """What the slices of a page share."""
+
+    def __init__(self, results: ScanResults, header: Header, chain: Chain[Any], summary: Summary) -> None:
+        self._results, self._header, self._chain, self._summary = results, header, chain, summary
+        self.slices = [_Slice.of(each, entry, chain) for each, entry in zip(results.slices, summary["slices"])]
+        self.frames = [image for each in self.slices for image in each.frames]
+        self.model = scheduled_model(results.images)
+        self._start = min((each.frames[0] for each in self.slices if each.moments), key=self._arrival, default=None)
+        views = {each.results.key: each.frames for each in self.slices if each.moments}
+        labels = {each.results.key: each.labels for each in self.slices if each.labels is not None and each.moments}
+        self._hearts = heart.locate(views, labels, self.model, chain.frames.n_views)
+
+    def _arrival(self, image: Image) -> int:
+        return next(n for n, each in enumerate(self._results.images) if each is image)
+
+    def title(self) -> str:
+        """The chain, what it measured, and the series' number or else its time. No free text of the header is used."""
+        rows = [row for each in self.slices for row in each.entry.get(segments.TABLE, ())]
+        quantities = ", ".join(dict.fromkeys(row["quantity"] for row in rows))
+        parts = [str(self._summary["settings"]["pipeline"]) + (f" ({quantities})" if quantities else "")]
+        with contextlib.suppress(ScanError):
+            if number := self._header.number("measurementInformation/initialSeriesNumber", 0):
+                parts.append(f"series {number:.0f}")
+            if self._start and (clock_ms := time_of_day_ms(self._start)) >= EARLIEST_CLOCK_MS:
+                minutes, seconds = divmod(int(clock_ms / 1000), 60)
+                parts.append(f"{minutes // 60:02d}:{minutes % 60:02d}:{seconds:02d}")
+        return ", ".join(parts)
+
+    def extent(self) -> str:
+        """How much the scan holds."""
+        layouts = [each.layout for each in self.slices if each.layout]
+        sizes = dict.fromkeys(
+            "{} x {} pixels".format(*each.shape) + " of {:.2f} x {:.2f} mm".format(*each.pixel) * (each.units == "mm")
+            for each in layouts
+        )
+        return ", ".join([counted(len(self.slices), "slice"), counted(len(self.frames), "frame"), *sizes])
+
+    def section(self, one: _Slice) -> dict[str, Any]:
+        """All that the page shows of one slice."""
+        key, entry, results = one.results.key, one.entry, self._results
+        kinds = {series.name: (series.title, series.palette) for series in self._chain.series}
+        against = [each for each in entry["findings"] if each["severity"] != "ok"]
+        section = {
+            "name": str(key),
+            "outcome": entry["verdict"],
+            "findings": answer.findings(against, placed=False) if len(self.slices) > 1 else [],
+            "facts": facts.of_figures(results.measured(Figure, key), with_tracking=facts.uses_tracking(self._summary)),
+            "maps": [each for name in one.maps for each in maps.figures(one.maps[name], *kinds.get(name, (name, "")))],
+            "cines": cines.figures(one.cines, one.moments),
+            "tables": [each for each in results.measured(Table, key) if each.title and each.name != segments.TABLE],
+            "charts": list(self._charts(one)),
+            "state": {},
+        }
+        if one.layout:
+            septum = overlays.septum_of(
+                (each.layout, each.labels)
+                for each in self.slices
+                if each.layout and each.labels is not None and each.results.key.repeat == key.repeat
+            )
+            section["overlay"] = overlays.overlay(one.layout, one.labels, entry.get(segments.TABLE, []), septum)
+            section["state"] = {
+                "shape": one.layout.shape,
+                "heart": heart.opening(one.layout, one.labels, self._hearts),
+                "frames": self._frames(one),
+            }
+        return section
+
+    def _frames(self, one: _Slice) -> list[dict[str, Any]]:
+        if not (self._start and (images := one.frames)):
+            return []
+        times = cines.times(images, self._header, self._chain.frames, self._start.head.acquisition_time_stamp)
+        reasons = cines.why_left_out(images, self._results.tally.of(one.results.key))
+        return [
+            {"time": time, "left_out": reason, "planes": planes.cuts(self.model, image) if self.model else []}
+            for image, time, reason in zip(images, times, reasons)
+        ]
+
+    def _charts(self, one: _Slice) -> Iterator[dict[str, Any]]:
+        """Its own, and those of the whole scan that have a place for its frames."""
+        own = self._results.measured(Chart, one.results.key)
+        for chart in own:
+            yield charts.figure(chart, charts.slice_cursor(chart, one.entry, len(one.moments)), own)
+        for chart in self._results.measured(Chart, None):
+            if cursor := charts.scan_cursor(chart, one.frames, self.frames):
+                yield charts.figure(chart, cursor)

@@ -1,0 +1,90 @@
+// A series of frames, its time profiles, and the player that steps all series of a slice together.
+
+const FRAME_MS = 200;
+
+class CineFigure {
+  constructor(figure, camera) {
+    this.figure = figure;
+    this.view = new View(figure, dataOf(figure), camera);
+    this.frames = [...this.view.plane.children];
+    this.lines = this.view.addDrawing("lines");
+    this.planes = this.view.addDrawing("planes");
+    this.columnProfile = figure.querySelector(".column canvas");
+    this.rowProfile = figure.querySelector(".row canvas");
+    camera.listeners.push(() => this.placeProfiles());
+  }
+
+  /** Each profile shows the stretch of its line that is in view. */
+  placeProfiles() {
+    const { left, top, width, height } = this.view.box();
+    Object.assign(this.columnProfile.style, { top: percent(top), height: percent(height) });
+    Object.assign(this.rowProfile.style, { top: percent(left), height: percent(width) });
+  }
+
+  /** Draw the column and the row through a place, and their pixels against time. The frames must have loaded. */
+  drawProfiles(place) {
+    const { rows, columns } = this.view;
+    const [row, column] = this.view.pixelAt(place);
+    this.lines.replaceChildren();
+    add(this.lines, "path", { class: "column", d: `M ${column + 0.5} 0 V ${rows}` });
+    add(this.lines, "path", { class: "row", d: `M 0 ${row + 0.5} H ${columns}` });
+
+    const width = this.frames.length;
+    const down = Object.assign(this.columnProfile, { width, height: rows }).getContext("2d");
+    const across = Object.assign(this.rowProfile, { width, height: columns }).getContext("2d");
+    across.setTransform(0, 1, 1, 0, 0, 0); // swaps x and y, so that a row stands upright
+    this.frames.forEach((frame, n) => {
+      if (!frame.naturalWidth) return; // this series lacks the frame
+      down.drawImage(frame, column, 0, 1, rows, n, 0, 1, rows);
+      across.drawImage(frame, 0, row, columns, 1, 0, n, columns, 1);
+    });
+  }
+
+  showFrame(n, { left_out: leftOut, planes }) {
+    this.frames.forEach((frame, i) => (frame.hidden = i !== n));
+    this.figure.querySelector(".left-out").hidden = !leftOut;
+    this.figure.style.setProperty("--now", percent((n + 0.5) / this.frames.length));
+    this.planes.replaceChildren();
+    planes.forEach((ends, i) => add(this.planes, "polyline", { points: ends.join(" "), stroke: lineColour(i) }));
+  }
+}
+
+/** Steps `followers`, which each have `showFrame`. It starts by itself unless the reader asks for reduced motion. */
+function startPlayer(player, frames, followers) {
+  const button = player.querySelector("button");
+  const slider = player.querySelector("input");
+  let timer = null;
+
+  function show() {
+    const n = slider.valueAsNumber;
+    const { time, left_out: leftOut } = frames[n];
+    const parts = [`Frame ${n} (0 to ${frames.length - 1})`, time, leftOut && `left out: ${leftOut}`];
+    player.querySelector(".now").textContent = slider.ariaValueText = parts.filter(Boolean).join(" · ");
+    followers.forEach((follower) => follower.showFrame(n, frames[n]));
+  }
+
+  function advance() {
+    slider.value = (slider.valueAsNumber + 1) % frames.length;
+    show();
+  }
+
+  function play(isOn) {
+    clearInterval(timer);
+    timer = isOn ? setInterval(advance, FRAME_MS) : null;
+    button.textContent = isOn ? "Pause" : "Play";
+  }
+
+  frames.forEach(({ left_out: leftOut }, n) => {
+    const style = `left: ${percent(n / (frames.length - 1 || 1))}`;
+    if (leftOut) add(player.querySelector(".marks"), "i", { style, title: `Frame ${n} was left out: ${leftOut}` });
+  });
+  button.onclick = () => play(timer === null);
+  slider.oninput = () => {
+    play(false);
+    show();
+  };
+  const reducedMotion = matchMedia("(prefers-reduced-motion: reduce)");
+  reducedMotion.onchange = () => play(false);
+  play(!reducedMotion.matches && frames.length > 1);
+  show();
+}

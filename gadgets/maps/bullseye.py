@@ -57,18 +57,20 @@ class Bullseye(NamedTuple):
 
     @classmethod
     def read(cls, image: records.Image) -> "Bullseye | None":
-        """That of an image, or None if it is no bull's-eye."""
-        if BULLSEYE_KEY not in image.meta:
+        """That of an image, or None if its attribute is absent or garbled."""
+        try:
+            title, repeat, *cells = image.texts(BULLSEYE_KEY)
+            rows = zip(cells[::3], cells[1::3], cells[2::3])
+            return cls(title, int(repeat), {int(number): (float(value), flag == "1") for number, value, flag in rows})
+        except ValueError:
             return None
-        title, repeat, *cells = image.texts(BULLSEYE_KEY)
-        rows = zip(cells[::3], cells[1::3], cells[2::3])
-        return cls(title, int(repeat), {int(number): (float(value), flag == "1") for number, value, flag in rows})
 
 
 def label(value: float, reliable: bool) -> str:
     """A segment's number as it is written, with a question mark if it should not be used."""
     decimals = 0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2
-    return f"{value:.{decimals}f}{'' if reliable else '?'}"
+    digits = f"{value:.2g}" if 0 < abs(value) < 0.1 else f"{value:.{decimals}f}"
+    return digits if reliable else f"{digits}?"
 
 
 def draw_bullseye(segments: Mapping[int, tuple[float, bool]], shown: tuple[float, float], title: str) -> Floats:

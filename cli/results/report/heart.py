@@ -34,20 +34,21 @@ def locate(
     frames: Mapping[SliceKey, Sequence[Image]],
     labels: Mapping[SliceKey, Labels],
     model: MotionModel | None,
-    n_views: int | None,
 ) -> list[Heart]:
-    """What a scan's results say of the heart's place. If nothing has looked for it, one slice is searched here."""
+    """What a scan's results say of the heart's place.
+
+    If they say nothing, it is sought here: along the line where two crossed views meet, or else in the middle slice.
+    """
     if model:
         return [Heart(model.position_mm.mean(axis=(0, 1)))]
     if labels:
         return [heart for key, each in labels.items() for heart in _in_labels(each, Layout.of(frames[key][0]))]
     views = [_sample(images) for images in frames.values()]
     with contextlib.suppress(ValueError):  # the frames may be anything at all
-        if len(views) == n_views == 2:
+        if len(views) == 2 and angle_deg(*(Layout.of(view[0]).plane.normal for view in views)) > PARALLEL_DEG:
             scout = [[ScoutFrame(finite_magnitude(image), image.plane(), (), ()) for image in view] for view in views]
-            if angle_deg(*(view[0].plane.normal for view in scout)) > PARALLEL_DEG:
-                return [Heart(find_ventricle(scout).centre_mm)]
-        elif views:
+            return [Heart(find_ventricle(scout).centre_mm)]
+        if views:
             layout = Layout.of((middle := views[len(views) // 2])[0])
             if layout.units == "mm" and min(layout.plane.size_mm) >= SMALLEST_SEARCHED_MM:
                 found = segment_heart(np.array(list(map(finite_magnitude, middle))), layout.pixel)

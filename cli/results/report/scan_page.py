@@ -104,7 +104,7 @@ class _Scan:
         self._start = min((each.frames[0] for each in self.slices if each.moments), key=self._arrival, default=None)
         views = {each.results.key: each.frames for each in self.slices if each.moments}
         labels = {each.results.key: each.labels for each in self.slices if each.labels is not None and each.moments}
-        self._hearts = heart.locate(views, labels, self.model, chain.frames.n_views)
+        self._hearts = heart.locate(views, labels, self.model)
 
     def _arrival(self, image: Image) -> int:
         return next(n for n, each in enumerate(self._results.images) if each is image)

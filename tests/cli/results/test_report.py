@@ -105,7 +105,7 @@ def test_the_probe_gives_a_maps_own_values_by_pointer_and_keyboard(visit, demo):
     assert stored(demo / "molli", 13)[0].data[0, 0, int(row), int(column)] == 1  # it opened on the left cavity
     for key in ("+", "Shift+ArrowRight", "Shift+ArrowRight", "ArrowUp"):
         view.press(key)
-    row, column, pixel_mm = int(row) - 1, int(column) + 10, image.head.field_of_view[0] / t1_ms.shape[1]
+    row, column, pixel_mm = int(row) - 1, int(column) + 10, image.field_of_view[0] / t1_ms.shape[1]
     rows, columns = np.indices(t1_ms.shape)
     region = t1_ms[(np.hypot(rows - row, columns - column) * pixel_mm <= 3) & (t1_ms != 0)]
     expected = [t1_ms[row, column], row, column, len(region), region.mean(), region.std(ddof=1)]
@@ -123,7 +123,7 @@ def test_contours_names_and_orientation_can_be_switched_on(visit, demo):
         expect(shown).to_have_count(0)
         page.get_by_label(switch).check()
         expect(shown).to_have_count(count)
-    head, letters = stored(demo / "molli", 4)[0].head, figure(page, "T1").locator(".right").inner_text()
+    head, letters = stored(demo / "molli", 4)[0].getHead(), figure(page, "T1").locator(".right").inner_text()
     axis = np.abs(head.read_dir).argmax()
     assert letters[0] == ("LPH" if head.read_dir[axis] > 0 else "RAF")[axis]
 
@@ -217,7 +217,7 @@ def test_another_servers_map_keeps_its_sign_its_zeros_and_its_text(visit, tmp_pa
     frames = [dataclasses.replace(image, meta=meta) for image in scan.items]
     page = visit(collected(tmp_path, [*frames, signed], scan.header))
     expect(page.locator(".cine figcaption")).to_have_text(MARKUP)
-    expect(page.locator(".findings")).to_contain_text(MARKUP)
+    expect(page.locator(".findings").first).to_contain_text(MARKUP)
     page.get_by_role("button", name="Whole image").click()
     page.get_by_label("series 70").click()
     for text in (f"-40 '{MARKUP}", f"0 '{MARKUP}", "no value"):

@@ -15,7 +15,7 @@ from stillheart.gadgets.results import PART_KEY, window_of
 from stillheart.gadgets.verdict import Outcome
 
 MEANINGS = {
-    Outcome.OK: "The checks found nothing against this result.",
+    Outcome.OK: "Nothing was found that speaks against this result.",
     Outcome.INCOMPLETE: "Something was missing or damaged. The result comes from what was left.",
     Outcome.UNRELIABLE: "There is a result, but it holds numbers that should not be used.",
     Outcome.WORSE: "Registration made frames agree less, so they are shown uncorrected.",
@@ -32,6 +32,8 @@ def findings(found: Iterable[Summary], *, placed: bool) -> list[dict[str, str]]:
     """Each of a summary's findings once, the worst first. If `placed`, each names the slices that it concerns."""
     slices: dict[tuple[str, str], set[int]] = defaultdict(set)
     for each in sorted(found, key=lambda each: -list(Outcome).index(Outcome(each["severity"]))):
+        if each["code"] == "scan_failed" and each["message"].endswith(tuple(message for message, _ in slices)):
+            continue  # the error that ended the scan only repeats a slice's
         slices[each["message"], each["severity"]] |= {each["slice"]} - {None}
     return [
         {"message": message, "severity": severity, "where": _slice_list(numbers) if placed and numbers else ""}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from stillheart.cli.results.summary import Summary
-from stillheart.gadgets.measurements import USED, Figure
+from stillheart.gadgets.measurements import USED, Figure, rounded
 from stillheart.gadgets.tracking.exam_record import ABSENCES
 from stillheart.gadgets.tracking.steering import SWITCHED_OFF
 from stillheart.gadgets.verdict import counted
@@ -55,7 +55,9 @@ def of_settings(summary: Summary) -> list[Fact]:
 def of_timings(summary: Summary) -> list[Fact]:
     """Each timing, whose name ends in its units."""
     timings = summary["timings"].items()
-    return [(TIMING_TITLES.get(name, name), f"{value:.1f} {name.rpartition('_')[2]}") for name, value in timings]
+    return [
+        (TIMING_TITLES.get(name, name), f"{rounded(value, 3):g} {name.rpartition('_')[2]}") for name, value in timings
+    ]
 
 
 def _with_units(figure: Figure) -> str:

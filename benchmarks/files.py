@@ -21,7 +21,7 @@ def main():
             [
                 title,
                 *(
-                    command_s("run", title.split(",")[0], DICOM / folder, "-o", out, "--force", *more, repeats=3)
+                    command_s("run", title.split(",")[0], DICOM / folder, "-o", out, "--force", *more)
                     for more in ([], ["--export", "dicom"], ["--export", "nifti"])
                 ),
             ]

@@ -19,14 +19,15 @@ from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
 
 SMALL, LARGE = (96, 128), (384, 512)
-LONG_S = 2.0
+LONG_S = 1.0
+FIRST_PASS = {"n_slices": 1, "n_beats": 40}
 # The pipeline, its settings, the sequence and its options, and whether images are sent in place of raw data.
 FEATURES = {
-    "recon": ("recon", {}, "perfusion", {"n_slices": 1}, False),
+    "recon": ("recon", {}, "perfusion", FIRST_PASS, False),
     "molli": ("molli", {}, "molli", {}, True),
     "molli, cnn": ("molli", {"backbone": "cnn"}, "molli", {}, True),
-    "perfusion": ("perfusion", {}, "perfusion", {"n_slices": 1}, True),
-    "perfusion, paper": ("perfusion", {"method": "paper"}, "perfusion", {"n_slices": 1}, True),
+    "perfusion": ("perfusion", {}, "perfusion", FIRST_PASS, True),
+    "perfusion, paper": ("perfusion", {"method": "paper"}, "perfusion", FIRST_PASS, True),
     "tracking": ("tracking", {}, "tagging", {}, True),
     "t2": ("t2", {}, "t2", {}, True),
     "sasha": ("sasha", {}, "sasha", {}, True),
@@ -35,7 +36,7 @@ FEATURES = {
     "breathing": ("breathing", {}, "breathing", {"n_beats": 30}, True),
 }
 # Ten times the frames: these sequences run for longer, and the others' frames are repeated by `denser`.
-LONGER = {"perfusion": {"n_beats": 600}, "breathing": {"n_beats": 300}, "average": {"n_shots": 60}}
+LONGER = {"perfusion": {"n_beats": 400}, "breathing": {"n_beats": 300}, "average": {"n_shots": 60}}
 # The preparation of each of those that have one, and how its times are read.
 PREPARED = {
     "molli": (INVERSION, lambda images, _: [image.number("InversionTime") for image in images]),

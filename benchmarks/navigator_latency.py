@@ -29,7 +29,7 @@ from stillheart.simulator.phantom.physiology import Subject
 from tests import hosts
 
 TARGET_MS = 3.0
-LONGEST_WAIT_S = 1.0  # a rest between inversions or slices is cut to this, so that the server is never idle for long
+LONGEST_WAIT_S = 0.4  # a rest between inversions or slices is cut to this, so that the server is never idle for long
 SUBJECT = Subject(heart_rate_bpm=90, breath_mm=15, individual=True)
 SCANS = {"perfusion": {"n_slices": 3, "n_beats": 60}, "molli": {}}
 N_MOLLI_SLICES = 10

@@ -132,7 +132,7 @@ def main():
         times = round_trips_ms(sock, scan, N_SLICES)
         rows.append(["<execute>", times[0], np.median(times), times.max(), ""])
     show(
-        "Round trip of a 144 x 192 frame, 3 slices x 60",
+        f"Round trip of a 144 x 192 frame, {N_SLICES} slices x 60",
         ["host", "first (ms)", "median", "worst", "peak memory (MB)"],
         rows,
     )

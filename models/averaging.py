@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from stillheart.models.anatomy.segmentation import segment_heart
 from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, magnitude
+from stillheart.models.core.medians import row_medians
 from stillheart.models.core.stacks import (
     Stack,
     at_rest,
@@ -181,7 +182,7 @@ def _sifted(
     if n_spare <= 0 or first.worse:
         return first
     frames = converted(magnitude, subset(first.images, kept))
-    median = np.concatenate([np.median(frames[:, rows], axis=0) for rows in bands(frames.shape)])
+    median = np.concatenate([row_medians(np.moveaxis(frames[:, rows], 0, -1)) for rows in bands(frames.shape)])
     heart = segment_heart(median[None], pixel_mm)
     unlike = unlikeness(frames, near_the_wall(heart.labels, pixel_mm), pixel_mm)
     odd = [np.flatnonzero(kept)[n] for n in np.argsort(-unlike)[:n_spare] if unlike[n] > 1]

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import fft
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask
+from stillheart.models.core.medians import row_medians
 from stillheart.models.core.stacks import Stack, in_runs
 
 NOISY = "it is much noisier than the others"
@@ -37,7 +38,7 @@ def _noisy(frames: Floats) -> Mask:
     imaged = (checkers > 0).mean(axis=0) > 0.5  # not padding, or a mask's zeros
     if not imaged.any():
         return np.zeros(len(frames), bool)
-    noise = np.median(checkers[:, imaged], axis=1)
+    noise = row_medians(checkers[:, imaged])
     relative = noise / (frames.mean(axis=(1, 2)) + TINY)
     return np.asarray((noise > MAX_NOISE_RATIO * _highest_sound(noise)) & (relative > np.median(relative)))
 

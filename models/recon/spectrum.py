@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy import fft
 
 from stillheart.models.core.arrays import Doubles
+from stillheart.models.core.medians import row_medians
 
 N_BANDS = 8  # on each side of the centre
 MIN_SIDE = 4 * N_BANDS  # pixels
@@ -49,7 +50,7 @@ class Spectrum:
         if min(image.shape) < MIN_SIDE or not (np.isfinite(image).all() and image.any()):
             return None
         power = np.abs(fft.fft2(image / np.abs(image).max())) ** 2
-        lines, columns = _sides(_row_medians(power)), _sides(_row_medians(power.T))
+        lines, columns = _sides(row_medians(power)), _sides(row_medians(power.T))
         if not (lines.any() and columns.any()):
             return None
         lines_db, columns_db = _decibels(lines), _decibels(columns)
@@ -110,12 +111,6 @@ def _measures_db(spectrum: Spectrum) -> Doubles:
     """The bands along the phase encoding, and their excess over those along the readout, which contrast moves too."""
     phase_db, readout_db = spectrum.bands_db
     return np.array([phase_db, phase_db - readout_db.max(axis=0)])
-
-
-def _row_medians(values: NDArray[Any]) -> NDArray[Any]:
-    """Sorting is several times faster than `np.median` at these sizes, and this runs for every frame."""
-    ordered, n = np.sort(values, axis=1), values.shape[1]
-    return np.asarray((ordered[:, (n - 1) // 2] + ordered[:, n // 2]) / 2)
 
 
 def _sides(levels: Doubles) -> Doubles:

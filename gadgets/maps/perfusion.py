@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from stillheart.gadgets.maps.curves import sector_curves
 from stillheart.gadgets.maps.echoes import Echoes, UnusedEchoError
 from stillheart.gadgets.maps.quality import DIGITS, SUMMARY_KEY, judge_slice
-from stillheart.gadgets.maps.saturation import FlowSettings, sequence_of, settings_used
+from stillheart.gadgets.maps.saturation import FlowSettings, sequence_of, settings_used, unstated_readout
 from stillheart.gadgets.maps.segments import MappedSlice, Quantity
 from stillheart.gadgets.maps.stage import MapStage
 from stillheart.gadgets.measurements import Figure, rounded
@@ -31,6 +31,7 @@ from stillheart.models import (
 )
 from stillheart.models.core.arrays import Doubles, Mask
 from stillheart.models.perfusion.factors import FACTOR_NAMES
+from stillheart.models.perfusion.first_pass import NO_DECAY
 from stillheart.models.quality.judgement import Fit
 
 FLOW_KEY, FACTOR_KEY = "StillheartFlow", "StillheartFactor"
@@ -75,7 +76,7 @@ class PerfusionStage(MapStage):
         self._sequence, self._arterial_sequence = (
             sequence_of(header, settings, arterial=each) for each in (False, True)
         )
-        self._header = header
+        self._header, self._settings = header, settings
         self._inputs: dict[int, _Input] = {}  # by repeat
         self._counter = settings.chain.frames.counters(header)[0]
         self._echoes = Echoes(header, self._counter, settings.echo_times_ms)
@@ -132,6 +133,10 @@ class PerfusionStage(MapStage):
             used, first_pass.segmentation, Fit(maps.flow, maps.flow_sd, maps.misfit), units
         )
         yield from _judgement(item, maps)
+        lacking = unstated_readout(self._header, self._settings, item.source, decay_unknown=NO_DECAY in maps.caveat)
+        if lacking and not maps.why_relative:
+            message = f"without its readout the flow may read far too high; give the settings {', '.join(lacking)}"
+            yield item.finding("readout_unstated", message, Outcome.UNRELIABLE)
         yield from sector_curves(item, maps, first_pass)
         yield from _results(item, maps, first_pass, note)
         suspect = maps.suspect if quality.suspect is None else maps.suspect | quality.suspect

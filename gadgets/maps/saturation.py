@@ -10,6 +10,7 @@ from stillheart.gadgets.measurements import USED, Figure
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
+from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.settings import Settings
 from stillheart.models import SaturationRecovery
 from stillheart.models.perfusion.concentration import SATURATION_RANGE_MS, TE_RANGE_MS, check_baseline_t1, check_time
@@ -80,6 +81,17 @@ def settings_used(key: SliceKey, sequence: SaturationRecovery | None, *, arteria
     for field in dataclasses.fields(SaturationRecovery):
         if hasattr(FlowSettings, name := ARTERIAL * arterial + field.name):
             yield Figure(key, (USED, name), used.get(field.name))
+
+
+def unstated_readout(header: Header, settings: FlowSettings, image: Image, *, decay_unknown: bool) -> list[str]:
+    """The settings that the flow lacks, in a scan that shows by its own flip angle that it has a real readout.
+
+    Neither DICOM nor MRD says how many pulses come before the centre of k-space, and TR may be that of a whole shot.
+    """
+    if not (image.number("FlipAngle") or any(header.numbers("sequenceParameters/flipAngle_deg"))):
+        return []
+    lacking = [name for name in ("flip_deg", "tr_ms", "n_pulses") if _stated(header, settings, name) is None]
+    return [*lacking, "te_ms"] if decay_unknown else lacking
 
 
 def _stated(header: Header, settings: FlowSettings, name: str) -> Any:

@@ -27,6 +27,7 @@ from stillheart.models.perfusion.frames import DARKEST, display_gains, order_fra
 from stillheart.models.perfusion.noise import FLOOR_ERROR, above_floor, blurred, noise_floor
 from stillheart.models.perfusion.strays import find_strays
 
+NO_DECAY = "that there is no T2* decay"
 # All are empirical.
 CLIPPED_SPREAD = 0.3  # of the blood's brighter half at the peak, over that before contrast
 BRIGHT_QUANTILES = (0.5, 0.9)  # between which that spread is measured
@@ -262,7 +263,7 @@ class FirstPass:
         taken = {
             "that the saturation is complete": not (density and sequence.pd_flip_deg),
             "that the readout does not disturb the recovery": sequence.n_pulses == 1,
-            "that there is no T2* decay": not (self._two_echoes or sequence.balanced or sequence.te_ms),
+            NO_DECAY: not (self._two_echoes or sequence.balanced or sequence.te_ms),
             "that the T2* decay is the usual one": bool(sequence.te_ms) and not sequence.balanced,
         }
         return replace(found, caveat=", and ".join(what for what, holds in taken.items() if holds))

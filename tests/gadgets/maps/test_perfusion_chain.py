@@ -113,6 +113,16 @@ def test_without_proton_density_frames_flow_needs_the_baseline_t1():
     assert np.mean(list(sector_flows(series).values())) == pytest.approx(1, rel=0.1)
 
 
+def test_a_scan_with_a_real_readout_is_unreliable_until_that_is_stated(scan):
+    document = scan.header.document.replace(b"</TR>", b"</TR><flipAngle_deg>14</flipAngle_deg>")
+    whole = Scan(Header(document), scan.items)
+    bare = Scan(Header(document.replace(b"n_pulses", b"other").replace(b"te_ms", b"another")), scan.items)
+    (stated,), (unstated,) = (results(each, baseline_t1_ms=(1000, 1600))["FLOW"] for each in (whole, bare))
+    assert "readout" not in stated.meta["ImageComments"]
+    assert unstated.meta["StillheartVerdict"] == "unreliable"
+    assert "give the settings n_pulses, te_ms" in unstated.meta["ImageComments"]
+
+
 def test_a_balanced_readout_is_read_from_the_header():
     scan = small(balanced=True, dual=True, flow_ml_min_g=2.0)
     stated, balanced, spoiled = (sector_flows(results(scan, balanced=each))["anterior"] for each in (None, True, False))

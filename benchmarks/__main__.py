@@ -12,6 +12,7 @@ NAMES = (
     "server",
     "interfaces",
     "endurance",
+    "memory",
     "raw",
     "files",
     "exam",

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.limits import USUAL_COPIES
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import INVERSION, Preparation
 from stillheart.gadgets.results import COMMON_SERIES, Series
@@ -124,6 +125,8 @@ class Chain(Generic[OwnSettings]):
         The kinds of result that it adds to the common ones.
     documents
         Further files of a result folder, by name. Each is made from the header and the result images, or is None.
+    slice_copies
+        How many times a slice's size it holds while it maps that slice. A scan that would not fit is cut short.
 
     Raises
     ------
@@ -137,6 +140,7 @@ class Chain(Generic[OwnSettings]):
     recognises: Callable[[Traits], bool] = lambda _: True
     series: tuple[Series, ...] = ()
     documents: Mapping[str, Callable[[Header, Sequence[Image]], str | None]] = field(default_factory=dict)
+    slice_copies: int = USUAL_COPIES
 
     def __post_init__(self) -> None:
         kinds = (*COMMON_SERIES, *self.series)

@@ -12,7 +12,7 @@ import numpy as np
 from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
-from stillheart.gadgets.mrd.limits import MAX_SLICES, Budget, check_limit
+from stillheart.gadgets.mrd.limits import MAX_SLICES, Budget, RefiningBudget, check_limit
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import times_s
 from stillheart.gadgets.recon.identity import IdentityStage
@@ -33,6 +33,10 @@ class OnlineSettings(Settings):
     """The settings of `OnlineStage`. With `plsr`, each frame's deformation is predicted from a navigator."""
 
     plsr: bool = True
+
+    def slice_copies(self) -> int:
+        """How many times a slice's size the later stages hold at most."""
+        return self.chain.slice_copies
 
 
 @dataclass(frozen=True)
@@ -79,11 +83,12 @@ class OnlineStage:
         self._identity = IdentityStage(header, settings.chain.frames)  # for images that come straight from a scan
         self._slices: dict[SliceKey, _Slice] = {}
         self._budget = Budget("registration state")
+        self._refining = RefiningBudget(settings.slice_copies())
 
     def push(self, item: object) -> Iterator[object]:
         """Correct one frame. A failure costs that frame its correction, and nothing more.
 
-        Raises `ScanError` if a slice changes its matrix or field of view.
+        Raises `ScanError` if a slice changes its matrix or field of view, or the scan grows too large to be refined.
         """
         if not isinstance(item, Image):
             yield item
@@ -94,6 +99,7 @@ class OnlineStage:
         key = self._identity.key_of(item)
         image, pixels = dataclasses.replace(item, key=key), item.physical()
         current = self._slice(key, image)
+        self._refining.claim(key, pixels.size * (8 if np.iscomplexobj(pixels) else 4))  # in single precision
         time_s = float(times_s([image], current.first.head.acquisition_time_stamp)[0])
         start_mm, verdict = None, partial_verdict(image)
         try:

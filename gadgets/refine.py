@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
+from stillheart.gadgets.mrd.limits import MOST_COPIES
 from stillheart.gadgets.mrd.records import Image, Meta
 from stillheart.gadgets.mrd.timing import times_s
 from stillheart.gadgets.online import Frame, OnlineSettings
@@ -93,6 +94,11 @@ class RefineSettings(OnlineSettings):
     def method_options(self) -> dict[str, Any]:
         """The `method` and `navigator`, for a chain that offers them."""
         return {}
+
+    def slice_copies(self) -> int:
+        """The network and the method `paper` work on whole copies of a series."""
+        whole = self.backbone == "cnn" or self.method_options().get("method") == "paper"
+        return MOST_COPIES if whole else super().slice_copies()
 
 
 @dataclass(frozen=True)

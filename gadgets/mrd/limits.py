@@ -1,5 +1,8 @@
 """What one peer may ask of a host. Each limit is well above what a scanner sends."""
 
+from collections import Counter
+from collections.abc import Hashable
+
 from stillheart.gadgets.mrd.errors import ScanError
 
 MAX_TEXT_BYTES = 2**22
@@ -9,6 +12,8 @@ MAX_MATRIX = 2048
 MAX_COILS, MAX_ACCELERATION = 128, 8
 MAX_FRAMES_A_SLICE, MAX_SLICES = 4096, 128
 MAX_HELD_BYTES = 2**30  # for k-space, and again for images
+MAX_REFINING_BYTES = 3 * 2**30  # with the program itself, that stays within 4 GB
+USUAL_COPIES, MOST_COPIES = 3, 12  # of a slice while it is refined and mapped; see benchmarks/memory.py
 MAX_BACKLOG_BYTES = 2**30
 MAX_CONNECTIONS = 16
 IDLE_S = 600.0  # between messages, while the operator prepares the injection
@@ -31,3 +36,21 @@ class Budget:
         """Count bytes that are about to be held or, if negative, that have been let go."""
         check_limit(self._held + n_bytes, MAX_HELD_BYTES, f"bytes of {self._what} in this scan")
         self._held += n_bytes
+
+
+class RefiningBudget:
+    """The bytes that a scan will need when it is refined and mapped, which takes `n_copies` of one slice at a time.
+
+    Every other slice is then held twice, as it came and corrected.
+    """
+
+    def __init__(self, n_copies: int) -> None:
+        self._n_copies = n_copies
+        self._sizes: Counter[Hashable] = Counter()
+
+    def claim(self, key: Hashable, n_bytes: int) -> None:
+        """Count a frame of the slice with this `key`."""
+        self._sizes[key] += n_bytes
+        needed = 2 * self._sizes.total() + (self._n_copies - 2) * max(self._sizes.values())
+        what = f"bytes needed to refine this scan, at {self._n_copies} times the size of its largest slice"
+        check_limit(needed, MAX_REFINING_BYTES, what)

@@ -4,16 +4,19 @@ Each series is reduced to a few key images. One deformation moves all those of t
 all those of the second by the measure of `similarity`.
 """
 
+import math
+
 import numpy as np
 
 from stillheart.models.core.arrays import TINY, Floats, PixelSize
 from stillheart.models.core.compute import serial_blas
-from stillheart.models.core.stacks import Stack, in_runs
+from stillheart.models.core.stacks import Stack, in_runs, subset
 from stillheart.models.deformation.stiffness import restoring_force
 from stillheart.models.registration.pyramid import normalised, pyramid_for
 from stillheart.models.registration.similarity import Evidence
 
 N_KEY_IMAGES = 3  # an inversion recovery has three parameters, and a first pass two blood pools and the muscle
+MAX_KEY_FRAMES = 256  # of a longer series, an even spread; the cost grows with the cube of their number
 # The rest are empirical.
 ROUNDS, RELAXATION = (4, 6, 10), 0.8
 
@@ -21,6 +24,7 @@ ROUNDS, RELAXATION = (4, 6, 10), 0.8
 @serial_blas()
 def key_images(frames: Stack) -> Floats:
     """The first principal components (image, row, column) of magnitude `frames`, at the scale of a normalised frame."""
+    frames = subset(frames, np.arange(0, len(frames), math.ceil(len(frames) / MAX_KEY_FRAMES)))
     rows = in_runs(normalised, frames).reshape(len(frames), -1)
     weights = np.linalg.eigh((rows @ rows.T).astype(float))[1][:, ::-1][:, :N_KEY_IMAGES].astype(np.float32)
     components = weights.T @ rows / np.sqrt(np.float32(len(frames)))

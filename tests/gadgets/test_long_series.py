@@ -9,7 +9,11 @@ from support import stillheart
 
 from stillheart.cli.results import spool
 from stillheart.gadgets.files.mrd import read_images, write_scan
+from stillheart.gadgets.mrd import limits
+from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.records import Scan
+from stillheart.gadgets.pipeline import replies
+from stillheart.gadgets.settings import Settings
 from stillheart.models import correct_series
 from stillheart.models.core import stacks
 from stillheart.simulator.acquisition.sampling import Sampling
@@ -51,3 +55,11 @@ def test_displacements_reach_the_user_as_one_array_that_can_be_pickled(scan):
     assert found.displacement_mm is found.displacement_mm
     assert found.displacement_mm.any()
     np.testing.assert_array_equal(sent.displacement_mm, found.displacement_mm)
+
+
+def test_a_scan_too_large_to_refine_is_cut_short_and_what_came_is_refined(scan, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_REFINING_BYTES", 5 * limits.USUAL_COPIES * 72 * 96 * 4)
+    found = []
+    with pytest.raises(ScanError, match="needed to refine"):
+        found.extend(replies(scan.items, scan.header, Settings("moco")))
+    assert [reply.verdict.outcome.value for reply in found if reply.name == "MOCO"] == ["incomplete"] * 5

@@ -16,6 +16,7 @@ from stillheart.gadgets.mrd.limits import MAX_SLICES, Budget, RefiningBudget, ch
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import times_s
 from stillheart.gadgets.recon.identity import IdentityStage
+from stillheart.gadgets.recon.phase_images import PhaseImage
 from stillheart.gadgets.results import MOCO_ONLINE, Result, partial_verdict
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.verdict import Finding, Outcome
@@ -90,6 +91,8 @@ class OnlineStage:
 
         Raises `ScanError` if a slice changes its matrix or field of view, or the scan grows too large to be refined.
         """
+        if isinstance(item, PhaseImage):  # it will make a frame complex
+            self._refining.claim(item.image.head.slice, 4 * item.image.data.size)
         if not isinstance(item, Image):
             yield item
             return
@@ -99,7 +102,7 @@ class OnlineStage:
         key = self._identity.key_of(item)
         image, pixels = dataclasses.replace(item, key=key), item.physical()
         current = self._slice(key, image)
-        self._refining.claim(key, pixels.size * (8 if np.iscomplexobj(pixels) else 4))  # in single precision
+        self._refining.claim(key.slice, pixels.size * (8 if np.iscomplexobj(pixels) else 4))  # in single precision
         time_s = float(times_s([image], current.first.head.acquisition_time_stamp)[0])
         start_mm, verdict = None, partial_verdict(image)
         try:

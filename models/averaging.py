@@ -198,12 +198,12 @@ def _sifted(
 
 def mean_of_shots(images: NDArray[Any], is_reference: Mask, used: Mask, pixel_mm: PixelSize) -> Means:
     """The means of corrected `images` (frame, row, column), of which only those marked `used` (frame,) count."""
-    shots, references = images[used & ~is_reference], images[used & is_reference]
+    shots, references = subset(images, used & ~is_reference), subset(images, used & is_reference)
     if not len(shots):
         raise ValueError("none of the shots can be used")
     doubt = "" if is_steady(shots) else CONTRAST_CHANGES
     if not np.iscomplexobj(images):
-        return Means(shots.mean(axis=0, dtype=np.float32), None, doubt)
+        return Means(shots[:].mean(axis=0, dtype=np.float32), None, doubt)
     coherent = in_one_phase(shots, pixel_mm)
     average = np.abs(coherent.shots.mean(axis=0))
     if not len(references):

@@ -1,7 +1,6 @@
 """What one peer may ask of a host. Each limit is well above what a scanner sends."""
 
 from collections import Counter
-from collections.abc import Hashable
 
 from stillheart.gadgets.mrd.errors import ScanError
 
@@ -46,11 +45,11 @@ class RefiningBudget:
 
     def __init__(self, n_copies: int) -> None:
         self._n_copies = n_copies
-        self._sizes: Counter[Hashable] = Counter()
+        self._sizes: Counter[int] = Counter()
 
-    def claim(self, key: Hashable, n_bytes: int) -> None:
-        """Count a frame of the slice with this `key`."""
-        self._sizes[key] += n_bytes
+    def claim(self, number: int, n_bytes: int) -> None:
+        """Count a frame of the slice with this `number`."""
+        self._sizes[number] += n_bytes
         needed = 2 * self._sizes.total() + (self._n_copies - 2) * max(self._sizes.values())
         what = f"bytes needed to refine this scan, at {self._n_copies} times the size of its largest slice"
         check_limit(needed, MAX_REFINING_BYTES, what)

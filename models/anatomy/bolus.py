@@ -70,7 +70,7 @@ def filling_of(frames: Stack, time_s: Doubles, pixel_mm: PixelSize) -> Filling:
         return blocks
 
     smooth = converted(smoothed, frames)
-    breaths = _breaths(_steadied(np.array(smooth[:, ::2, ::2])))
+    breaths = _breaths(_steadied(np.ascontiguousarray(smooth[:, ::2, ::2])))
     parts = [_filling(_steadied(smooth[:, rows]), breaths, time_s, lag) for rows in bands(smooth.shape)]
     rows, columns = (
         np.minimum(np.arange(n) // step, m - 1)
@@ -81,7 +81,8 @@ def filling_of(frames: Stack, time_s: Doubles, pixel_mm: PixelSize) -> Filling:
 
 def _steadied(frames: Floats) -> Floats:
     """In place, the middle one of three in a row, so that one odd frame is no bolus."""
-    np.clip(frames[2:], np.minimum(frames[:-2], frames[1:-1]), np.maximum(frames[:-2], frames[1:-1]), out=frames[1:-1])
+    for band in (frames[:, rows] for rows in bands(frames.shape)):
+        np.clip(band[2:], np.minimum(band[:-2], band[1:-1]), np.maximum(band[:-2], band[1:-1]), out=band[1:-1])
     return frames
 
 
@@ -104,9 +105,11 @@ def _filling(smooth: Floats, breaths: list[int], time_s: Doubles, lag: int) -> F
 
 def _breaths(frames: Floats) -> list[int]:
     """The frames at which the anatomy moves. A breath takes pixels well below their first signal; no bolus does."""
-    before = frames[:MIN_BASELINE_FRAMES].mean(axis=0)
-    darkening = np.sum(np.diff(np.minimum(frames, DARKENED * before), axis=0) ** 2, axis=(1, 2))
-    change = np.sum(np.diff(frames, axis=0) ** 2, axis=(1, 2))
+    darkening, change = np.zeros((2, len(frames) - 1), np.float32)
+    for band in (frames[:, rows] for rows in bands(frames.shape)):
+        before = band[:MIN_BASELINE_FRAMES].mean(axis=0)
+        darkening += np.sum(np.diff(np.minimum(band, DARKENED * before), axis=0) ** 2, axis=(1, 2))
+        change += np.sum(np.diff(band, axis=0) ** 2, axis=(1, 2))
     moved = (darkening > BREATH_TO_USUAL * np.quantile(darkening, HIGH_QUANTILE)) & (
         darkening > BREATH_TO_CHANGE * change
     )

@@ -16,7 +16,7 @@ from stillheart.models.core.arrays import Mask, checked_pixels
 
 LONG_PIXELS = 2**22  # 64 frames of 256 x 256
 RUN_PIXELS = 2**19  # of a long series, that are worked on at a time
-N_BANDS = 6  # more would take less room, but frames that are made on demand are made once for each
+N_BANDS = 8  # more would take less room, but frames that are made on demand are made once for each
 AXES = ("frame", "row", "column")
 
 

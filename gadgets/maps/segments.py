@@ -27,6 +27,7 @@ SEGMENTATION = Series("SEGMENTATION", 13, "Segmentation", palette="bids:viridis"
 BULLSEYE = Series("BULLSEYE", 14, "Bull's-eye", role="AHA", live=True)
 SEGMENT_SERIES = (SEGMENTATION, BULLSEYE)
 TABLE = "segments"
+DIGITS = 4  # significant ones, in the table
 COLUMNS = (
     *("segment", "name", "level", "quantity", "units", "median", "sd", "n_pixels", "reliable"),
     *("inner_median", "outer_median", "doubt", "note"),
@@ -213,7 +214,7 @@ def _rows(each: _Slice, level: Level | None) -> Iterator[tuple[Cell, ...]]:
     for quantity, segments in zip(each.quantities, each.segments):
         for one in segments:
             median, sd, inner, outer = (
-                None if value is None else rounded(value, 4)
+                None if value is None else rounded(value, DIGITS)
                 for value in (one.median, one.sd, one.inner_median, one.outer_median)
             )
             doubt = _doubt(each, quantity, one)

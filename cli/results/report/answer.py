@@ -9,6 +9,7 @@ from stillheart.cli.results.summary import Summary
 from stillheart.gadgets.chain import Chain
 from stillheart.gadgets.maps import segments
 from stillheart.gadgets.maps.bullseye import N_SEGMENTS, Bullseye, Wedge, label
+from stillheart.gadgets.measurements import rounded
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.results import PART_KEY, window_of
@@ -65,7 +66,8 @@ def _wedge(number: int, bullseye: Bullseye) -> dict[str, Any]:
     if number not in bullseye.segments:
         return {"wedge": Wedge.of(number), "value": None}
     value, reliable = bullseye.segments[number]
-    return {"wedge": Wedge.of(number), "value": value, "text": label(value, reliable)}
+    text = label(rounded(value, segments.DIGITS), reliable)  # rounded as in the table, or a last digit could differ
+    return {"wedge": Wedge.of(number), "value": value, "text": text}
 
 
 def segment_tables(summary: Summary) -> list[dict[str, Any]]:

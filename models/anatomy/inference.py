@@ -24,6 +24,7 @@ PEAK_SIGMA_PX, PEAK_SHARE, RIM_PX = 1.0, 0.7, 2  # how a candidate is cut out of
 MAX_CANDIDATES, FAINTEST_PEAK, RIVAL_SHARE = 3, 0.15, 0.4  # a rival needs this share of the highest peak
 CORE_QUANTILE = 0.75  # of the probabilities in a cavity, which are lower at its border
 FRAMES_TO_FIND = 16
+MAX_FRAMES = 512  # of a longer series, an even spread; their components take memory by the square of their number
 MIN_VENTRICLE_MM2 = 200.0  # cavity and wall together; a disc of 16 mm across
 FLIPS = ((), (1,), (2,), (1, 2))  # the axes of (channel, row, column) that are reversed
 
@@ -62,7 +63,7 @@ class Sighting(NamedTuple):
 class Search:
     """Looks for the heart in real `frames`, with their `t1_layers` if any. `network` is an ONNX model, or ours.
 
-    Blank frames are left out. Only the last look takes all the others; a spread of them is enough to find the heart.
+    Blank frames are left out. Only the last look takes the others, up to `MAX_FRAMES`; fewer will find the heart.
     """
 
     def __init__(self, frames: Stack, t1: Floats | None, pixel_mm: PixelSize, network: bytes | None) -> None:
@@ -71,6 +72,7 @@ class Search:
         # In order of brightness, so that the order in which they came changes nothing.
         totals = in_runs(lambda some: some.sum(axis=(1, 2)), frames)
         shown = [t for t in np.argsort(totals) if totals[t] or frames[t].any()] or [0]
+        shown = shown[:: math.ceil(len(shown) / MAX_FRAMES)]
         self._all: Images = subset(frames, np.array(shown)) if is_long(frames.shape) else [frames[t] for t in shown]
         spread = np.linspace(0, len(self._all) - 1, min(len(self._all), FRAMES_TO_FIND))
         self._some = [self._all[t] for t in spread.round().astype(int)]

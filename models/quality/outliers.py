@@ -58,6 +58,10 @@ class Signal:
         """The frames that fit no place, although they may show the right anatomy."""
         return {}
 
+    def runs(self, n_frames: int) -> list[NDArray[np.intp]]:
+        """The frames' numbers, in the sets within which each frame's heart is compared with the others."""
+        return [np.arange(n_frames)]
+
     def corroboration(self, samples: Floats) -> Doubles:
         """(frame,): a factor on the suspicion of each frame, under 1 where a misfit is to be expected."""
         return np.ones(len(samples))
@@ -135,12 +139,14 @@ def _odd_hearts(frames: Stack, ring: Mask, pixel_mm: PixelSize, signal: Signal) 
     near = near / max(near.max(), np.float32(TINY))
     blurred = ndimage.gaussian_filter(_signed(near, signal), (0, *np.divide(HEART_BLUR_MM, pixel_mm)))
     sectors = _sectors(inside, int(np.clip(FRAME_SECTORS // len(frames), 1, MAX_SECTORS)))
-    found = sparse_part(blurred[:, inside][:, sectors].swapaxes(0, 1))
+    samples = blurred[:, inside][:, sectors].swapaxes(0, 1)
+    slopes_per_mm = _rms(np.hypot(*np.gradient(blurred, *pixel_mm, axis=(1, 2)))[:, inside].T)
 
-    slopes_per_mm = np.hypot(*np.gradient(blurred, *pixel_mm, axis=(1, 2)))[:, inside]
-    harmful = _rms(found.residual) > MIN_SHIFT_MM * _rms(slopes_per_mm.T)
-    sizes = _rms(found.standardised)
-    ratios = harmful * sizes / max(np.median(sizes), TINY) * signal.corroboration(near[:, inside])
+    ratios = signal.corroboration(near[:, inside])
+    for run in signal.runs(len(frames)):
+        found = sparse_part(samples[:, run])
+        harmful, sizes = _rms(found.residual) > MIN_SHIFT_MM * slopes_per_mm[run], _rms(found.standardised)
+        ratios[run] *= harmful * sizes / max(np.median(sizes), TINY)
     return {n: ODD_HEART for n in _worst(ratios) if ratios[n] > HEART_RATIO}
 
 

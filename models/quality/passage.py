@@ -1,5 +1,6 @@
 """What the order of a first pass says about its frames."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ OUT_OF_ORDER = "its contrast does not lie between that of the frames before and 
 MAX_DETOUR = 2.5
 # Blood is uneven while the bolus fills it, and the other frames predict that less well. Both are empirical.
 FILLING_STEP, FILLING_LEEWAY = 3.0, 1.3  # a change of this many times the usual one allows so many times the misfit
+LONGEST_RUN = 192  # frames; empirical
 MAX_UNSATURATED = 3  # the frames of proton density with which a sequence may start
 
 
@@ -40,6 +42,10 @@ class _Order(Signal):
         steps, shortcuts = _distances(path, 1), _distances(path, 2)
         detours = np.minimum(steps[:-1], steps[1:]) > MAX_DETOUR * np.maximum(shortcuts, np.median(steps))
         return {int(n): OUT_OF_ORDER for n in self._in_time[1:-1][detours]}
+
+    def runs(self, n_frames: int) -> list[NDArray[np.intp]]:
+        """A long series is cut in time. Among hundreds of late frames, the few of the bolus would all look odd."""
+        return [np.sort(run) for run in np.array_split(self._in_time, math.ceil(n_frames / LONGEST_RUN))]
 
     def corroboration(self, samples: Floats) -> Doubles:
         """The first frames are above suspicion: their contrast may be their own, and there is no bolus in them yet."""

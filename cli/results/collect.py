@@ -2,6 +2,7 @@
 
 import json
 import time
+import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -50,6 +51,7 @@ def collect(
             if not received:
                 raise
             failure = error
+            traceback.clear_frames(error.__traceback__)  # or the stages and their frames would stay in memory
         latencies_ms, more = stopwatch()
         timings = {"scan_s": time.perf_counter() - started, **more}
         timings |= {f"latency_p{p}_ms": float(np.percentile(latencies_ms, p)) for p in PERCENTILES if latencies_ms}

@@ -10,7 +10,7 @@ from benchmarks.interfaces import LARGE, scan_for
 from benchmarks.server import as_bytes, dial, memory_mb, round_trips_ms, server, whole_scan
 from stillheart.gadgets.files.arrays import scan_from_arrays
 
-N_SCANS, N_BEATS = 200, 600
+N_SCANS, N_BEATS = 200, 400  # the second is ten times the first pass of `interfaces`
 USUAL = (144, 192)
 
 
@@ -30,7 +30,7 @@ def long_scan():
     with server() as (process, port), dial(port) as sock:
         times_ms = round_trips_ms(sock, scan, 1, lambda: memory.append(memory_mb(process)))
         after = ["after refinement (peak)", "", f"{memory_mb(process):.0f} ({memory_mb(process, 'VmHWM'):.0f})"]
-    rows = [[f"{n + 1} to {n + 100}", np.median(times_ms[n : n + 100]), memory[n + 98]] for n in range(0, N_BEATS, 200)]
+    rows = [[f"{n + 1} to {n + 100}", np.median(times_ms[n : n + 100]), memory[n + 98]] for n in range(0, N_BEATS, 100)]
     show(f"One scan of {N_BEATS} beats, 144 x 192", ["beats", "median round trip (ms)", "memory (MB)"], [*rows, after])
 
 
@@ -39,7 +39,7 @@ def overlapping(day):
     inline = scan_from_arrays(case["images"], case["pixel_mm"], time_s=case["time_s"])
     large = as_bytes("perfusion", scan_for("perfusion", {"n_slices": 1}, True, LARGE, False))
     rows = []
-    for title, others in (("none", []), ("one of 60 x 384 x 512", [large]), ("three, of each chain", day[:3])):
+    for title, others in (("none", []), ("one of 40 x 384 x 512", [large]), ("three, of each chain", day[:3])):
         with server() as (_, port), dial(port) as sock:
             done = threading.Event()
 

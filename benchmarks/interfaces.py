@@ -22,6 +22,7 @@ SMALL, LARGE = (96, 128), (384, 512)
 LONG_S = 1.0
 FIRST_PASS = {"n_slices": 1, "n_beats": 40}
 # The pipeline, its settings, the sequence and its options, and whether images are sent in place of raw data.
+SIZES = {"small": (SMALL, False), "large": (LARGE, False), "long": (SMALL, True)}
 FEATURES = {
     "recon": ("recon", {}, "perfusion", FIRST_PASS, False),
     "molli": ("molli", {}, "molli", {}, True),
@@ -105,8 +106,9 @@ def main():
     rows = []
     with server() as (_, port), tempfile.TemporaryDirectory() as folder:
         for name, (pipeline, settings, *simulation) in FEATURES.items():
-            sizes = ((SMALL, False), (LARGE, False), (SMALL, True))
-            found = [times_s(pipeline, settings, scan_for(*simulation, *size), port, Path(folder)) for size in sizes]
-            rows.append([name, *("; ".join(f"{seconds:.2f}" for seconds in column) for column in zip(*found))])
-    title = "Seconds for a whole scan: 96 x 128; 384 x 512; 96 x 128 with ten times the frames"
-    show(title, ["feature", "Python", "socket", "<execute>, cold", "run, with report"], rows)
+            for size, scan in SIZES.items():
+                rows.append(
+                    [name, size, *times_s(pipeline, settings, scan_for(*simulation, *scan), port, Path(folder))]
+                )
+    columns = ["feature", "size", "Python", "socket", "<execute>, cold", "run, with report"]
+    show("Seconds for a whole scan", columns, rows)

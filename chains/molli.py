@@ -45,10 +45,6 @@ class MolliRefineStage(RefineStage):
 
     starts_online = False
 
-    def __init__(self, header: Header, settings: MolliSettings) -> None:
-        super().__init__(header, settings)
-        self._header = header
-
     def model(self, sources: list[Image], time_s: Doubles) -> Inversions | None:
         """Frames without inversion times are corrected all the same, and the T1 stage says why they have no map."""
         try:

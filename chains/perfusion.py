@@ -44,10 +44,6 @@ class PerfusionSettings(SegmentSettings, ReserveSettings, FlowSettings, Steering
 class PassageRefineStage(RefineStage):
     """Refines a first pass as `correct_perfusion` does."""
 
-    def __init__(self, header: Header, settings: PerfusionSettings) -> None:
-        super().__init__(header, settings)
-        self._header = header
-
     def model(self, sources: list[Image], time_s: Doubles) -> Passage:
         """The contrast changes gradually."""
         return Passage(time_s)

@@ -207,7 +207,7 @@ class RefineStage:
     starts_online, corrects_on_demand = True, False
 
     def __init__(self, header: Header, settings: RefineSettings) -> None:
-        self._settings, self._backbone = settings, _backbone(settings)
+        self._header, self._settings, self._backbone = header, settings, _backbone(settings)
         self._declared = settings.chain.frames.declared(header)
         self._n_expected, self._cut = math.prod(self._declared.values()), Verdict()
         self._series: dict[SliceKey, FrameSeries] = {}

@@ -61,7 +61,7 @@ class RelaxationRefineStage(RefineStage):
         model_of: Callable[[Doubles, Mask], Relaxation],
     ) -> None:
         super().__init__(header, settings)
-        self._header, self._times_of, self._model_of = header, times_of, model_of
+        self._times_of, self._model_of = times_of, model_of
 
     def model(self, sources: list[Image], time_s: Doubles) -> Relaxations | None:
         """Frames without usable times are corrected all the same, and the next stage says why they have no map."""

@@ -19,7 +19,6 @@ from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking.steering import NavigatorSettings
 from stillheart.models import segment_heart
 from stillheart.models.core.heartbeat import BEAT_RANGE_MS
-from stillheart.models.core.stacks import subset
 
 NOT_CHECKED = "the motion that is left was not measured, which takes a left ventricle in two frames or more"
 CINE = "the frames are phases of the heartbeat, whose contraction is taken for motion; measure no function on them"
@@ -40,7 +39,7 @@ class AlignmentStage(MapStage):
         if item.key.arterial or not item.usable.any():
             yield item.finding("not_checked", NOT_CHECKED)
             return
-        heart = item.segmentation or segment_heart(subset(item.images, item.usable), item.pixel_mm)
+        heart = item.segmentation or segment_heart(item.images[item.usable], item.pixel_mm)
         quality = yield from judge_slice(item, heart)
         if quality.motion_left_mm is None:
             yield item.finding("not_checked", NOT_CHECKED)

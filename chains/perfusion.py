@@ -23,7 +23,6 @@ from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking.steering import SteeringSettings
 from stillheart.models import Correction, correct_perfusion
 from stillheart.models.core.arrays import Doubles, Mask, magnitude
-from stillheart.models.core.stacks import Stack
 from stillheart.models.perfusion.frames import order_frames
 from stillheart.models.quality.passage import Passage
 from stillheart.models.quality.positions import elsewhere
@@ -48,14 +47,14 @@ class PassageRefineStage(RefineStage):
         """The contrast changes gradually."""
         return Passage(time_s)
 
-    def elsewhere(self, images: Stack, sources: list[Image], time_s: Doubles) -> Mask:
+    def elsewhere(self, images: NDArray[Any], sources: list[Image], time_s: Doubles) -> Mask:
         """Frames of proton density stay in use. They come before any steering, and give only the coils' shading."""
         order = np.argsort(time_s, kind="stable")
         normal = np.cross(sources[0].head.read_dir[:], sources[0].head.phase_dir[:])
         marked = np.zeros(len(sources), bool)
         marked[order] = elsewhere(np.nan_to_num([sources[n].head.position[:] for n in order] @ normal))
         if marked.any():
-            frames, declared = np.nan_to_num(magnitude(images[:])), n_proton_density(sources, self._header)
+            frames, declared = np.nan_to_num(magnitude(images)), n_proton_density(sources, self._header)
             marked[order_frames(frames, frames.max() or 1, time_s, np.ones_like(marked), declared)[0]] = False
         return marked
 

@@ -37,17 +37,6 @@ from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.verdict import Finding, Outcome, Verdict, counted
 from stillheart.models import Correction, Segmentation, SlicePlane, correct_series, load_network
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize, magnitude
-from stillheart.models.core.stacks import (
-    OnDemand,
-    Stack,
-    as_array,
-    at_rest,
-    deferred,
-    in_runs,
-    is_long,
-    replaced,
-    subset,
-)
 from stillheart.models.correction import BLANK, check_options
 from stillheart.models.quality.judgement import series_doubt
 from stillheart.models.quality.outliers import SignalModel
@@ -113,9 +102,8 @@ class RefinedSlice:
         The originals, in the order in which they came.
     images
         The corrected frames (frame, row, column), real or complex, one for each of `sources`.
-    fields_mm
-        (frame, 2, row, column): how far away each of their pixels was read. `fields_mm[t]` makes one frame's, and
-        `displacement_mm` gives all as an array, which is twice the size of real `images`.
+    displacement_mm
+        (frame, 2, row, column): how far away each of their pixels was read.
     usable
         (frame): false for a frame that no map may use, because it is blank or does not belong with the others.
     time_s
@@ -135,7 +123,7 @@ class RefinedSlice:
     key: SliceKey
     sources: list[Image]
     images: NDArray[Any]
-    fields_mm: Stack
+    displacement_mm: Floats
     usable: Mask
     time_s: Doubles
     pixel_mm: PixelSize
@@ -143,11 +131,6 @@ class RefinedSlice:
     revision: int
     alone: bool
     segmentation: Segmentation | None = None
-
-    @property
-    def displacement_mm(self) -> Floats:
-        """(frame, 2, row, column): the `fields_mm` as an array."""
-        return as_array(self.fields_mm)
 
     @property
     def finite_images(self) -> NDArray[Any]:
@@ -200,11 +183,9 @@ class RefineStage:
     ----------
     starts_online
         Whether each frame starts from its online deformation. If not, the order of the frames cannot matter.
-    corrects_on_demand
-        Whether a chain's own `correct` takes a long series as `OnDemand` frames, which spares a copy of it.
     """
 
-    starts_online, corrects_on_demand = True, False
+    starts_online = True
 
     def __init__(self, header: Header, settings: RefineSettings) -> None:
         self._header, self._settings, self._backbone = header, settings, _backbone(settings)
@@ -249,14 +230,9 @@ class RefineStage:
         """What is known of the signal of these frames, which helps to find the odd ones. By default, nothing is."""
         return None
 
-    def elsewhere(self, images: Stack, sources: list[Image], time_s: Doubles) -> Mask:
+    def elsewhere(self, images: NDArray[Any], sources: list[Image], time_s: Doubles) -> Mask:
         """(frame,): those that were taken at another slice position. By default, none was."""
         return np.zeros(len(sources), bool)
-
-    def _correct(self, images: Stack, frames: list[Frame], time_s: Doubles) -> Correction:
-        """A chain's own method gets an array. `correct_series` needs no such copy of a long series."""
-        as_they_are = self.corrects_on_demand or type(self).correct is RefineStage.correct
-        return self.correct(deferred(images) if as_they_are else images[:], frames, time_s)
 
     def _refine_all(self, batch: list[FrameSeries]) -> Iterator[object]:
         for n, series in enumerate(sorted(batch, key=lambda series: not series.key.arterial), start=1):
@@ -269,11 +245,11 @@ class RefineStage:
         sources, first = [frame.image for frame in frames], next(iter(self._series.values())).frames[0]
         images = physical_frames(sources)
         time_s = times_s(sources, first.image.head.acquisition_time_stamp)
-        fields_mm: Stack = at_rest(images.shape)
+        fields_mm = np.zeros((len(images), 2, *images.shape[1:]), np.float32)
 
         verdict = Verdict(tuple(series.findings())) | self._cut
-        finite = in_runs(lambda some: np.isfinite(some).all(axis=(1, 2)), images)
-        blank = ~in_runs(lambda some: some.any(axis=(1, 2)), images)
+        finite = np.isfinite(images).all(axis=(1, 2))
+        blank = ~images.any(axis=(1, 2))
         why_partial = np.array([str(source.meta.get(PARTIAL_KEY, "")) for source in sources])
         partial = why_partial != ""
         reasons = np.select([partial, blank, ~finite], [why_partial, BLANK, NOT_FINITE], "").astype(object)
@@ -293,9 +269,7 @@ class RefineStage:
         reasons[astray], intact = off_plane[astray], intact & ~astray
         kept, worse = [frame for frame, keep in zip(frames, intact) if keep], False
         try:
-            corrected = self._correct(
-                images if intact.all() else subset(images, intact), kept or frames, time_s[intact]
-            )
+            corrected = self.correct(images if intact.all() else images[intact], kept or frames, time_s[intact])
         except Exception as error:
             log.warning("%s: refinement failed", key, exc_info=not isinstance(error, ValueError))
             verdict |= Finding("not_corrected", f"not corrected: {describe(error)}", Outcome.FAILED, key=key)
@@ -307,13 +281,12 @@ class RefineStage:
                 verdict |= Finding(POOR_QUALITY, corrected.why_misaligned, Outcome.UNRELIABLE, key=key)
             worse = corrected.worse
             if intact.all() and not worse:
-                images, fields_mm = corrected.images, corrected.fields_mm
+                images, fields_mm = corrected.images, corrected.displacement_mm
             elif not worse:
-                images = replaced(images, intact, corrected.images)
-                fields_mm = replaced(fields_mm, intact, corrected.fields_mm)
+                images = images.astype(corrected.images.dtype)
+                images[intact], fields_mm[intact] = corrected.images, corrected.displacement_mm
             del corrected
 
-        images = images[:]
         usable, pixel_mm = ~reasons.astype(bool), frames[0].pixel_mm
         if doubt := series_doubt(images, usable, pixel_mm):
             verdict |= Finding(POOR_QUALITY, doubt, Outcome.UNRELIABLE, key=key)
@@ -325,17 +298,9 @@ class RefineStage:
             mark: Meta = {LEFT_OUT_KEY: reason, COMMENT_KEY: f"{MOCO.name} LEFT OUT: {reason}"} if reason else {}
             yield Result(MOCO, magnitude(pixels), source, verdict, mark, revision)
             if self._settings.displacement:
-                yield Result(DISPLACEMENT, _channels(fields_mm, t), source, verdict, revision=revision)
+                yield Result(DISPLACEMENT, fields_mm[t][:, None], source, verdict, revision=revision)
         alone = all(other.role is key.role for other in self._series)
         yield RefinedSlice(key, sources, images, fields_mm, usable, time_s, pixel_mm, verdict, revision, alone)
-
-
-def _channels(fields_mm: Stack, t: int) -> NDArray[Any]:
-    """One displacement as (2, 1, row, column). In a long series it is made only when `GatherStage` sends it."""
-    if not is_long(fields_mm.shape):
-        return fields_mm[t][:, None]
-    later = OnDemand(lambda axis: fields_mm[t][axis, None], (2, 1, *fields_mm.shape[2:]), np.float32)
-    return deferred(later)
 
 
 def _left_out(reasons: NDArray[Any], odd: Mask) -> str:

@@ -4,15 +4,16 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import Tick
 from stillheart.gadgets.online import Frame
 from stillheart.gadgets.verdict import Finding, Outcome, counted
-from stillheart.models.core.stacks import Stack, stack_of
 
 MISSING_FILES_KEY = "StillheartMissingFiles"  # how many files the export that a frame was read from lacks
 
@@ -77,10 +78,9 @@ class FrameSeries:
         return running if columns[longest] in names else running | {longest: columns[longest]}
 
 
-def physical_frames(images: list[Image]) -> Stack:
-    """The pixels (frame, row, column) of a slice's images in physical units. A long series is not copied."""
-    dtype = np.result_type(*{image.physical().dtype for image in images})
-    return stack_of(lambda t: images[t].physical(), (len(images), *images[0].data.shape[2:]), dtype)
+def physical_frames(images: list[Image]) -> NDArray[Any]:
+    """The pixels (frame, row, column) of a slice's images in physical units."""
+    return np.array([image.physical() for image in images])
 
 
 def _n_gaps(numbers: tuple[int, ...]) -> int:

@@ -8,19 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stillheart.models.anatomy.segmentation import segment_heart
-from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, magnitude
+from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_frames, checked_pixel_size, magnitude
 from stillheart.models.core.medians import row_medians
-from stillheart.models.core.stacks import (
-    Stack,
-    at_rest,
-    bands,
-    checked_frames,
-    converted,
-    deferred,
-    replaced,
-    stack_of,
-    subset,
-)
 from stillheart.models.correction import Correction, correct_series
 from stillheart.models.deformation.resample import warp_cubic
 from stillheart.models.enhancement.contrast import is_steady
@@ -106,7 +95,7 @@ def average_shots(
     ValueError
         For whatever `correct_series` refuses; if `is_reference` is not one flag a frame; or if no shot can be used.
     """
-    frames, pixel = checked_pixels(images, ("frame", "row", "column")), checked_pixel_size(pixel_mm)
+    frames, pixel = checked_frames(images), checked_pixel_size(pixel_mm)
     references = np.zeros(len(frames), bool) if is_reference is None else np.asarray(is_reference, bool)
     if references.shape != (len(frames),):
         raise ValueError(f"is_reference must hold one flag for each of the {len(frames)} frames")
@@ -119,7 +108,7 @@ def average_shots(
 
 
 def correct_shots(
-    frames: Stack, is_reference: Mask, pixel_mm: PixelSize, *, rpca: bool, backbone: "str | Network"
+    frames: NDArray[Any], is_reference: Mask, pixel_mm: PixelSize, *, rpca: bool, backbone: "str | Network"
 ) -> Correction:
     """Register the shots among `frames` (frame, row, column), and bring any references to their pose.
 
@@ -129,49 +118,38 @@ def correct_shots(
         raise ValueError("there are only reference frames, and no shots")
     frames = checked_frames(frames)
 
-    def register(some: Stack, sift: bool) -> Correction:
+    def register(some: NDArray[Any], sift: bool) -> Correction:
         return correct_series(some, pixel_mm, rpca=sift, backbone=backbone)
 
-    originals = subset(frames, ~is_reference)
+    originals = frames[~is_reference]
     shots = register(originals, rpca)
     if rpca:
         shots = _sifted(originals, shots, pixel_mm, register)
     if not is_reference.any():
         return shots
-    references = register(subset(frames, is_reference), rpca)
+    references = register(frames[is_reference], rpca)
     reasons = np.empty(len(frames), object)
     reasons[~is_reference], reasons[is_reference] = shots.why_left_out, references.why_left_out
+    fields_mm = np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
     if shots.worse:
-        return Correction(np.array(frames), deferred(at_rest(frames.shape)), True, tuple(reasons))
+        return Correction(frames.copy(), fields_mm, True, tuple(reasons))
 
-    of_references_mm = references.fields_mm
+    fields_mm[~is_reference], fields_mm[is_reference] = shots.displacement_mm, references.displacement_mm
     if not (shots.left_out.all() or references.left_out.all()):
         means = [np.abs(each.images[~each.left_out]).mean(axis=0) for each in (shots, references)]
         to_mean_mm = register(np.array(means), False).displacement_mm
-        # To first order, since the two mean poses lie close together.
-        of_references_mm = _moved_on(of_references_mm, to_mean_mm[1] - to_mean_mm[0], pixel_mm)
-    del references  # their images are made anew
-    fields_mm = replaced(
-        replaced(at_rest(frames.shape), is_reference, of_references_mm), ~is_reference, shots.fields_mm
-    )
-    images = np.empty(frames.shape, frames.dtype)
+        onto_mm = to_mean_mm[1] - to_mean_mm[0]  # to first order, since the two mean poses lie close together
+        for t in np.flatnonzero(is_reference):
+            fields_mm[t] = onto_mm + np.array([warp_cubic(part, onto_mm, pixel_mm) for part in fields_mm[t]])
+    images = np.empty_like(frames)
     images[~is_reference] = shots.images
     for t in np.flatnonzero(is_reference):
         images[t] = warp_cubic(frames[t], fields_mm[t], pixel_mm)
-    return Correction(images, deferred(fields_mm), False, tuple(reasons))
-
-
-def _moved_on(fields_mm: Stack, onto_mm: Floats, pixel_mm: PixelSize) -> Stack:
-    """Displacements (frame, 2, row, column), each followed by the one displacement `onto_mm`."""
-
-    def composed(t: int) -> Floats:
-        return np.asarray(onto_mm + np.array([warp_cubic(part, onto_mm, pixel_mm) for part in fields_mm[t]]))
-
-    return stack_of(composed, fields_mm.shape, np.float32)
+    return Correction(images, fields_mm, False, tuple(reasons))
 
 
 def _sifted(
-    shots: Stack, first: Correction, pixel_mm: PixelSize, register: Callable[[Stack, bool], Correction]
+    shots: NDArray[Any], first: Correction, pixel_mm: PixelSize, register: Callable[[NDArray[Any], bool], Correction]
 ) -> Correction:
     """Shots have one contrast, which allows a closer comparison than `correct_series` makes of any frames.
 
@@ -181,8 +159,8 @@ def _sifted(
     n_spare = int(MAX_LEFT_OUT_SHARE * len(shots)) - int(first.left_out.sum())
     if n_spare <= 0 or first.worse:
         return first
-    frames = converted(magnitude, subset(first.images, kept))
-    median = np.concatenate([row_medians(np.moveaxis(frames[:, rows], 0, -1)) for rows in bands(frames.shape)])
+    frames = magnitude(first.images[kept])
+    median = row_medians(np.moveaxis(frames, 0, -1))
     heart = segment_heart(median[None], pixel_mm)
     unlike = unlikeness(frames, near_the_wall(heart.labels, pixel_mm), pixel_mm)
     odd = [np.flatnonzero(kept)[n] for n in np.argsort(-unlike)[:n_spare] if unlike[n] > 1]
@@ -190,20 +168,20 @@ def _sifted(
         return first
     reasons = tuple(UNLIKE if t in odd else reason for t, reason in enumerate(first.why_left_out))
     kept[odd] = False
-    if (again := register(subset(shots, kept), False)).worse:
-        return Correction(first.images, deferred(first.fields_mm), False, reasons)
-    first.images[kept] = again.images
-    return Correction(first.images, deferred(replaced(first.fields_mm, kept, again.fields_mm)), False, reasons)
+    if (again := register(shots[kept], False)).worse:
+        return Correction(first.images, first.displacement_mm, False, reasons)
+    first.images[kept], first.displacement_mm[kept] = again.images, again.displacement_mm
+    return Correction(first.images, first.displacement_mm, False, reasons)
 
 
 def mean_of_shots(images: NDArray[Any], is_reference: Mask, used: Mask, pixel_mm: PixelSize) -> Means:
     """The means of corrected `images` (frame, row, column), of which only those marked `used` (frame,) count."""
-    shots, references = subset(images, used & ~is_reference), subset(images, used & is_reference)
+    shots, references = images[used & ~is_reference], images[used & is_reference]
     if not len(shots):
         raise ValueError("none of the shots can be used")
     doubt = "" if is_steady(shots) else CONTRAST_CHANGES
     if not np.iscomplexobj(images):
-        return Means(shots[:].mean(axis=0, dtype=np.float32), None, doubt)
+        return Means(shots.mean(axis=0, dtype=np.float32), None, doubt)
     coherent = in_one_phase(shots, pixel_mm)
     average = np.abs(coherent.shots.mean(axis=0))
     if not len(references):

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, checked_times
+from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_frames, checked_pixel_size, checked_times
 from stillheart.models.core.compute import in_parallel, serial_blas
 from stillheart.models.core.extras import require_extra
-from stillheart.models.core.stacks import Stack, as_array, checked_frames, converted, deferred, subset
 from stillheart.models.deformation.resample import warp_cubic
 from stillheart.models.quality.interference import interference
 from stillheart.models.quality.judgement import too_many_left_out
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
 METHODS, BACKBONES = ("groupwise", "paper"), ("optimiser", "cnn")
 BLANK = "it is blank"
 MAX_PASSES = 4  # of registration, each without the odd frames of the last; it bounds the time
-_AXES = ("frame", "row", "column")
 
 
 @dataclass(frozen=True)
@@ -46,8 +44,7 @@ class Correction:
         (frame, row, column), float32 or complex64, in the order and at the scale of the input. Each is resampled
         once from its original, by cubic interpolation.
     displacement_mm
-        (frame, 2, row, column), row component first: how far away each corrected pixel was read. It is made when it
-        is first asked for.
+        (frame, 2, row, column), row component first: how far away each corrected pixel was read.
     worse
         Whether registration made the frames agree less than before. If so, the images are the originals and the
         displacement is zero.
@@ -63,19 +60,6 @@ class Correction:
     worse: bool
     why_left_out: tuple[str, ...]
     why_misaligned: str = field(default="", kw_only=True)
-
-    if not TYPE_CHECKING:
-
-        def __getattribute__(self, name):
-            """A field that was given as `OnDemand` frames is read as an array."""
-            value = super().__getattribute__(name)
-            return as_array(value) if name == "displacement_mm" else value
-
-    @property
-    def fields_mm(self) -> Stack:
-        """The `displacement_mm`, of which `fields_mm[t]` makes one frame's alone. That spares a long series' memory."""
-        held: Stack = vars(self)["displacement_mm"]
-        return held
 
     @property
     def left_out(self) -> Mask:
@@ -145,7 +129,7 @@ def correct_series(
             control_mm[used], worse = align_low_rank(pyramid, frames[used], chosen)
         else:
             control_mm[used], worse = align(
-                pyramid, subset(frames, used), None if starts_mm is None else starts_mm[used], chosen, search=True
+                pyramid, frames[used], None if starts_mm is None else starts_mm[used], chosen, search=True
             )
         moved[used] = True
         if worse:
@@ -171,7 +155,7 @@ def correct_series(
 
     used, worse = remaining(), False
     if rpca:
-        for t, reason in zip(used, interference(subset(frames, used))):
+        for t, reason in zip(used, interference(frames[used])):
             reasons[t] = reason
     for n_passes in range(1, MAX_PASSES + 1):
         if len(used := remaining()) < 2:
@@ -181,22 +165,20 @@ def correct_series(
         corrected = resampled()
         if not rpca or n_passes == MAX_PASSES or too_many_left_out(len(used), len(frames)):
             break
-        odd = odd_frames(
-            converted(np.abs, subset(corrected, used)), pixel, model(corrected, used) if model else Signal()
-        )
+        odd = odd_frames(np.abs(corrected[used]), pixel, model(corrected, used) if model else Signal())
         if not odd:
             break
         for n, reason in odd.items():
             reasons[used[n]] = reason
-    fields_mm, misaligned = pyramid.fields(control_mm), ""
+    fields_mm, misaligned = np.array([pyramid.at_pixels(each) for each in control_mm]), ""
     if method == "paper" and len(used) > 1 and not worse:
-        default = correct_series(subset(frames, used), pixel, rpca=False)
+        default = correct_series(frames[used], pixel, rpca=False)
         misaligned = disagreement(fields_mm[used], default.displacement_mm, default.images, pixel)
     corrected = resampled() if corrected is None else corrected
-    return Correction(corrected, deferred(fields_mm), worse, tuple(reasons), why_misaligned=misaligned)
+    return Correction(corrected, fields_mm, worse, tuple(reasons), why_misaligned=misaligned)
 
 
-def _blanks(frames: Stack) -> list[str]:
+def _blanks(frames: NDArray[Any]) -> list[str]:
     return [BLANK if (frame == frame[0, 0]).all() else "" for frame in frames]
 
 
@@ -320,7 +302,7 @@ def correct_perfusion(
         a frame; if the options are unknown or do not go together; or if the navigator is not inside the image.
     """
     check_options(method=method, backbone=backbone, navigator=navigator)
-    frames = checked_pixels(images, _AXES)
+    frames = checked_frames(images)
     times_s = np.arange(float(len(frames))) if time_s is None else checked_times(time_s, len(frames), "time_s")
     order = np.argsort(times_s, kind="stable")
     if method == "paper":

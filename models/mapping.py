@@ -68,7 +68,7 @@ class MapCorrection(Correction, ABC):
 
     def _judged(self, used: Mask, fit: Fit, t1_ms: Floats | None) -> Quality:
         heart = segment_heart(self.images[used], self.pixel_mm, t1_ms=t1_ms)
-        return judge(self.images, self.fields_mm, used, self.pixel_mm, heart, fit)
+        return judge(self.images, self.displacement_mm, used, self.pixel_mm, heart, fit)
 
 
 @dataclass(frozen=True)

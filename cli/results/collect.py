@@ -12,7 +12,6 @@ from stillheart.cli.results import exports
 from stillheart.cli.results.folder import IMAGES, REPORT, SUMMARY, ResultFolder
 from stillheart.cli.results.report import scan_page
 from stillheart.cli.results.slices import ScanResults
-from stillheart.cli.results.spool import Spool
 from stillheart.cli.results.summary import Summary, summarise
 from stillheart.gadgets.chain import Chain
 from stillheart.gadgets.files.mrd import write_scan
@@ -42,35 +41,34 @@ def collect(
     If the scan fails, what came before the error is still kept, and then the error is raised.
     """
     folder.check()
-    with Spool(folder.path) as spool:
-        received: list[Reply] = []
-        started, failure = time.perf_counter(), None
-        try:
-            received.extend(map(spool.kept, replies))
-        except Exception as error:
-            if not received:
-                raise
-            failure = error
-            traceback.clear_frames(error.__traceback__)  # or the stages and their frames would stay in memory
-        latencies_ms, more = stopwatch()
-        timings = {"scan_s": time.perf_counter() - started, **more}
-        timings |= {f"latency_p{p}_ms": float(np.percentile(latencies_ms, p)) for p in PERCENTILES if latencies_ms}
+    received: list[Reply] = []
+    started, failure = time.perf_counter(), None
+    try:
+        received.extend(replies)
+    except Exception as error:
+        if not received:
+            raise
+        failure = error
+        traceback.clear_frames(error.__traceback__)  # or the stages and their frames would stay in memory
+    latencies_ms, more = stopwatch()
+    timings = {"scan_s": time.perf_counter() - started, **more}
+    timings |= {f"latency_p{p}_ms": float(np.percentile(latencies_ms, p)) for p in PERCENTILES if latencies_ms}
 
-        results = ScanResults(received)
-        if failure:
-            results.tally.fail(Finding("scan_failed", describe(failure), Outcome.FAILED))
-        summary = summarise(results, settings) | {"timings": {name: round(value, 3) for name, value in timings.items()}}
-        summary |= about or {}
-        with folder.writing() as partial:
-            write_scan(partial / IMAGES, Scan(header, results.images))
-            page = scan_page.render(results, header, chain, summary, latencies_ms)
-            (partial / REPORT).write_text(page, encoding="utf-8")
-            for name, make in chain.documents.items():
-                if text := make(header, results.images):
-                    (partial / name).write_text(text, encoding="utf-8")
-            exports.write(partial, header, results, folder.formats, settings)
-            summary["files"] = sorted(path.name for path in partial.iterdir())
-            (partial / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+    results = ScanResults(received)
+    if failure:
+        results.tally.fail(Finding("scan_failed", describe(failure), Outcome.FAILED))
+    summary = summarise(results, settings) | {"timings": {name: round(value, 3) for name, value in timings.items()}}
+    summary |= about or {}
+    with folder.writing() as partial:
+        write_scan(partial / IMAGES, Scan(header, results.images))
+        page = scan_page.render(results, header, chain, summary, latencies_ms)
+        (partial / REPORT).write_text(page, encoding="utf-8")
+        for name, make in chain.documents.items():
+            if text := make(header, results.images):
+                (partial / name).write_text(text, encoding="utf-8")
+        exports.write(partial, header, results, folder.formats, settings)
+        summary["files"] = sorted(path.name for path in partial.iterdir())
+        (partial / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
     if failure:
         raise failure
     return summary

@@ -15,7 +15,6 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.results import DISPLACEMENT, FRAME_SERIES, ORIG
 from stillheart.models import SlicePlane
-from stillheart.models.core.stacks import Stack, stack_of
 
 FIELDS = "displacement.npz"
 
@@ -28,7 +27,7 @@ def write(
     fields: dict[str, Any] = {}
     for each in results.slices:
         if images := each.series.get(DISPLACEMENT.name):
-            fields[f"displacement_mm_{each.label}"] = _fields_mm(images)
+            fields[f"displacement_mm_{each.label}"] = np.array([image.channels() for image in images])
             fields[f"pixel_mm_{each.label}"] = _plane(images[0], header).pixel_mm(images[0].data.shape[2:])
     if fields:
         np.savez(folder / FIELDS, **fields)
@@ -37,12 +36,6 @@ def write(
         _write_nifti(folder, header, results)
     if DICOM in formats:
         _write_dicom(folder, header, results, settings)
-
-
-def _fields_mm(images: list[Image]) -> Stack:
-    """Those of a long series are made only when their turn comes to be saved."""
-    first = images[0].channels()
-    return stack_of(lambda t: images[t].channels(), (len(images), *first.shape), first.dtype)
 
 
 def _write_nifti(folder: Path, header: Header, results: ScanResults) -> None:

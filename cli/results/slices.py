@@ -14,7 +14,6 @@ from stillheart.gadgets.output.reply import Reply
 from stillheart.gadgets.output.tally import Tally
 from stillheart.gadgets.results import COMMON_SERIES
 from stillheart.models.core.arrays import Floats, magnitude
-from stillheart.models.core.stacks import Stack, stack_of
 
 Kind = TypeVar("Kind", bound=Measurement)
 _NEVER_REVISED = {series.name for series in COMMON_SERIES if series.live}
@@ -35,12 +34,7 @@ class SliceResults:
 
     def frames(self, name: str) -> Floats:
         """The magnitudes of a series in physical units, as (frame, row, column)."""
-        return self.stack(name)[:]
-
-    def stack(self, name: str) -> Stack:
-        """The same, but those of a long series are made as they are indexed."""
-        images = self.series[name]
-        return stack_of(lambda t: magnitude(images[t].physical()), (len(images), *images[0].data.shape[2:]), np.float32)
+        return np.array([magnitude(image.physical()) for image in self.series[name]])
 
     def add(self, reply: Reply) -> None:
         """Take one reply. Another server may give two series one name, and those are kept apart."""

@@ -25,7 +25,6 @@ from stillheart.gadgets.recon.dicom_meta import is_converted
 from stillheart.gadgets.recon.identity import is_arterial
 from stillheart.gadgets.recon.incoming import echo_time_ms, is_computed, is_corrected
 from stillheart.gadgets.results import ORIG, SERIES_KEY
-from stillheart.models.core.stacks import in_runs, runs
 
 GROUP = "dataset"
 # Version 2 is written by yardl: in binary, as lines of JSON, or in HDF5 with its schema as a dataset.
@@ -132,8 +131,7 @@ def write_scan(path: Path, scan: Scan) -> None:
             member.create_dataset("attributes", data=np.array(attributes, h5py.string_dtype("ascii")))
             shape, kind = (len(members), *members[0].data.shape), hdf5.get_hdf5type(members[0].head.data_type)
             stored = member.create_dataset("data", shape, kind)
-            for run in runs(shape):
-                stored[run] = np.array([image.data for image in members[run]]).view(kind)
+            stored[:] = np.array([image.data for image in members]).view(kind)
 
 
 def read_series(path: Path, index: int) -> list[Image]:
@@ -180,8 +178,8 @@ def _series(group: h5py.Group) -> dict[str, list[Image]]:
 
 def _images(group: h5py.Group) -> list[Image]:
     heads = structures(group["header"][:], hdf5.image_header_dtype, ismrmrd.ImageHeader)
-    stored = group["data"]
-    pixels = in_runs(lambda some: some["real"] + 1j * some["imag"], stored) if stored.dtype.names else stored[:]
+    stored = group["data"][:]
+    pixels = stored["real"] + 1j * stored["imag"] if stored.dtype.names else stored
     return [
         Image.of(data.astype(PIXEL_TYPES.get(head.data_type, data.dtype), copy=False), head, parse_meta(attributes))
         for head, data, attributes in zip(heads, pixels, group["attributes"][:])

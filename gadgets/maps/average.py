@@ -17,18 +17,15 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Meta
 from stillheart.gadgets.mrd.timing import INVERSION
 from stillheart.gadgets.online import Frame
-from stillheart.gadgets.recon.incoming import SAME_SHOT_TICKS
 from stillheart.gadgets.recon.phase_images import PhaseImage, counters_of, with_phase
+from stillheart.gadgets.recon.references import references_among
 from stillheart.gadgets.refine import POOR_QUALITY, RefinedSlice, RefineSettings, RefineStage
 from stillheart.gadgets.results import WINDOW_KEYS, Series
-from stillheart.gadgets.series import physical_frames
 from stillheart.gadgets.verdict import Finding, Outcome
 from stillheart.models import Correction, segment_heart
 from stillheart.models.anatomy.wall import NOTHING
 from stillheart.models.averaging import correct_shots, mean_of_shots
 from stillheart.models.core.arrays import Doubles, Floats, Mask
-from stillheart.models.core.stacks import converted
-from stillheart.models.enhancement.contrast import alternates
 
 AVERAGE = Series("AVERAGE", 19, "Mean of the shots", palette="gray")
 PSIR = Series("PSIR", 20, "Phase-sensitive mean", "%", "gray")
@@ -51,31 +48,8 @@ class AverageSettings(RefineSettings):
     references: bool | None = None
 
 
-def references_among(sources: list[Image], stated: bool | None) -> Mask:
-    """(frame,): the references. They have the second of two values of `set` or `contrast`, or else every second place.
-
-    Raises `ScanError` for several echoes, which are neither repeats nor references.
-    """
-    heads, none = [source.head for source in sources], np.zeros(len(sources), bool)
-    stamps = np.array([head.acquisition_time_stamp for head in heads], np.int64)
-    contrasts = np.array([head.contrast for head in heads])
-    at_once = np.abs(stamps[:, None] - stamps) <= SAME_SHOT_TICKS
-    if np.ptp(stamps) > SAME_SHOT_TICKS and (at_once & (contrasts[:, None] != contrasts)).any():
-        raise ScanError("its shots have several echoes, which cannot be averaged together; send one echo")
-    if stated is False:
-        return none
-    for numbers in (np.array([head.set for head in heads]), contrasts):
-        if len(set(numbers)) == 2:
-            return np.asarray(numbers == numbers.max())
-    if stated or alternates(converted(np.nan_to_num, physical_frames(sources))):
-        return np.asarray(np.arange(len(sources)) % 2 == 1)
-    return none
-
-
 class ShotRefineStage(RefineStage):
     """Refines as `average_shots` does. Each `PhaseImage` joins its magnitude at the close, as it may come last."""
-
-    corrects_on_demand = True
 
     def __init__(self, header: Header, settings: AverageSettings) -> None:
         super().__init__(header, settings)

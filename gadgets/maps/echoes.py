@@ -64,7 +64,7 @@ class Echoes:
         for n, number in enumerate(numbers):
             if (pixels := _sound_pixels(echoes.get(number), other.shape[1:])) is not None:
                 pixels = pixels.astype(np.complex64 if np.iscomplexobj(pixels) else np.float32)
-                other[n], paired[n] = np.abs(warp_cubic(pixels, item.fields_mm[n], item.pixel_mm)), True
+                other[n], paired[n] = np.abs(warp_cubic(pixels, item.displacement_mm[n], item.pixel_mm)), True
         if np.mean(~paired) > MAX_UNPAIRED_SHARE:
             raise UnusedEchoError(f"only {paired.sum()} of {len(paired)} frames have it")
         first, second = (item.images, other) if times_ms[0] < times_ms[1] else (other, item.images)

@@ -30,7 +30,7 @@ def judge_slice(
     fit, units
         The map and its units, if the map is to be judged too.
     """
-    quality = judge(item.images, item.fields_mm, item.usable, item.pixel_mm, heart, fit)
+    quality = judge(item.images, item.displacement_mm, item.usable, item.pixel_mm, heart, fit)
     figures = [
         ("motion_found_mm", quality.motion_found_mm, "Motion found at the heart", "mm"),
         ("motion_left_mm", quality.motion_left_mm, "Motion left at the heart", "mm"),

@@ -17,7 +17,6 @@ from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.verdict import Outcome
 from stillheart.models import fit_sasha, fit_t2, segment_heart
 from stillheart.models.core.arrays import Doubles, Mask
-from stillheart.models.core.stacks import subset
 from stillheart.models.quality.recovery import recovery_doubt
 from stillheart.models.quality.relaxations import Relaxations, sasha_fit, t2_fit
 from stillheart.models.relaxometry.relaxation import Relaxation
@@ -86,7 +85,7 @@ class T2Stage(MapStage):
         fit = fit_t2(images, te_ms, used=item.usable)
         if doubt := recovery_doubt(item.time_s, te_ms):
             yield item.finding(POOR_QUALITY, doubt, Outcome.UNRELIABLE)
-        heart = item.segmentation or segment_heart(subset(images, fit.used), item.pixel_mm)
+        heart = item.segmentation or segment_heart(images[fit.used], item.pixel_mm)
         if fit.model.n_parameters == 3:
             yield item.finding("three_parameters", "there is a saturated frame, so the fit has three parameters")
         yield from mapped(item, heart, t2_fit(images, fit), T2_DISPLAY)
@@ -105,5 +104,5 @@ class SashaStage(MapStage):
         """Fit one slice."""
         images, ts_ms = item.finite_images, saturation_times_ms(item.sources, self._header)
         fit = fit_sasha(images, ts_ms, n_parameters=self._n_parameters, used=item.usable)
-        heart = item.segmentation or segment_heart(subset(images, fit.used), item.pixel_mm, t1_ms=fit.t1_ms)
+        heart = item.segmentation or segment_heart(images[fit.used], item.pixel_mm, t1_ms=fit.t1_ms)
         yield from mapped(item, heart, sasha_fit(images, fit), t1_display(fit.t1_ms))

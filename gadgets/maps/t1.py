@@ -20,7 +20,6 @@ from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.verdict import Outcome
 from stillheart.models import Segmentation, T1Map, fit_t1, segment_heart
 from stillheart.models.core.arrays import Doubles, Floats
-from stillheart.models.core.stacks import subset
 from stillheart.models.quality.inversions import t1_fit
 from stillheart.models.quality.judgement import Fit
 from stillheart.models.relaxometry.t1 import check_efficiency
@@ -101,7 +100,7 @@ class T1Stage(MapStage):
             yield item.finding("inversion_untimed", message, Outcome.INCOMPLETE, untimed)
         used = item.usable & ~untimed
         fit = self._fit(item, ti_ms)
-        heart = item.segmentation or segment_heart(subset(item.images, used), item.pixel_mm, t1_ms=fit.t1_ms)
+        heart = item.segmentation or segment_heart(item.images[used], item.pixel_mm, t1_ms=fit.t1_ms)
         yield from model_findings(item, fit, heart, self._settings.look_locker)
         corrected, efficiency = bool(fit.recovery.look_locker), self._settings.inversion_efficiency
         yield Figure(item.key, (USED, "look_locker"), corrected)

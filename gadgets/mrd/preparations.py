@@ -9,7 +9,7 @@ from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.minihead import MiniHead
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.timing import INVERSION, LISTED_COUNTERS, Preparation
+from stillheart.gadgets.mrd.timing import INVERSION, LISTED_COUNTERS, Preparation, inversion_times_ms
 from stillheart.models.core.arrays import Doubles
 from stillheart.models.relaxometry.sasha import UNPREPARED_TS_MS
 
@@ -28,6 +28,12 @@ def commented_t2_ms(comment: str) -> float | None:
     """Siemens's T2 mapping writes "T2 prep. duration = 25 ms"."""
     found = re.search(r"T2[ _-]?prep\.?\s*(?:duration|time)?[\s=:]*(\d+(?:\.\d+)?)\s*ms", comment, re.IGNORECASE)
     return float(found[1]) if found else None
+
+
+def preparation_times_ms(kind: Preparation, images: Sequence[Image], header: Header) -> Doubles:
+    """The time of this `kind` that prepared each frame of one slice. Raises `ScanError` if they are not stated."""
+    readers = {INVERSION: inversion_times_ms, SATURATION: saturation_times_ms, T2_PREPARATION: t2_preparation_times_ms}
+    return readers[kind](images, header)
 
 
 def t2_preparation_times_ms(images: Sequence[Image], header: Header) -> Doubles:

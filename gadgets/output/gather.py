@@ -61,9 +61,7 @@ class GatherStage:
         for result in held:
             verdict |= result.verdict
         for result in held:
-            yield self._sent(
-                dataclasses.replace(result, pixels=np.asarray(result.pixels), meta=attributes | result.meta), verdict
-            )
+            yield self._sent(dataclasses.replace(result, meta=attributes | result.meta), verdict)
         if key is not None:
             self._verdicts.pop(key, None)  # a revision starts afresh
 

@@ -1,6 +1,5 @@
 """The flow reserve's stage, and how it knows which scan was under stress."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,6 +9,7 @@ import numpy as np
 from stillheart.gadgets.maps.perfusion import ABSOLUTE_UNITS, FLOW, MappedPass
 from stillheart.gadgets.maps.segments import MappedSlice, Quantity
 from stillheart.gadgets.measurements import Figure, rounded
+from stillheart.gadgets.mrd.condition import REST, STRESS, stress_or_rest
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
@@ -22,8 +22,6 @@ from stillheart.models import NoPairError, map_reserve
 from stillheart.models.pairs.reserve import CLEAR_RATIO, wall_flow
 
 RESERVE = Series("RESERVE", 18, "Flow reserve", "ratio", "bids:inferno")
-STRESS, REST = "stress", "rest"
-_WORDS = {STRESS: r"stress|adenosine?|adeno|regadenosone?|dipyridamole?|dobutamine?", REST: r"rest|resting"}
 # Both are empirical.
 SLOWER_PULSE = 1.1  # a beat that is longer by this factor speaks against stress
 CONTRAST_LEFT = 1.1  # a rise by this factor of the blood's signal over the wall's, before the bolus
@@ -53,14 +51,6 @@ class ReserveSettings(Settings):
             raise ScanError(f"The settings condition and {self.condition} make both scans {self.condition}")
 
 
-def condition_named(name: str) -> str:
-    """`STRESS` or `REST` if a scan's name says one and not the other, or else an empty string."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    said = [condition for condition, any_of in _WORDS.items() if re.search(f"(?<![a-z])({any_of})(?![a-z])", words)]
-    negated = re.search(r"(?<![a-z])(no|non|pre|post|before|after|without)[^a-z]*(" + _WORDS[STRESS] + ")", words)
-    return said[0] if len(said) == 1 and not negated else ""
-
-
 class ReserveStage(PairStage):
     """Keeps each flow map in mL/min/g, and gives the second of a stress and a rest scan their ratio."""
 
@@ -75,12 +65,7 @@ class ReserveStage(PairStage):
     def facts(self, item: MappedSlice, quantity: Quantity) -> Facts:
         """The scan's name may hold the patient's, so only the condition that it states is kept."""
         assert isinstance(item, MappedPass)
-        names = [
-            self._header.text("measurementInformation/seriesDescription"),
-            *item.refined.source.texts("SeriesDescription"),
-            self._header.text("measurementInformation/protocolName"),
-        ]
-        named = next(filter(None, map(condition_named, names)), "")
+        named = stress_or_rest(self._header, item.refined.source)
         return {
             "named": named,
             "absolute": quantity.units == ABSOLUTE_UNITS,

@@ -22,7 +22,6 @@ from stillheart.gadgets.store import Store
 from stillheart.gadgets.verdict import Finding, Outcome, Verdict
 from stillheart.models import NoPairError, PairedMap, SliceMap
 from stillheart.models.anatomy.bearings import is_placed
-from stillheart.models.core.stacks import subset
 from stillheart.models.pairs.slices import gap_between
 
 log = logging.getLogger(__name__)
@@ -146,7 +145,7 @@ class PairStage(ABC):
         quantity = next((each for each in item.quantities if each.name == self.source.name), None)
         if quantity is None or not refined.usable.any():
             raise NoPairError(f"this slice has no {self.source.name} map")
-        frames = subset(refined.images, refined.usable)
+        frames = refined.images[refined.usable]
         found = SliceMap.of(
             quantity.values, frames, item.segmentation, refined.pixel_mm, refined.plane, quantity.suspect
         )

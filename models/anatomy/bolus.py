@@ -8,7 +8,6 @@ import numpy as np
 from scipy import ndimage
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
-from stillheart.models.core.stacks import Stack, bands, converted
 
 SECOND_DIFFERENCE_MEDIAN = 0.6745 * 6**0.5  # the median size of the second difference of normal noise, in SDs
 # The rest are empirical.
@@ -53,7 +52,7 @@ class _Pool(NamedTuple):
     weight: float
 
 
-def filling_of(frames: Stack, time_s: Doubles, pixel_mm: PixelSize) -> Filling:
+def filling_of(frames: Floats, time_s: Doubles, pixel_mm: PixelSize) -> Filling:
     """How aligned `frames` (frame, row, column) with rising times brighten. Raises `NoBolusError` if they are few."""
     lag = max(1, round(RISE_S / np.median(np.diff(time_s))))
     if len(frames) < lag + MIN_FRAMES_BEYOND_RISE:
@@ -61,29 +60,21 @@ def filling_of(frames: Stack, time_s: Doubles, pixel_mm: PixelSize) -> Filling:
     down, across = (max(1, int(BLOCK_MM / side)) for side in pixel_mm)  # fine pixels go in blocks
     n_rows, n_columns = frames.shape[1] // down, frames.shape[2] // across
     blur_px = np.divide(BLUR_MM, pixel_mm) / (down, across)
-
-    def smoothed(some: Floats) -> Floats:
-        blocks = np.zeros((len(some), n_rows, n_columns), np.float32)
-        for i, j in np.ndindex(down, across):
-            blocks += some[:, i::down, j::across][:, :n_rows, :n_columns]
-        ndimage.gaussian_filter(blocks, (0, *blur_px), truncate=BLUR_REACH, output=blocks)
-        return blocks
-
-    smooth = converted(smoothed, frames)
-    breaths = _breaths(_steadied(np.ascontiguousarray(smooth[:, ::2, ::2])))
-    parts = [_filling(_steadied(smooth[:, rows]), breaths, time_s, lag) for rows in bands(smooth.shape)]
-    rows, columns = (
-        np.minimum(np.arange(n) // step, m - 1)
-        for n, step, m in zip(frames.shape[1:], (down, across), (n_rows, n_columns))
-    )
-    return Filling(*(np.concatenate(images)[np.ix_(rows, columns)] for images in zip(*parts)))
+    smooth = np.zeros((len(frames), n_rows, n_columns), np.float32)
+    for i, j in np.ndindex(down, across):
+        smooth += frames[:, i::down, j::across][:, :n_rows, :n_columns]
+    ndimage.gaussian_filter(smooth, (0, *blur_px), truncate=BLUR_REACH, output=smooth)
+    _steady(smooth)
+    of_blocks = _filling(smooth, _breaths(smooth[:, ::2, ::2]), time_s, lag)
+    rows = np.minimum(np.arange(frames.shape[1]) // down, n_rows - 1)
+    columns = np.minimum(np.arange(frames.shape[2]) // across, n_columns - 1)
+    return Filling(*(image[np.ix_(rows, columns)] for image in of_blocks))
 
 
-def _steadied(frames: Floats) -> Floats:
-    """In place, the middle one of three in a row, so that one odd frame is no bolus."""
-    for band in (frames[:, rows] for rows in bands(frames.shape)):
-        np.clip(band[2:], np.minimum(band[:-2], band[1:-1]), np.maximum(band[:-2], band[1:-1]), out=band[1:-1])
-    return frames
+def _steady(frames: Floats) -> None:
+    """Replace each frame by the middle one of three in a row, so that one odd frame is no bolus."""
+    for row in frames.swapaxes(0, 1):
+        np.clip(row[2:], np.minimum(row[:-2], row[1:-1]), np.maximum(row[:-2], row[1:-1]), out=row[1:-1])
 
 
 def _filling(smooth: Floats, breaths: list[int], time_s: Doubles, lag: int) -> Filling:
@@ -105,11 +96,9 @@ def _filling(smooth: Floats, breaths: list[int], time_s: Doubles, lag: int) -> F
 
 def _breaths(frames: Floats) -> list[int]:
     """The frames at which the anatomy moves. A breath takes pixels well below their first signal; no bolus does."""
-    darkening, change = np.zeros((2, len(frames) - 1), np.float32)
-    for band in (frames[:, rows] for rows in bands(frames.shape)):
-        before = band[:MIN_BASELINE_FRAMES].mean(axis=0)
-        darkening += np.sum(np.diff(np.minimum(band, DARKENED * before), axis=0) ** 2, axis=(1, 2))
-        change += np.sum(np.diff(band, axis=0) ** 2, axis=(1, 2))
+    before = frames[:MIN_BASELINE_FRAMES].mean(axis=0)
+    darkening = np.sum(np.diff(np.minimum(frames, DARKENED * before), axis=0) ** 2, axis=(1, 2))
+    change = np.sum(np.diff(frames, axis=0) ** 2, axis=(1, 2))
     moved = (darkening > BREATH_TO_USUAL * np.quantile(darkening, HIGH_QUANTILE)) & (
         darkening > BREATH_TO_CHANGE * change
     )

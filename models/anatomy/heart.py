@@ -13,7 +13,6 @@ from stillheart.models.anatomy.segmentation import Segmentation, possible_hearts
 from stillheart.models.anatomy.wall import LEFT_CAVITY, NOTHING, RIGHT_CAVITY, WALL, midwall
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize
 from stillheart.models.core.compute import serial_blas
-from stillheart.models.core.stacks import Stack
 
 # All are empirical.
 INPUT_MARGIN_MM, INPUT_SHARE = 4.5, 0.9  # to pick only the brightest pixels would be to pick the ringing
@@ -47,7 +46,7 @@ class Heart:
 
 @serial_blas()
 def find_heart(
-    frames: Stack, time_s: Doubles, pixel_mm: PixelSize, given: Segmentation | None = None
+    frames: Floats, time_s: Doubles, pixel_mm: PixelSize, given: Segmentation | None = None
 ) -> tuple[Heart, Segmentation]:
     """The heart in aligned `frames` (frame, row, column) with rising times. Raises `NoBolusError`.
 
@@ -65,7 +64,7 @@ def find_heart(
     return Heart(left, right, pure, wall, midwall(found.labels, pixel_mm), n_baseline), found
 
 
-def _segmented(frames: Stack, filling: bolus.Filling, pixel_mm: PixelSize) -> Segmentation:
+def _segmented(frames: Floats, filling: bolus.Filling, pixel_mm: PixelSize) -> Segmentation:
     """The likeliest heart whose cavity fills as a left ventricle does: faster than its wall, and after the right."""
     hearts = possible_hearts(Search(frames, None, pixel_mm, None))
     best = next(hearts)

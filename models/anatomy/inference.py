@@ -14,7 +14,6 @@ from stillheart.models.anatomy.views import Images, View, channels
 from stillheart.models.anatomy.wall import LEFT_CAVITY, WALL
 from stillheart.models.core.arrays import TINY, Floats, Mask, PixelSize, Shape
 from stillheart.models.core.compute import map_in_parallel
-from stillheart.models.core.stacks import Stack, in_runs, is_long, subset
 
 # ONNX Runtime reports its use to Microsoft unless this is set before it is imported. Nothing may leave a scanner.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -66,14 +65,14 @@ class Search:
     Blank frames are left out. Only the last look takes the others, up to `MAX_FRAMES`; fewer will find the heart.
     """
 
-    def __init__(self, frames: Stack, t1: Floats | None, pixel_mm: PixelSize, network: bytes | None) -> None:
+    def __init__(self, frames: Floats, t1: Floats | None, pixel_mm: PixelSize, network: bytes | None) -> None:
         self.shape: Shape = (frames.shape[1], frames.shape[2])
         self.pixel_mm, self._t1, self._session = pixel_mm, t1, _session(network)
         # In order of brightness, so that the order in which they came changes nothing.
-        totals = in_runs(lambda some: some.sum(axis=(1, 2)), frames)
+        totals = frames.sum(axis=(1, 2))
         shown = [t for t in np.argsort(totals) if totals[t] or frames[t].any()] or [0]
         shown = shown[:: math.ceil(len(shown) / MAX_FRAMES)]
-        self._all: Images = subset(frames, np.array(shown)) if is_long(frames.shape) else [frames[t] for t in shown]
+        self._all = [frames[t] for t in shown]
         spread = np.linspace(0, len(self._all) - 1, min(len(self._all), FRAMES_TO_FIND))
         self._some = [self._all[t] for t in spread.round().astype(int)]
 

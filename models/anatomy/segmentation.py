@@ -15,11 +15,11 @@ from stillheart.models.core.arrays import (
     PixelSize,
     Shape,
     check_geometry,
+    checked_frames,
     checked_pixel_size,
     magnitude,
 )
 from stillheart.models.core.compute import serial_blas
-from stillheart.models.core.stacks import checked_frames, converted
 
 # All are empirical.
 MAX_GAP_MM = 4.0  # of the cavity's border without a wall; a thin wall may miss a pixel or two
@@ -135,7 +135,7 @@ def segment_heart(
         If the images have another shape, are not finite or have a side under 8 pixels; if the map has another shape;
         or if the pixel size is not positive, or gives a field of view outside 8 to 2000 mm.
     """
-    frames = converted(magnitude, checked_frames(images))
+    frames = magnitude(checked_frames(images))
     if t1_ms is not None and np.shape(t1_ms) != frames.shape[1:]:
         raise ValueError(f"t1_ms is shaped {np.shape(t1_ms)}, and the frames {frames.shape[1:]}")
     t1 = None if t1_ms is None else t1_layers(np.asarray(t1_ms, np.float32))

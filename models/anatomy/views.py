@@ -11,7 +11,6 @@ import numpy as np
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize, Shape
 from stillheart.models.core.filters import Banded, centres_mm, gaussian, separable
-from stillheart.models.core.stacks import Stack
 
 N_CHANNELS, N_COMPONENTS = 9, 4
 SIDE_STEP_PX = 16  # the network halves a view four times
@@ -26,7 +25,7 @@ LEAST_DETAIL, LEAST_CHANGE = 0.02, 0.06  # of the local brightness; fainter cont
 MIDDLE_PIXEL_MM = 2.0
 MIDDLE_T1_MS, T1_RANGE_MS = 700.0, (50.0, 5000.0)
 
-Images = Stack | list[Floats]  # (image, row, column)
+Images = Floats | list[Floats]  # (image, row, column)
 
 
 @dataclass(frozen=True)

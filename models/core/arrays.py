@@ -38,6 +38,11 @@ def checked_pixels(pixels: ArrayLike, axes: tuple[str, ...]) -> NDArray[Any]:
     return array
 
 
+def checked_frames(images: ArrayLike) -> NDArray[Any]:
+    """`checked_pixels` for a series (frame, row, column)."""
+    return checked_pixels(images, ("frame", "row", "column"))
+
+
 def checked_pixel_size(pixel_mm: ArrayLike) -> PixelSize:
     """The (row, column) pixel size in mm. One number stands for both. Raises `ValueError` unless it is positive."""
     sides = np.asarray(pixel_mm, float)

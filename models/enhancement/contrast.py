@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.models.core.arrays import TINY, Doubles
-from stillheart.models.core.stacks import Stack, in_runs
 
 # All are empirical.
 LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995)  # a bolus in the heart shows only in the last few
@@ -17,7 +16,7 @@ MIN_ENHANCEMENT = 0.5  # of the brightest blocks. Simulated breaths of 30 mm gav
 MIN_ALTERNATION, ALTERNATION_RATIO = 0.1, 3.0  # of the highest level; and times the step to the next frame but one
 
 
-def is_steady(frames: Stack) -> bool:
+def is_steady(frames: NDArray[Any]) -> bool:
     """Whether `frames` (frame, row, column) have one contrast, unlike those of a first pass or a recovery."""
     low, high = np.percentile(_levels(frames), USUAL_PERCENTILES, axis=0)
     return bool((high - low).max() < MAX_DRIFT)
@@ -38,7 +37,7 @@ def enhances(frames: NDArray[Any]) -> bool:
     return bool(np.ptp(stretches, axis=0).max() > MIN_ENHANCEMENT * np.quantile(np.median(blocks, axis=0), 0.98))
 
 
-def alternates(frames: Stack) -> bool:
+def alternates(frames: NDArray[Any]) -> bool:
     """Whether `frames` (frame, row, column) have two contrasts in turn, as shots and their references do."""
     if len(frames) < 4:
         return False
@@ -47,7 +46,7 @@ def alternates(frames: Stack) -> bool:
     return bool(next_one > max(MIN_ALTERNATION, ALTERNATION_RATIO * next_but_one))
 
 
-def _levels(frames: Stack) -> Doubles:
+def _levels(frames: NDArray[Any]) -> Doubles:
     """(frame, level): quantiles of the magnitudes, as shares of the usual frame's highest."""
-    levels = in_runs(lambda some: np.quantile(np.abs(some[:, ::2, ::2]), LEVELS, axis=(1, 2)).T, frames)
+    levels = np.quantile(np.abs(frames[:, ::2, ::2]), LEVELS, axis=(1, 2)).T
     return np.asarray(levels / (np.median(levels[:, -1]) + TINY), float)

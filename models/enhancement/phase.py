@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from stillheart.models.core.arrays import Complexes, Floats, PixelSize
-from stillheart.models.core.stacks import Stack, in_runs, runs
 
 # All are empirical. The first two are the SD of a Gaussian.
 PHASE_MM = 6.0  # reaches across a nulled wall to the blood, and holds too many pixels to follow their noise
@@ -34,24 +33,17 @@ class Coherent(NamedTuple):
     turns: Complexes
 
 
-def in_one_phase(shots: Stack, pixel_mm: PixelSize) -> Coherent:
+def in_one_phase(shots: Complexes, pixel_mm: PixelSize) -> Coherent:
     """Turn each of the `shots` (frame, row, column) to the phase of the first, and then to that of all the others.
 
     A shot is left out of its own target, or its noise would be turned to add up.
     """
-    parts = runs(shots.shape)
-    scale = max(np.abs(shots[run]).max() for run in parts) or 1
-    first = shots[0] / scale
-    turns = in_runs(lambda some: _turn(some / scale * first.conj(), pixel_mm), shots)
+    scaled = shots / (np.abs(shots).max() or 1)
+    turns = _turn(scaled * scaled[0].conj(), pixel_mm)
     if len(shots) > 1:
-        total = sum((shots[run] / scale * turns[run].conj()).sum(axis=0) for run in parts)
-        for run in parts:
-            scaled = shots[run] / scale
-            turns[run] = _turn(scaled * (total - scaled * turns[run].conj()).conj(), pixel_mm)
-    turned = turns.conj()
-    for run in parts:
-        turned[run] *= shots[run]
-    return Coherent(turned, turns)
+        turned = scaled * turns.conj()
+        turns = _turn(scaled * (turned.sum(axis=0) - turned).conj(), pixel_mm)
+    return Coherent(turns.conj() * shots, turns)
 
 
 class Signed(NamedTuple):

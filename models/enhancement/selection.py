@@ -3,8 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from stillheart.models.core.arrays import TINY, Doubles, Mask, PixelSize
-from stillheart.models.core.stacks import Stack
+from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
 from stillheart.models.quality.regions import box_of
 
 UNLIKE = "its heart is unlike that of the other shots, as in another phase of the beat or another plane"
@@ -16,7 +15,7 @@ MISFIT_RATIO = 2.0  # to the median shot's misfit
 MIN_SHIFT_MM = 0.4  # a smaller misfit, expressed as a shift of the heart's edges, does no harm
 
 
-def unlikeness(shots: Stack, region: Mask, pixel_mm: PixelSize) -> Doubles:
+def unlikeness(shots: Floats, region: Mask, pixel_mm: PixelSize) -> Doubles:
     """(frame,): each registered magnitude shot's misfit in a `region`, over its limit. More than 1 is too much.
 
     The misfit is the RMS difference from the median of the `shots` (frame, row, column), after a gain and an offset,

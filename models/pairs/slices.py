@@ -17,11 +17,11 @@ from stillheart.models.core.arrays import (
     Mask,
     PixelSize,
     Shape,
+    checked_frames,
     checked_pixel_size,
     magnitude,
 )
 from stillheart.models.core.geometry import SlicePlane, angle_deg
-from stillheart.models.core.stacks import checked_frames, converted
 from stillheart.models.registration.between import key_images
 
 SAME_PLACE_MM = 4.0  # half of a usual slice's thickness, so the two share most of their muscle
@@ -97,7 +97,7 @@ class SliceMap:
         ValueError
             If the shapes differ, the images are not finite, or the pixel size is not positive.
         """
-        frames, given = converted(magnitude, checked_frames(images)), np.asarray(values, np.float32)
+        frames, given = magnitude(checked_frames(images)), np.asarray(values, np.float32)
         suspect = np.zeros(given.shape, bool) if suspect is None else suspect
         if not given.shape == frames.shape[1:] == segmentation.labels.shape == suspect.shape:
             raise ValueError(f"the map, its labels and its suspect pixels must all be {frames.shape[1:]}, as a frame")

@@ -14,13 +14,12 @@ from stillheart.models.core.arrays import (
     Doubles,
     Floats,
     Mask,
+    checked_frames,
     checked_pixel_size,
-    checked_pixels,
     checked_times,
     magnitude,
 )
 from stillheart.models.core.compute import serial_blas
-from stillheart.models.core.stacks import as_array, stack_of
 from stillheart.models.perfusion.arterial import ArterialInput, converted, without_decay
 from stillheart.models.perfusion.concentration import TE_RANGE_MS, SaturationRecovery, UnknownScaleError, check_time
 from stillheart.models.perfusion.frames import DARKEST, display_gains, order_frames
@@ -65,8 +64,6 @@ class FirstPass:
     ----------
     frames
         (frame, row, column): the magnitudes in time order, over the brightest pixel of `images` and over `gains`.
-    stack
-        The same. For a long series they are made from `images` as they are indexed, and no copy is held.
     order
         (frame,): the indices into `images` of `frames`. They lack proton-density, blank, repeated and bad ones.
     strays
@@ -110,7 +107,7 @@ class FirstPass:
         second_echo: ArrayLike | None = None,
         echo_times_ms: tuple[float, float] | None = None,
     ) -> None:
-        frames = magnitude(checked_pixels(images, ("frame", "row", "column")))
+        frames = magnitude(checked_frames(images))
         if segmentation and segmentation.labels.shape != frames.shape[1:]:
             raise ValueError(f"the mask is shaped {segmentation.labels.shape}, and the frames {frames.shape[1:]}")
         unusable = np.zeros(len(frames), bool) if left_out is None else np.asarray(left_out)
@@ -130,8 +127,8 @@ class FirstPass:
             self._find_heart(frames, scale, times_s, segmentation)
 
         pure, n_baseline = self.heart.input, self.heart.n_baseline
-        self.baseline: Floats = self.stack[:n_baseline].mean(axis=0)
-        self.floor = noise_floor(self.stack, pure, n_baseline)
+        self.baseline: Floats = self.frames[:n_baseline].mean(axis=0)
+        self.floor = noise_floor(self.frames, pure, n_baseline)
 
         def blood_in(echo: Floats) -> Doubles:
             return above_floor(echo[:, pure].mean(axis=1, dtype=float) / scale, self.floor)
@@ -147,14 +144,12 @@ class FirstPass:
     def _find_heart(self, frames: Floats, scale: float, times_s: Doubles, given: Segmentation | None) -> None:
         if len(self.order) < 2:
             raise NoBolusError(f"{len(self.order)} frames with an image are too few for a first pass")
-        order = self.order
-        scaled = stack_of(lambda n: frames[order[n]] / scale, (len(order), *frames.shape[1:]), np.float32)
-        self.gains = gains = display_gains(scaled)
-        self.stack = (
-            stack_of(lambda n: scaled[n] / gains[n], scaled.shape, np.float32) if (gains != 1).any() else scaled
-        )
+        self.frames: Floats = frames[self.order]
+        self.frames /= scale
+        self.gains = display_gains(self.frames)
+        self.frames /= self.gains[:, None, None]
         self.time_s: Doubles = times_s[self.order]
-        self.heart, self.segmentation = find_heart(self.stack, self.time_s, self.pixel_mm, given)
+        self.heart, self.segmentation = find_heart(self.frames, self.time_s, self.pixel_mm, given)
 
     def _relaxed(self, frames: Floats) -> Floats:
         """The mean of proton-density frames, at the first one's level in the wall. Each readout dims the next."""
@@ -168,13 +163,8 @@ class FirstPass:
         heart = self.heart
         region = heart.midwall if heart.midwall.any() else ndimage.binary_dilation(heart.left)
         return find_strays(
-            blurred(self.stack[:, region], region, self.pixel_mm, STRAY_PATCH_MM), self.pools, self.time_s
+            blurred(self.frames[:, region], region, self.pixel_mm, STRAY_PATCH_MM), self.pools, self.time_s
         )
-
-    @property
-    def frames(self) -> Floats:
-        """(frame, row, column): the `stack` as an array."""
-        return as_array(self.stack)
 
     @property
     def pools(self) -> Doubles:
@@ -194,7 +184,7 @@ class FirstPass:
         numpy.ndarray
             (frame,), at the times `time_s` and the scale of `frames`.
         """
-        return np.asarray(self.stack[:, mask].mean(axis=1, dtype=float))
+        return np.asarray(self.frames[:, mask].mean(axis=1, dtype=float))
 
     def arterial_input(self) -> ArterialInput:
         """The arterial input, from the purest blood in the left ventricle.
@@ -270,7 +260,7 @@ class FirstPass:
 
     def _is_clipped(self) -> bool:
         """Whether the blood's brighter half has lost its noise at the peak."""
-        median, high = np.quantile(self.stack[:, self.heart.input], BRIGHT_QUANTILES, axis=1)
+        median, high = np.quantile(self.frames[:, self.heart.input], BRIGHT_QUANTILES, axis=1)
         return bool(
             (high - median)[median.argmax()] < CLIPPED_SPREAD * np.mean((high - median)[: self.heart.n_baseline])
         )
@@ -306,7 +296,7 @@ def _checked_echo(images: ArrayLike | None, times_ms: tuple[float, float] | None
         raise ValueError("second_echo needs echo_times_ms, two times of which the second is the later")
     for time_ms in times_ms:
         check_time("echo_times_ms", time_ms, TE_RANGE_MS)
-    second = magnitude(checked_pixels(images, ("frame", "row", "column")))
+    second = magnitude(checked_frames(images))
     if second.shape != first.shape:
         raise ValueError(f"the second echo is shaped {second.shape}, and the first {first.shape}")
     return second

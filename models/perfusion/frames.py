@@ -9,7 +9,6 @@ from scipy import ndimage
 
 from stillheart.models.core.arrays import Doubles, Floats, Mask
 from stillheart.models.core.heartbeat import is_beat
-from stillheart.models.core.stacks import Stack
 
 # All are empirical.
 MIN_DISTINCT_SHARE = 0.9  # of the time stamps, if they are those of the frames
@@ -58,7 +57,7 @@ def order_frames(
     return FrameOrder(kept[:count], kept[count:], time_s, timed)
 
 
-def display_gains(frames: Stack) -> Floats:
+def display_gains(frames: Floats) -> Floats:
     """The factor that an export put on each frame, or ones. No bolus makes most of the body darker for long.
 
     A breath darkens many pixels too, but only by moving bright tissue to others. So the frames count as scaled only

@@ -200,7 +200,7 @@ def _concentration_mmol_l(curves: Doubles, shading: Floats, first_pass: FirstPas
 
 def _blurred(first_pass: FirstPass, region: Mask, shading: Floats) -> Doubles:
     """The curves (frame, pixel) of a region, smoothed a little within it, above the noise and over the `shading`."""
-    curves = blurred(first_pass.stack[:, region], region, first_pass.pixel_mm, MAP_BLUR_MM)
+    curves = blurred(first_pass.frames[:, region], region, first_pass.pixel_mm, MAP_BLUR_MM)
     return above_floor(curves, first_pass.floor) / shading[region]
 
 

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from stillheart.models.core.arrays import TINY, Doubles, Mask, PixelSize
-from stillheart.models.core.stacks import Stack
+from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
 
 MAD_TO_SD = 1.4826  # for normal noise
 THIRD_DIFFERENCE_GAIN = 20**0.5  # the norm of (1, -3, 3, -1)
@@ -45,7 +44,7 @@ def blurred(curves: NDArray[Any], region: Mask, pixel_mm: PixelSize, sigma_mm: f
     return np.asarray(totals[:-1] / totals[-1])
 
 
-def noise_floor(frames: Stack, blood: Mask, n_baseline: int) -> float:
+def noise_floor(frames: Floats, blood: Mask, n_baseline: int) -> float:
     """What the noise adds to the square of the mean magnitude at the heart, in `frames` (frame, row, column).
 
     Parallel imaging makes the noise uneven, so it is measured in the `blood` before contrast. The squares there have

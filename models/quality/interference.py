@@ -1,11 +1,13 @@
 """Frames that the receiver spoilt. They are found as acquired, before they can drag the others."""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask
 from stillheart.models.core.medians import row_medians
-from stillheart.models.core.stacks import Stack, in_runs
 
 NOISY = "it is much noisier than the others"
 STRIPED = "it is striped, as by a spike in k-space"
@@ -20,12 +22,12 @@ MOST_BANDS = 0.8  # what raises this share of them is noise, or another scale
 MIN_BAND_SHARE = 1e-3  # of the frame's variance; fainter stripes do no harm
 
 
-def interference(images: Stack) -> list[str]:
+def interference(images: NDArray[Any]) -> list[str]:
     """For each of `images` (frame, row, column), none of them blank: `NOISY`, `STRIPED` or an empty string."""
     if len(images) < MIN_FRAMES:
         return [""] * len(images)
     top, left = (max(count - SIDE_PX, 0) // 2 for count in images.shape[1:])
-    middles = in_runs(lambda some: np.abs(some[:, top : top + SIDE_PX, left : left + SIDE_PX]), images)
+    middles = np.abs(images[:, top : top + SIDE_PX, left : left + SIDE_PX])
     middles /= max(middles.max(), np.float32(TINY))
     return [
         STRIPED if striped else NOISY * noisy for noisy, striped in zip(_noisy(middles).tolist(), _striped(middles))
@@ -34,7 +36,7 @@ def interference(images: Stack) -> list[str]:
 
 def _noisy(frames: Floats) -> Mask:
     """The noise must stand out against the frame's own brightness too, or the frame is only on another scale."""
-    checkers = in_runs(_checkers, frames)
+    checkers = _checkers(frames)
     imaged = (checkers > 0).mean(axis=0) > 0.5  # not padding, or a mask's zeros
     if not imaged.any():
         return np.zeros(len(frames), bool)
@@ -59,7 +61,7 @@ def _band_power(frames: Floats) -> Doubles:
 
 def _striped(frames: Floats) -> Mask:
     """Whether one band of frequencies is far stronger than in the other frames, while the rest are not."""
-    power = in_runs(_band_power, frames)
+    power = _band_power(frames)
     ratios = power / (_highest_sound(power) + TINY)
     ratios /= np.maximum(np.quantile(ratios, MOST_BANDS, axis=1, keepdims=True), 1)
     strong = power > MIN_BAND_SHARE * power.sum(axis=1, keepdims=True)

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from stillheart.models.anatomy.segmentation import UNCERTAIN, Segmentation
 from stillheart.models.anatomy.wall import midwall
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize, magnitude
-from stillheart.models.core.stacks import Stack, converted, runs, subset
 from stillheart.models.quality.cavity import cavity_ratio
 from stillheart.models.quality.motion import motion_found_mm, motion_left_mm
 from stillheart.models.quality.regions import bright_pixels, near_the_wall, wall_of
@@ -102,7 +101,7 @@ class _Check(NamedTuple):
 
 def judge(
     images: NDArray[Any],
-    displacement_mm: Stack,
+    displacement_mm: Floats,
     used: Mask,
     pixel_mm: PixelSize,
     heart: Segmentation,
@@ -112,19 +111,19 @@ def judge(
 
     Without a wall, as in a phantom or a long-axis view, the map is judged on all its bright pixels.
     """
-    frames, wall = converted(magnitude, subset(images, used)), wall_of(heart.labels, pixel_mm)
+    frames, wall = magnitude(images[used]), wall_of(heart.labels, pixel_mm)
     checks = [_certain(series_doubt(images, used, pixel_mm))]
     if heart.why_no_wall == UNCERTAIN:
         unclear = "there is a heart, but its wall is too unclear for the result to be checked"
         checks.append(_certain(f"{unclear}; {HOLD_STILL}"))
     found_mm = left_mm = None
     if wall.any() and len(frames) > 1:
-        found_mm = motion_found_mm(subset(displacement_mm, used), wall)
+        found_mm = motion_found_mm(displacement_mm[used], wall)
         left_mm = float(motion_left_mm(frames, near_the_wall(heart.labels, pixel_mm), pixel_mm).mean())
         checks.append(_Check(left_mm / MAX_MOTION_LEFT_MM, f"the heart still moves by {left_mm:.1f} mm; {HOLD_STILL}"))
 
     if fit is not None and fit.unchecked is not None and fit.unchecked[used].any():
-        ratio = cavity_ratio(frames[:], displacement_mm[used], fit.unchecked[used], heart.labels, pixel_mm)
+        ratio = cavity_ratio(frames, displacement_mm[used], fit.unchecked[used], heart.labels, pixel_mm)
         unlike = f"the cavity's area differs {ratio:.1f} times between frames, as after an ectopic beat or a cough"
         checks.append(_Check((ratio - 1) / (MAX_CAVITY_RATIO - 1), f"{unlike}; {HOLD_STILL}"))
 
@@ -139,7 +138,7 @@ def judge(
         if middle.any():
             checks += _map_checks(fit, fit.tolerance, middle, "wall", MIN_VALID_SHARE)
         else:
-            checks += _map_checks(fit, fit.tolerance, bright_pixels(np.abs(frames[:])), "body", MIN_BODY_SHARE)
+            checks += _map_checks(fit, fit.tolerance, bright_pixels(np.abs(frames)), "body", MIN_BODY_SHARE)
         near = middle if middle.any() else wall
         if near.any():
             share = suspect[near].mean()
@@ -159,8 +158,7 @@ def series_doubt(images: NDArray[Any], used: Mask, pixel_mm: PixelSize) -> str:
     """The `doubt` that needs no heart and no map: too few of the `images` are `used`, or they show only noise."""
     if too_many_left_out(int(used.sum()), len(used)):
         return f"{np.sum(~used)} of the {len(used)} frames had to be left out; {REPEAT}"
-    sums = (np.abs(images[run]).sum(axis=0, dtype=float, where=used[run, None, None]) for run in runs(images.shape))
-    mean: Doubles = sum(sums) / used.sum()
+    mean: Doubles = np.abs(images).mean(axis=0, dtype=float, where=used[:, None, None])
     down, across = np.clip(np.rint(np.divide(BLOCK_MM, pixel_mm)), 1, mean.shape).astype(int)
     whole = mean[: len(mean) // down * down, : mean.shape[1] // across * across]
     blocks = whole.reshape(-1, down, whole.shape[1] // across, across).mean(axis=(1, 3))

@@ -4,7 +4,6 @@ import numpy as np
 from scipy import fft, ndimage
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
-from stillheart.models.core.stacks import Stack, in_runs, runs
 from stillheart.models.quality.regions import box_of
 
 # All are empirical.
@@ -12,13 +11,13 @@ REACH_MM, BLUR_MM = 12.0, 1.5
 COST_PER_MM = 0.02  # as a share of the median frame's score, so that a frame without edges reads no shift
 
 
-def motion_found_mm(displacement_mm: Stack, region: Mask) -> float:
+def motion_found_mm(displacement_mm: Floats, region: Mask) -> float:
     """The greatest distance between two frames' mean `displacement_mm` (frame, 2, row, column) over a `region`."""
-    poses_mm = in_runs(lambda some_mm: some_mm[:, :, region].mean(axis=2), displacement_mm)
+    poses_mm = displacement_mm[:, :, region].mean(axis=2)
     return float(max(np.linalg.norm(poses_mm - pose_mm, axis=1).max() for pose_mm in poses_mm))
 
 
-def motion_left_mm(frames: Stack, region: Mask, pixel_mm: PixelSize) -> Doubles:
+def motion_left_mm(frames: Floats, region: Mask, pixel_mm: PixelSize) -> Doubles:
     """(frame,): how far a `region` of each of two or more `frames` (frame, row, column) lies from the others'.
 
     It is the shift at which the directions of its edges agree best with theirs. That owes nothing to the measure
@@ -27,17 +26,13 @@ def motion_left_mm(frames: Stack, region: Mask, pixel_mm: PixelSize) -> Doubles:
     rows, columns = box_of(region, pixel_mm, REACH_MM)
     near = ndimage.gaussian_filter(frames[:, rows, columns], (0, *np.divide(BLUR_MM, pixel_mm)))
     near /= np.abs(near).max() + np.float32(TINY)
-    inside, parts = region[rows, columns], runs(frames.shape)
-    edges = np.empty(near.shape, np.complex64)
-    for run in parts:
-        down, across = np.gradient(near[run], *pixel_mm, axis=(1, 2))
-        strength = down**2 + across**2
-        usual = strength[:, inside].mean(axis=1)[:, None, None]
-        edges[run] = (down + 1j * across) ** 2 / (strength + usual + np.float32(TINY))
-    total, scores = edges.sum(axis=0), near  # the scores take the room of the frames
-    for run in parts:
-        templates = (total - edges[run]) * inside
-        scores[run] = fft.ifft2(fft.fft2(edges[run]) * fft.fft2(templates).conj()).real
+    inside = region[rows, columns]
+    down, across = np.gradient(near, *pixel_mm, axis=(1, 2))
+    strength = down**2 + across**2
+    usual = strength[:, inside].mean(axis=1)[:, None, None]
+    edges = (down + 1j * across) ** 2 / (strength + usual + np.float32(TINY))
+    templates = (edges.sum(axis=0) - edges) * inside
+    scores = fft.ifft2(fft.fft2(edges) * fft.fft2(templates).conj()).real
 
     row_mm, column_mm = (fft.fftfreq(count, 1 / count) * side for count, side in zip(inside.shape, pixel_mm))
     distance_mm = np.hypot(row_mm[:, None], column_mm)

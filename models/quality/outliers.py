@@ -17,7 +17,6 @@ from scipy import ndimage
 from stillheart.models.anatomy.segmentation import segment_heart
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
 from stillheart.models.core.rpca import SparsePart, sparse_part, sparse_part_in_groups
-from stillheart.models.core.stacks import Stack, in_runs, subset
 from stillheart.models.quality.regions import box_of, bright_pixels, near_the_wall
 
 FOREIGN = "it shows other anatomy than the rest"
@@ -71,7 +70,7 @@ class Signal:
 SignalModel = Callable[[NDArray[Any], NDArray[np.intp]], Signal]
 
 
-def odd_frames(frames: Stack, pixel_mm: PixelSize, signal: Signal) -> Reasons:
+def odd_frames(frames: Floats, pixel_mm: PixelSize, signal: Signal) -> Reasons:
     """The worst of the aligned magnitude `frames` (frame, row, column) that do not belong, and why they do not."""
     if len(frames) < MIN_FRAMES:
         return {}
@@ -83,12 +82,12 @@ def odd_frames(frames: Stack, pixel_mm: PixelSize, signal: Signal) -> Reasons:
         return found
     ratios = _tile_ratios(tiles)
     if ratios.max() > SUSPECT_RATIO:
-        heart = segment_heart(subset(frames, np.arange(len(frames)) != ratios.argmax()), pixel_mm)
+        heart = segment_heart(np.delete(frames, ratios.argmax(), axis=0), pixel_mm)
         found = _odd_hearts(frames, near_the_wall(heart.labels, pixel_mm), pixel_mm, signal)
     return found or signal.off_the_curve(body)
 
 
-def _pooled(frames: Stack, pixel_mm: PixelSize) -> tuple[Floats, Doubles]:
+def _pooled(frames: Floats, pixel_mm: PixelSize) -> tuple[Floats, Doubles]:
     """The frames in blocks of about `SCREEN_PIXEL_MM`, scaled to at most 1, and the size of those."""
     n_rows, n_columns = frames.shape[1:]
     down, across = np.clip(np.rint(np.divide(SCREEN_PIXEL_MM, pixel_mm)), 1, (n_rows // 2, n_columns // 2)).astype(int)
@@ -98,7 +97,7 @@ def _pooled(frames: Stack, pixel_mm: PixelSize) -> tuple[Floats, Doubles]:
         rows = whole.reshape(len(some), -1, down, whole.shape[2]).sum(axis=2)
         return np.asarray(np.sum([rows[:, :, first::across] for first in range(across)], axis=0))
 
-    blocks = in_runs(summed, frames)
+    blocks = summed(frames)
     blocks /= max(blocks.max(), np.float32(TINY))
     return blocks, np.multiply(pixel_mm, (down, across))
 
@@ -130,7 +129,7 @@ def _tile_ratios(tiles: SparsePart) -> Doubles:
     return np.asarray((tiles.standardised / np.maximum(usual, least)).max(axis=0))
 
 
-def _odd_hearts(frames: Stack, ring: Mask, pixel_mm: PixelSize, signal: Signal) -> Reasons:
+def _odd_hearts(frames: Floats, ring: Mask, pixel_mm: PixelSize, signal: Signal) -> Reasons:
     if not ring.any():
         return {}
     rows, columns = box_of(ring, pixel_mm, 2 * HEART_BLUR_MM)

@@ -10,7 +10,6 @@ import numpy as np
 
 from stillheart.models.core.arrays import TINY, Floats, PixelSize
 from stillheart.models.core.compute import serial_blas
-from stillheart.models.core.stacks import Stack, in_runs, subset
 from stillheart.models.deformation.stiffness import restoring_force
 from stillheart.models.registration.pyramid import normalised, pyramid_for
 from stillheart.models.registration.similarity import Evidence
@@ -22,10 +21,10 @@ ROUNDS, RELAXATION = (4, 6, 10), 0.8
 
 
 @serial_blas()
-def key_images(frames: Stack) -> Floats:
+def key_images(frames: Floats) -> Floats:
     """The first principal components (image, row, column) of magnitude `frames`, at the scale of a normalised frame."""
-    frames = subset(frames, np.arange(0, len(frames), math.ceil(len(frames) / MAX_KEY_FRAMES)))
-    rows = in_runs(normalised, frames).reshape(len(frames), -1)
+    frames = frames[:: math.ceil(len(frames) / MAX_KEY_FRAMES)]
+    rows = normalised(frames).reshape(len(frames), -1)
     weights = np.linalg.eigh((rows @ rows.T).astype(float))[1][:, ::-1][:, :N_KEY_IMAGES].astype(np.float32)
     components = weights.T @ rows / np.sqrt(np.float32(len(frames)))
     return np.asarray(components.reshape(-1, *frames.shape[1:]))

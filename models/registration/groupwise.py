@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from stillheart.models.core.arrays import Floats
 from stillheart.models.core.compute import in_parallel, map_in_parallel
-from stillheart.models.core.stacks import Stack, converted, is_long, runs
-from stillheart.models.registration.guides import N_GUIDES, Guides
+from stillheart.models.registration.guides import Guides
 from stillheart.models.registration.pyramid import JUDGED_LEVEL, SEARCHED_LEVEL, WORSE_BY, Level, Pyramid, normalised
 from stillheart.models.registration.search import most_typical
 
@@ -31,7 +30,7 @@ class Round(NamedTuple):
     level: Level
     depth: int
     number: int
-    sources: Stack
+    sources: Floats
     warped: Floats
     control_mm: Floats
 
@@ -53,7 +52,7 @@ class Alignment(NamedTuple):
 
 
 def align(
-    pyramid: Pyramid, images: Stack, start_mm: Floats | None, backbone: Backbone, *, search: bool = False
+    pyramid: Pyramid, images: NDArray[Any], start_mm: Floats | None, backbone: Backbone, *, search: bool = False
 ) -> Alignment:
     """Register two or more `images` (frame, row, column) to each other.
 
@@ -65,42 +64,30 @@ def align(
     undeformed_mm = np.zeros((n_frames, 2, *pyramid.grid.shape), np.float32)
     sources = _sources(pyramid, images)
     if search:
-        start_mm = _searched(pyramid, sources[SEARCHED_LEVEL][:], start_mm)
+        start_mm = _searched(pyramid, sources[SEARCHED_LEVEL], start_mm)
     control_mm = undeformed_mm if start_mm is None else pyramid.grid.recentred(start_mm)
     for depth, (level, n_rounds) in enumerate(zip(pyramid.levels, backbone.rounds)):
-        # A long series is blurred anew in each round at the finest level, where its sources are as large as itself.
-        finest = level is pyramid.levels[-1]
-        control_mm = _rounds(
-            backbone, n_rounds, level, depth, sources[depth] if finest else sources[depth][:], control_mm
-        )
+        control_mm = _rounds(backbone, n_rounds, level, depth, sources[depth], control_mm)
     control_mm = np.array([pyramid.grid.unfolded(control) for control in control_mm])
 
-    level, source = pyramid.levels[JUDGED_LEVEL], sources[JUDGED_LEVEL][:]
+    level, source = pyramid.levels[JUDGED_LEVEL], sources[JUDGED_LEVEL]
     return Alignment(control_mm, made_worse(level, level.warp(source, undeformed_mm), level.warp(source, control_mm)))
 
 
-def _sources(pyramid: Pyramid, images: Stack) -> list[Stack]:
+def _sources(pyramid: Pyramid, images: NDArray[Any]) -> list[Floats]:
     """The frames as blurred for each level."""
-    if is_long(images.shape):
-
-        def for_level(level: Level) -> Stack:
-            return converted(lambda frames: level.sources(normalised(frames)), images)
-
-        return [for_level(level) for level in pyramid.levels]
-
-    prepared: dict[int, list[Floats]] = {}
+    sources = [np.empty((len(images), *level.source_shape), np.float32) for level in pyramid.levels]
 
     def prepare(run: slice) -> None:
         frames = normalised(images[run])
-        prepared[run.start] = [level.sources(frames) for level in pyramid.levels]
+        for level, source in zip(pyramid.levels, sources):
+            source[run] = level.sources(frames)
 
     in_parallel(prepare, len(images), at_most=FRAMES_AT_ONCE)
-    return [
-        np.concatenate([prepared[start][depth] for start in sorted(prepared)]) for depth in range(len(pyramid.levels))
-    ]
+    return sources
 
 
-def _rounds(backbone: Backbone, n_rounds: int, level: Level, depth: int, sources: Stack, control_mm: Floats) -> Floats:
+def _rounds(backbone: Backbone, n_rounds: int, level: Level, depth: int, sources: Floats, control_mm: Floats) -> Floats:
     """The deformations after the rounds at one level."""
     for number in range(n_rounds):
         now = Round(level, depth, number, sources, _warped(level, sources, control_mm), control_mm)
@@ -134,9 +121,7 @@ def made_worse(level: Level, before: Floats, after: Floats) -> bool:
 
 
 def _misfit(level: Level, warped: Floats) -> float:
-    guides, parts = Guides(warped), runs((len(warped), N_GUIDES, *level.shape))
-    misfits = [level.misfit(warped[run], guides[run]) for run in parts]
-    return float(np.average(misfits, weights=[len(warped[run]) for run in parts]))
+    return level.misfit(warped, Guides(warped)[:])
 
 
 def images_made_worse(pyramid: Pyramid, acquired: NDArray[Any], corrected: NDArray[Any]) -> bool:
@@ -146,7 +131,7 @@ def images_made_worse(pyramid: Pyramid, acquired: NDArray[Any], corrected: NDArr
     return made_worse(level, before, after)
 
 
-def _warped(level: Level, sources: Stack, control_mm: Floats) -> Floats:
+def _warped(level: Level, sources: Floats, control_mm: Floats) -> Floats:
     out = np.empty((len(sources), *level.shape), np.float32)
     in_parallel(lambda run: level.warp(sources[run], control_mm[run], out[run]), len(out), at_most=LIGHT_FRAMES_AT_ONCE)
     return out

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from stillheart.models.core.arrays import Floats, PixelSize, Shape, check_geometry
 from stillheart.models.core.compute import kernel
 from stillheart.models.core.filters import Banded, centres_mm, filter_rows, gaussian, separable
-from stillheart.models.core.stacks import OnDemand
 from stillheart.models.deformation.resample import warp_cubic, warp_linear
 from stillheart.models.deformation.solver import overlaps, solve
 from stillheart.models.deformation.spline import SplineGrid
@@ -56,7 +55,7 @@ class Resolution:
     """Frames of one `shape`, warped by deformations on one `grid` and compared on pixels of about `pixel_mm`.
 
     The attributes `shape` and `pixel_mm` are those of the compared images, whose sides are whole cells. `at_cells`
-    maps a deformation to its displacement at the centre of each cell.
+    maps a deformation to its displacement at the centre of each cell. `source_shape` is that of the `sources`.
     """
 
     def __init__(self, shape: Shape, grid: SplineGrid, pixel_mm: float) -> None:
@@ -65,6 +64,7 @@ class Resolution:
         self.shape: Shape = (rows * CELL_PX, columns * CELL_PX)
         self.pixel_mm = (extent[0] / self.shape[0], extent[1] / self.shape[1])
         self._blur = [_antialiasing(n, n_level, side) for n, n_level, side in zip(shape, self.shape, extent)]
+        self.source_shape: Shape = (len(self._blur[0].first), len(self._blur[1].first))
         at_pixels = grid.at_pixels(self.shape)
         self._to_rows, self._to_columns = Banded.of(at_pixels.rows.astype(float)), at_pixels.columns.T.copy()
         self.at_cells = grid.at_pixels((rows, columns))
@@ -122,7 +122,7 @@ class Level(Resolution):
 class Pyramid:
     """The `levels` for one geometry, coarsest first, the finest `grid`, and the `search` at `SEARCHED_LEVEL`.
 
-    Raises as `check_geometry` does.
+    `at_pixels` maps a deformation to its displacement (2, row, column) in mm. Raises as `check_geometry` does.
     """
 
     def __init__(self, shape: Shape, pixel_mm: PixelSize) -> None:
@@ -131,16 +131,11 @@ class Pyramid:
         self.grid = SplineGrid((shape[0] * pixel_mm[0], shape[1] * pixel_mm[1]), SCALES[-1].spacing_mm)
         self.levels = [Level(shape, self.grid, scale) for scale in SCALES]
         self.search = Search(self.levels[SEARCHED_LEVEL].shape, self.levels[SEARCHED_LEVEL].pixel_mm, self.grid)
-        self._at_pixels = self.grid.at_pixels(shape)
-
-    def fields(self, control_mm: Floats) -> OnDemand:
-        """The displacements (frame, 2, row, column) in mm of the deformations `control_mm`."""
-        shape = (len(control_mm), 2, len(self._at_pixels.rows), len(self._at_pixels.columns))
-        return OnDemand(lambda t: self._at_pixels(control_mm[t]), shape, np.float32)
+        self.at_pixels = self.grid.at_pixels(shape)
 
     def apply(self, image: NDArray[Any], control_mm: Floats) -> tuple[NDArray[Any], Floats]:
         """An original frame (row, column) under its deformation, and the displacement (2, row, column) in mm."""
-        displacement_mm = self._at_pixels(control_mm)
+        displacement_mm = self.at_pixels(control_mm)
         return warp_cubic(image, displacement_mm, self._pixel_mm), displacement_mm
 
 

@@ -12,11 +12,11 @@ from stillheart.gadgets import store as stores
 from stillheart.gadgets.files.mrd import write_scan
 from stillheart.gadgets.hosts.server import listening
 from stillheart.gadgets.maps.segments import SegmentStage
+from stillheart.gadgets.mrd.condition import condition_named
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.exam import Exam, for_replay
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.output.gather import GatherStage
-from stillheart.gadgets.pairs.reserve import condition_named
 from stillheart.gadgets.recon.identity import IdentityStage
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import flow

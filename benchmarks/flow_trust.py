@@ -116,7 +116,7 @@ def real(path, spoil=None, after_rise=0):
     except NoBolusError:
         return Scan(np.full(N_SECTORS + 1, np.nan), False, False, 0.0), 0
     flows = sector_flows(maps.flow, first_pass.heart.midwall, np.argwhere(first_pass.heart.left).mean(axis=0))
-    n_left_out = int(np.sum(corrected.left_out | first_pass.strays))
+    n_left_out = int(np.sum(corrected.left_out | first_pass.outliers))
     return Scan(flows, not maps.why_relative, bool(maps.doubt), maps.risk), n_left_out
 
 

@@ -17,8 +17,8 @@ from benchmarks.common import SHARED, cases, command_s, show, timed
 from benchmarks.exam import images_of
 from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.hosts.connection import open_reader
+from stillheart.gadgets.maps.relaxation import T1
 from stillheart.gadgets.maps.segments import BULLSEYE
-from stillheart.gadgets.maps.t1 import T1
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.records import Image, Scan
 from stillheart.gadgets.results import SERIES_KEY

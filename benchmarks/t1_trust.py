@@ -24,7 +24,7 @@ class Scan(NamedTuple):
 
     @classmethod
     def of(cls, result, error_ms):
-        return cls(error_ms, np.inf if result.worse else result.quality.risk, int(result.left_out.sum()))
+        return cls(error_ms, result.risk, int(result.left_out.sum()))
 
 
 def scanned(seed, disturbance):

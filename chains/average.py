@@ -1,15 +1,17 @@
 """Free-breathing late enhancement: motion correction, then the mean of the shots and PSIR."""
 
+import functools
 from dataclasses import dataclass
 
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.masks import MaskStage
-from stillheart.gadgets.maps.average import AVERAGE, PSIR, AverageSettings, AverageStage, ShotRefineStage
+from stillheart.gadgets.maps.average import AVERAGE, PSIR, AverageSettings, AverageStage, correct_repeats
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.online import OnlineStage
 from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.recon.phase_images import PhaseStage
+from stillheart.gadgets.refine import RefineStage
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking.steering import NavigatorSettings
@@ -26,7 +28,7 @@ def stages(header: Header, settings: EnhancementSettings, store: Store | None) -
         OriginalsStage(),
         PhaseStage(),
         OnlineStage(header, settings),
-        ShotRefineStage(header, settings),
+        RefineStage(header, settings, functools.partial(correct_repeats, settings)),
         MaskStage(settings.mask),
         AverageStage(settings),
         SegmentStage(header, settings),

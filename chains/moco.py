@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.masks import MaskStage
-from stillheart.gadgets.maps.quality import judge_slice
+from stillheart.gadgets.maps.quality import judge_slice, quality_items
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, MappedSlice, SegmentSettings, SegmentStage
 from stillheart.gadgets.maps.stage import MapStage
 from stillheart.gadgets.mrd.header import Header
@@ -40,7 +40,8 @@ class AlignmentStage(MapStage):
             yield item.finding("not_checked", NOT_CHECKED)
             return
         heart = item.segmentation or segment_heart(item.images[item.usable], item.pixel_mm)
-        quality = yield from judge_slice(item, heart)
+        quality = judge_slice(item, heart)
+        yield from quality_items(item, quality)
         if quality.motion_left_mm is None:
             yield item.finding("not_checked", NOT_CHECKED)
         if _is_cine(item.sources):

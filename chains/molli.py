@@ -3,79 +3,71 @@
 from dataclasses import dataclass
 from typing import Any
 
-from numpy.typing import NDArray
+import numpy as np
 
+from stillheart.chains.relaxation import MapSettings, map_stages
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.earlier import read_earlier
-from stillheart.gadgets.files.masks import MaskStage
-from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
-from stillheart.gadgets.maps.t1 import T1, T1SD, T1Settings, T1Stage
+from stillheart.gadgets.maps.relaxation import T1, T1SD
+from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentStage
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.preparations import SATURATION, preparation_times_ms
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.timing import INVERSION, inversion_times_ms
-from stillheart.gadgets.online import Frame, OnlineStage
+from stillheart.gadgets.mrd.timing import FIRST_TI_FIELD, INVERSION, INVERSION_FIELD
 from stillheart.gadgets.pairs.ecv import ECV, FIT_SETTINGS, EcvSettings, EcvStage
-from stillheart.gadgets.recon.given_times import GivenTimesStage
-from stillheart.gadgets.recon.originals import OriginalsStage
-from stillheart.gadgets.refine import RefineSettings, RefineStage
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
-from stillheart.gadgets.tracking.steering import NavigatorSettings
-from stillheart.models import Correction, correct_series
 from stillheart.models.core.arrays import Doubles
-from stillheart.models.quality.inversions import Inversions
+from stillheart.models.relaxometry import recognition
 from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
+from stillheart.models.relaxometry.t1 import check_efficiency
+from stillheart.models.sequences import Molli
 
 
 @dataclass(frozen=True, kw_only=True)
-class MolliSettings(SegmentSettings, EcvSettings, T1Settings, NavigatorSettings, RefineSettings):
-    """The settings of the stages, the `method` of `correct_molli`, and `ti_ms` in place of the scan's own times."""
+class MolliSettings(EcvSettings, MapSettings):
+    """The settings of the stages, the options of `correct_molli`, and `ti_ms` in place of the scan's own times."""
 
+    look_locker: bool | None = None
+    short_rests: bool = True
+    inversion_efficiency: float = 1.0
     method: str = "groupwise"
     ti_ms: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            check_efficiency(self.inversion_efficiency)
+        except ValueError as error:
+            raise ScanError(f"The setting {error}") from None
 
     def method_options(self) -> dict[str, Any]:
         """The `method`."""
         return {"method": self.method}
 
-
-class MolliRefineStage(RefineStage):
-    """Refines as `correct_molli` does."""
-
-    starts_online = False
-
-    def model(self, sources: list[Image], time_s: Doubles) -> Inversions | None:
-        """Frames without inversion times are corrected all the same, and the T1 stage says why they have no map."""
-        try:
-            return Inversions(inversion_times_ms(sources, self._header), time_s)
-        except ScanError:
-            return None
+    def sequence(self, header: Header, sources: list[Image], time_s: Doubles) -> Molli:
+        """Frames that state saturation times of their own are refused."""
+        for key in SATURATION.keys:
+            if len({image.number(key) for image in sources} - {None}) > 1:
+                raise ScanError(f"its frames differ in {key}, so {recognition.SATURATION}")
+        ti_ms = preparation_times_ms(INVERSION, sources, header)
+        one_image_each = self.look_locker is None and _numbered_apart(sources) and not np.ptp(time_s)
+        return Molli(ti_ms, time_s, self.look_locker, self.short_rests, self.inversion_efficiency, one_image_each)
 
 
-class LowRankRefineStage(MolliRefineStage):
-    """Refines as the rPCA paper does."""
-
-    def correct(self, images: NDArray[Any], frames: list[Frame], time_s: Doubles) -> Correction:
-        """Frames that do not belong are found and left out as they are by default."""
-        model = self.model([frame.image for frame in frames], time_s)
-        return correct_series(images, frames[0].pixel_mm, rpca=self._settings.rpca, model=model, method="paper")
+def _numbered_apart(sources: list[Image]) -> bool:
+    """Whether Gadgetron's `user_int` gives each frame an inversion of its own."""
+    follows_rule = all(image.head.user_int[FIRST_TI_FIELD] > 0 for image in sources)
+    return follows_rule and len({image.head.user_int[INVERSION_FIELD] for image in sources}) == len(sources)
 
 
 def stages(header: Header, settings: MolliSettings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
     fit = {name: getattr(settings, name) for name in FIT_SETTINGS}
     native = read_earlier(header, settings, "native", T1, lambda _: MolliSettings(settings.pipeline, **fit))
-    return [
-        GivenTimesStage(INVERSION, settings.ti_ms),
-        OriginalsStage(),
-        OnlineStage(header, settings),
-        (LowRankRefineStage if settings.method == "paper" else MolliRefineStage)(header, settings),
-        MaskStage(settings.mask),
-        T1Stage(header, settings),
-        EcvStage(header, settings, store, native),
-        SegmentStage(header, settings),
-    ]
+    pairing = EcvStage(header, settings, store, native)
+    return [*map_stages(header, settings, INVERSION, T1), pairing, SegmentStage(header, settings)]
 
 
 CHAIN = Chain(

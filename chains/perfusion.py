@@ -1,10 +1,10 @@
 """First-pass perfusion: slice updates, motion correction, then factor images and flow maps, and the flow reserve."""
 
+import functools
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.earlier import read_earlier
@@ -13,19 +13,21 @@ from stillheart.gadgets.maps.perfusion import FACTOR, FLOW, PEAK, TTP, UPSLOPE, 
 from stillheart.gadgets.maps.saturation import FlowSettings
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.online import Frame, OnlineStage
+from stillheart.gadgets.online import OnlineStage
 from stillheart.gadgets.pairs.reserve import RESERVE, ReserveSettings, ReserveStage
 from stillheart.gadgets.recon.originals import OriginalsStage
-from stillheart.gadgets.refine import RefineSettings, RefineStage
+from stillheart.gadgets.refine import Acquired, RefineSettings, RefineStage
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking.steering import SteeringSettings
-from stillheart.models import Correction, correct_perfusion
-from stillheart.models.core.arrays import Doubles, Mask, magnitude
+from stillheart.models import Correction, correct_series
+from stillheart.models.core.arrays import Mask, checked_frames, magnitude
+from stillheart.models.correction import correct_to_last
 from stillheart.models.perfusion.frames import order_frames
-from stillheart.models.quality.passage import Passage
-from stillheart.models.quality.positions import elsewhere
+from stillheart.models.quality.gradual import GradualChange
+from stillheart.models.quality.positions import off_plane
+
+OFF_PLANE = "it was taken at another slice position"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,38 +42,29 @@ class PerfusionSettings(SegmentSettings, ReserveSettings, FlowSettings, Steering
         return {"method": self.method, "navigator": self.navigator}
 
 
-class PassageRefineStage(RefineStage):
-    """Refines a first pass as `correct_perfusion` does."""
-
-    def model(self, sources: list[Image], time_s: Doubles) -> Passage:
-        """The contrast changes gradually."""
-        return Passage(time_s)
-
-    def elsewhere(self, images: NDArray[Any], sources: list[Image], time_s: Doubles) -> Mask:
-        """Frames of proton density stay in use. They come before any steering, and give only the coils' shading."""
-        order = np.argsort(time_s, kind="stable")
-        normal = np.cross(sources[0].head.read_dir[:], sources[0].head.phase_dir[:])
-        marked = np.zeros(len(sources), bool)
-        marked[order] = elsewhere(np.nan_to_num([sources[n].head.position[:] for n in order] @ normal))
-        if marked.any():
-            frames, declared = np.nan_to_num(magnitude(images)), n_proton_density(sources, self._header)
-            marked[order_frames(frames, frames.max() or 1, time_s, np.ones_like(marked), declared)[0]] = False
-        return marked
+def correct_first_pass(header: Header, settings: PerfusionSettings, series: Acquired) -> Correction:
+    """Refine as `correct_perfusion` does, without the frames that lie off the others' plane."""
+    known = zip(series.options["why_left_out"], _off_plane(header, series))
+    reasons = [reason or (OFF_PLANE if moved else "") for reason, moved in known]
+    if settings.method == "paper":
+        # The navigator's pixels are those of the myocardial slices, so an arterial one finds its own.
+        navigator = None if series.frames[0].key.arterial else settings.navigator
+        frames = checked_frames(series.images)
+        return correct_to_last(frames, series.time_s, series.pixel_mm, settings.plsr, navigator, reasons)
+    options: dict[str, Any] = series.options | {"why_left_out": reasons, "model": GradualChange(series.time_s)}
+    return correct_series(series.images, series.pixel_mm, start_mm=series.start_mm, **options)
 
 
-class PaperRefineStage(PassageRefineStage):
-    """Refines a first pass as the slice-tracking paper does."""
-
-    def __init__(self, header: Header, settings: PerfusionSettings) -> None:
-        super().__init__(header, settings)
-        self._plsr, self._navigator = settings.plsr, settings.navigator
-
-    def correct(self, images: NDArray[Any], frames: list[Frame], time_s: Doubles) -> Correction:
-        """The navigator's pixels are those of the myocardial slices, so an arterial one finds its own."""
-        navigator = None if frames[0].key.arterial else self._navigator
-        return correct_perfusion(
-            images, time_s, pixel_mm=frames[0].pixel_mm, plsr=self._plsr, method="paper", navigator=navigator
-        )
+def _off_plane(header: Header, series: Acquired) -> Mask:
+    """Frames of proton density stay in use. They come before any steering, and give only the coils' shading."""
+    sources, order = series.sources, np.argsort(series.time_s, kind="stable")
+    normal = np.cross(sources[0].head.read_dir[:], sources[0].head.phase_dir[:])
+    marked = np.zeros(len(sources), bool)
+    marked[order] = off_plane(np.nan_to_num([sources[n].head.position[:] for n in order] @ normal))
+    if marked.any():
+        frames, declared = magnitude(series.images), n_proton_density(sources, header)
+        marked[order_frames(frames, frames.max() or 1, series.time_s, np.ones_like(marked), declared)[0]] = False
+    return marked
 
 
 def _from_first_release(stated: dict[str, Any]) -> PerfusionSettings:
@@ -86,7 +79,7 @@ def stages(header: Header, settings: PerfusionSettings, store: Store | None) -> 
     return [
         OriginalsStage(),
         OnlineStage(header, settings),
-        (PaperRefineStage if settings.method == "paper" else PassageRefineStage)(header, settings),
+        RefineStage(header, settings, functools.partial(correct_first_pass, header, settings)),
         MaskStage(settings.mask),
         PerfusionStage(header, settings),
         ReserveStage(header, settings, store, other),

@@ -1,48 +1,47 @@
 """Saturation recovery: motion correction, then T1 and SD maps and, after contrast, ECV."""
 
-import functools
 from dataclasses import dataclass
 
+from stillheart.chains.relaxation import MapSettings, map_stages
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.earlier import read_earlier
-from stillheart.gadgets.files.masks import MaskStage
-from stillheart.gadgets.maps.relaxation import RelaxationRefineStage, SashaStage, SaturationSettings
-from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
-from stillheart.gadgets.maps.t1 import T1, T1SD
+from stillheart.gadgets.maps.relaxation import T1, T1SD
+from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentStage
+from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.preparations import SATURATION, saturation_times_ms
-from stillheart.gadgets.online import OnlineStage
+from stillheart.gadgets.mrd.preparations import SATURATION, preparation_times_ms
+from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.pairs.ecv import ECV, EcvSettings, SashaEcvStage
-from stillheart.gadgets.recon.given_times import GivenTimesStage
-from stillheart.gadgets.recon.originals import OriginalsStage
-from stillheart.gadgets.refine import RefineSettings
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
-from stillheart.gadgets.tracking.steering import NavigatorSettings
-from stillheart.models.relaxometry.sasha import MIN_FRAMES, sasha_model
+from stillheart.models.core.arrays import Doubles
+from stillheart.models.relaxometry.sasha import MIN_FRAMES, check_parameters
+from stillheart.models.sequences import Sasha
 
 
 @dataclass(frozen=True, kw_only=True)
-class SashaSettings(SegmentSettings, EcvSettings, SaturationSettings, NavigatorSettings, RefineSettings):
-    """The settings of the stages, and `ts_ms` in place of the scan's own times."""
+class SashaSettings(EcvSettings, MapSettings):
+    """The settings of the stages, `n_parameters` as in `fit_sasha`, and `ts_ms` in place of the scan's own times."""
 
+    n_parameters: int = 3
     ts_ms: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            check_parameters(self.n_parameters)
+        except ValueError as error:
+            raise ScanError(f"The setting {error}") from None
+
+    def sequence(self, header: Header, sources: list[Image], time_s: Doubles) -> Sasha:
+        """By the frames' saturation times."""
+        return Sasha(preparation_times_ms(SATURATION, sources, header), self.n_parameters)
 
 
 def stages(header: Header, settings: SashaSettings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
-    model_of = functools.partial(sasha_model, n_parameters=settings.n_parameters)
-    native = read_earlier(header, settings, "native", T1, lambda _: SashaSettings(settings.pipeline))
-    return [
-        GivenTimesStage(SATURATION, settings.ts_ms),
-        OriginalsStage(),
-        OnlineStage(header, settings),
-        RelaxationRefineStage(header, settings, saturation_times_ms, model_of),
-        MaskStage(settings.mask),
-        SashaStage(header, settings),
-        SashaEcvStage(header, settings, store, native),
-        SegmentStage(header, settings),
-    ]
+    pairing = SashaEcvStage(header, settings, store, read_earlier(header, settings, "native", T1))
+    return [*map_stages(header, settings, SATURATION, T1), pairing, SegmentStage(header, settings)]
 
 
 CHAIN = Chain(

@@ -2,40 +2,34 @@
 
 from dataclasses import dataclass
 
+from stillheart.chains.relaxation import MapSettings, map_stages
 from stillheart.gadgets.chain import Chain, Frames
-from stillheart.gadgets.files.masks import MaskStage
-from stillheart.gadgets.maps.relaxation import T2, T2SD, RelaxationRefineStage, T2Stage
-from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
+from stillheart.gadgets.maps.relaxation import T2, T2SD
+from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentStage
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.preparations import T2_PREPARATION, t2_preparation_times_ms
-from stillheart.gadgets.online import OnlineStage
-from stillheart.gadgets.recon.given_times import GivenTimesStage
-from stillheart.gadgets.recon.originals import OriginalsStage
-from stillheart.gadgets.refine import RefineSettings
+from stillheart.gadgets.mrd.preparations import T2_PREPARATION, preparation_times_ms
+from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
-from stillheart.gadgets.tracking.steering import NavigatorSettings
-from stillheart.models.relaxometry.t2 import MIN_FRAMES, t2_model
+from stillheart.models.core.arrays import Doubles
+from stillheart.models.relaxometry.t2 import MIN_FRAMES
+from stillheart.models.sequences import T2Prepared
 
 
 @dataclass(frozen=True, kw_only=True)
-class T2Settings(SegmentSettings, NavigatorSettings, RefineSettings):
+class T2Settings(MapSettings):
     """The settings of the stages, and `te_ms` in place of the scan's own times."""
 
     te_ms: tuple[float, ...] = ()
 
+    def sequence(self, header: Header, sources: list[Image], time_s: Doubles) -> T2Prepared:
+        """By the frames' T2 preparation times."""
+        return T2Prepared(preparation_times_ms(T2_PREPARATION, sources, header), time_s)
+
 
 def stages(header: Header, settings: T2Settings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
-    return [
-        GivenTimesStage(T2_PREPARATION, settings.te_ms),
-        OriginalsStage(),
-        OnlineStage(header, settings),
-        RelaxationRefineStage(header, settings, t2_preparation_times_ms, t2_model),
-        MaskStage(settings.mask),
-        T2Stage(header),
-        SegmentStage(header, settings),
-    ]
+    return [*map_stages(header, settings, T2_PREPARATION, T2), SegmentStage(header, settings)]
 
 
 CHAIN = Chain(

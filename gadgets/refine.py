@@ -5,7 +5,8 @@ import io
 import logging
 import math
 import statistics
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ from stillheart.gadgets.mrd.limits import MOST_COPIES
 from stillheart.gadgets.mrd.records import Image, Meta
 from stillheart.gadgets.mrd.timing import times_s
 from stillheart.gadgets.online import Frame, OnlineSettings
+from stillheart.gadgets.recon.phase_images import PhaseImage, counters_of, with_phase
 from stillheart.gadgets.results import (
     COMMENT_KEY,
     DISPLACEMENT,
@@ -34,21 +36,18 @@ from stillheart.gadgets.results import (
 )
 from stillheart.gadgets.series import FrameSeries, physical_frames
 from stillheart.gadgets.stage import Cut
-from stillheart.gadgets.verdict import Finding, Outcome, Verdict, counted
+from stillheart.gadgets.verdict import Finding, Outcome, Verdict, counted, findings_of
 from stillheart.models import Correction, Segmentation, SlicePlane, correct_series, load_network
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize, magnitude
-from stillheart.models.correction import BLANK, check_options
-from stillheart.models.quality.judgement import series_doubt
-from stillheart.models.quality.outliers import SignalModel
+from stillheart.models.correction import BLANK, check_options, checked_correction
 
 if TYPE_CHECKING:
     from stillheart.models.network.unet import Network
 
 log = logging.getLogger(__name__)
 
-POOR_QUALITY = "poor_quality"  # the code of a doubt
-ELSEWHERE = "it was taken at another slice position"
 NOT_FINITE = "it has NaN or infinite pixels"
+PHASE_UNUSED = "the phase images were not used: they are not one for each magnitude, or their unit is not known"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,14 +103,14 @@ class RefinedSlice:
         The corrected frames (frame, row, column), real or complex, one for each of `sources`.
     displacement_mm
         (frame, 2, row, column): how far away each of their pixels was read.
-    usable
-        (frame): false for a frame that no map may use, because it is blank or does not belong with the others.
+    why_left_out
+        For each frame, why no map may use it, or an empty string. NaN and infinite pixels have become zero.
     time_s
         (frame): when each was taken, counted from the first frame of the scan. All are zero without time stamps.
     pixel_mm
         The (row, column) pixel size.
     verdict
-        What is known so far.
+        All that is known of it so far, and of the whole scan. A stage that finds more passes on a copy with that too.
     revision
         How many times the series has been refined before.
     alone
@@ -124,7 +123,7 @@ class RefinedSlice:
     sources: list[Image]
     images: NDArray[Any]
     displacement_mm: Floats
-    usable: Mask
+    why_left_out: tuple[str, ...]
     time_s: Doubles
     pixel_mm: PixelSize
     verdict: Verdict
@@ -133,11 +132,9 @@ class RefinedSlice:
     segmentation: Segmentation | None = None
 
     @property
-    def finite_images(self) -> NDArray[Any]:
-        """The `images`, with zero for NaN and infinity. Only frames that are not `usable` have such pixels."""
-        if np.isfinite(self.images[~self.usable]).all():
-            return self.images
-        return np.asarray(np.nan_to_num(self.images, posinf=0, neginf=0))
+    def usable(self) -> Mask:
+        """(frame,): false for a frame that no map may use, because it is blank or does not belong with the others."""
+        return np.array([not reason for reason in self.why_left_out])
 
     @property
     def plane(self) -> SlicePlane:
@@ -165,6 +162,48 @@ class RefinedSlice:
         return Finding(code, message, severity, _numbers(frames), self.key)
 
 
+@dataclass(frozen=True)
+class Acquired:
+    """A whole series, as a correction gets it.
+
+    Attributes
+    ----------
+    frames
+        As the online stage passed them on.
+    images
+        Their pixels (frame, row, column), with zero for NaN and infinity.
+    time_s
+        As in `RefinedSlice`.
+    options
+        The `rpca`, `backbone` and `why_left_out` for `correct_series`.
+    """
+
+    frames: list[Frame]
+    images: NDArray[Any]
+    time_s: Doubles
+    options: dict[str, Any]
+
+    @property
+    def sources(self) -> list[Image]:
+        """The originals."""
+        return [frame.image for frame in self.frames]
+
+    @property
+    def pixel_mm(self) -> PixelSize:
+        """The (row, column) pixel size."""
+        return self.frames[0].pixel_mm
+
+    @property
+    def start_mm(self) -> list[Floats | None]:
+        """Each frame's online deformation."""
+        return [frame.start_mm for frame in self.frames]
+
+
+def correct_from_online(series: Acquired) -> Correction:
+    """Register frames of which nothing more is known, each from its online deformation."""
+    return correct_series(series.images, series.pixel_mm, start_mm=series.start_mm, **series.options)
+
+
 class RefineStage:
     """`Frame` in; MOCO and DISPLACEMENT results out, followed by a `RefinedSlice` and its `SliceEnd`.
 
@@ -178,132 +217,125 @@ class RefineStage:
         That of the scan.
     settings
         Those of a chain that derives its settings from `RefineSettings`.
-
-    Attributes
-    ----------
-    starts_online
-        Whether each frame starts from its online deformation. If not, the order of the frames cannot matter.
+    correct
+        Registers one series.
     """
 
-    starts_online = True
-
-    def __init__(self, header: Header, settings: RefineSettings) -> None:
-        self._header, self._settings, self._backbone = header, settings, _backbone(settings)
+    def __init__(
+        self, header: Header, settings: RefineSettings, correct: Callable[[Acquired], Correction] = correct_from_online
+    ) -> None:
+        self._settings, self._correct, self._backbone = settings, correct, _backbone(settings)
         self._declared = settings.chain.frames.declared(header)
-        self._n_expected, self._cut = math.prod(self._declared.values()), Verdict()
+        self._n_expected = math.prod(self._declared.values())
         self._series: dict[SliceKey, FrameSeries] = {}
+        self._phases: dict[tuple[int, ...], Image] = {}
+        self._known: dict[SliceKey | None, Verdict] = defaultdict(Verdict)  # from the stages before this one
 
     def push(self, item: object) -> Iterator[object]:
-        """Keep one frame."""
-        if isinstance(item, Cut):
-            self._cut |= item.finding
-        if not isinstance(item, Frame):
+        """Keep one frame. A `PhaseImage` joins its magnitude at the close, as it may come last."""
+        if isinstance(item, PhaseImage):
+            self._phases[counters_of(item.image)] = item.image
+        elif isinstance(item, Frame):
+            self._series.setdefault(item.key, FrameSeries(item.key, self._declared)).add(item)
+            yield from self._refine_all(self._ready())
+        else:
+            if isinstance(finding := item.finding if isinstance(item, Cut) else item, Finding):
+                self._known[finding.key] |= finding
             yield item
-            return
-        self._series.setdefault(item.key, FrameSeries(item.key, self._declared)).add(item)
-        waiting = [series for series in self._series.values() if not series.n_refined]
-        # Arterial frames alone may be followed by the slices that they are for.
-        only_arterial = all(series.key.arterial for series in waiting)
-        if self._n_expected > 1 and not only_arterial and all(each.n_distinct == self._n_expected for each in waiting):
-            yield from self._refine_all(waiting)
 
     def close(self) -> Iterator[object]:
-        """Refine whatever has not been. A slice whose arterial input has changed since is revised with it."""
+        """Refine whatever has not been. A slice is revised if its phase or its arterial input has come since."""
+        for series in self._series.values() if self._phases else ():
+            if joined := with_phase([frame.image for frame in series.frames], self._phases):
+                series.frames = [dataclasses.replace(frame, image=image) for frame, image in zip(series.frames, joined)]
+                series.n_refined = 0
+            else:
+                yield Finding("phase_unused", PHASE_UNUSED, key=series.key)
         changed = [each.key for each in self._series.values() if each.n_refined < len(each.frames)]
         new_inputs = {key.repeat for key in changed if key.arterial}
         yield from self._refine_all(
             [each for key, each in self._series.items() if key in changed or key.repeat in new_inputs]
         )
 
-    def correct(self, images: NDArray[Any], frames: list[Frame], time_s: Doubles) -> Correction:
-        """Register one series (frame, row, column). A chain with a method of its own overrides this."""
-        return correct_series(
-            images,
-            frames[0].pixel_mm,
-            rpca=self._settings.rpca,
-            backbone=self._backbone,
-            start_mm=[frame.start_mm for frame in frames] if self.starts_online else None,
-            model=self.model([frame.image for frame in frames], time_s),
-        )
-
-    def model(self, sources: list[Image], time_s: Doubles) -> SignalModel | None:
-        """What is known of the signal of these frames, which helps to find the odd ones. By default, nothing is."""
-        return None
-
-    def elsewhere(self, images: NDArray[Any], sources: list[Image], time_s: Doubles) -> Mask:
-        """(frame,): those that were taken at another slice position. By default, none was."""
-        return np.zeros(len(sources), bool)
+    def _ready(self) -> list[FrameSeries]:
+        """The series that wait, if all of them are whole."""
+        waiting = [series for series in self._series.values() if not series.n_refined]
+        # Arterial frames alone may be followed by the slices that they are for, and magnitudes by their phases.
+        more_due = self._n_expected == 1 or self._phases or all(series.key.arterial for series in waiting)
+        return [] if more_due or any(each.n_distinct != self._n_expected for each in waiting) else waiting
 
     def _refine_all(self, batch: list[FrameSeries]) -> Iterator[object]:
         for n, series in enumerate(sorted(batch, key=lambda series: not series.key.arterial), start=1):
-            yield from self._refine(series)
+            refined = self._refined(series)
+            yield from self._results(refined)
+            yield refined
             yield SliceEnd(series.key, last=n == len(batch))
 
-    def _refine(self, series: FrameSeries) -> Iterator[object]:
+    def _refined(self, series: FrameSeries) -> RefinedSlice:
         key, frames, revision = series.key, series.frames, series.n_revisions
         series.n_refined, series.n_revisions = len(frames), revision + 1
         sources, first = [frame.image for frame in frames], next(iter(self._series.values())).frames[0]
-        images = physical_frames(sources)
-        time_s = times_s(sources, first.image.head.acquisition_time_stamp)
-        fields_mm = np.zeros((len(images), 2, *images.shape[1:]), np.float32)
+        time_s, images = times_s(sources, first.image.head.acquisition_time_stamp), physical_frames(sources)
+        faults = _faults(sources, images)
+        np.nan_to_num(images, copy=False, posinf=0, neginf=0)
+        reasons = [fault or str(source.meta.get(OFF_PLANE_KEY, "")) for fault, source in zip(faults, sources)]
+        findings = [*series.findings(), *_fault_findings(faults, key)]
 
-        verdict = Verdict(tuple(series.findings())) | self._cut
-        finite = np.isfinite(images).all(axis=(1, 2))
-        blank = ~images.any(axis=(1, 2))
-        why_partial = np.array([str(source.meta.get(PARTIAL_KEY, "")) for source in sources])
-        partial = why_partial != ""
-        reasons = np.select([partial, blank, ~finite], [why_partial, BLANK, NOT_FINITE], "").astype(object)
-        for code, marked, what in (
-            ("partial", partial, "partial frame"),
-            ("blank", blank & ~partial, "blank frame"),
-            ("not_finite", ~finite & ~partial, "NaN or infinite frame"),
-        ):
-            if marked.any():
-                message = f"{counted(int(marked.sum()), what)} left out"
-                verdict |= Finding(f"frames_{code}", message, Outcome.INCOMPLETE, _numbers(marked), key)
-
-        off_plane = np.array([str(source.meta.get(OFF_PLANE_KEY, "")) for source in sources], object)
-        off_plane[self.elsewhere(images, sources, time_s)] = ELSEWHERE
-        intact = finite & ~partial
-        astray = intact & off_plane.astype(bool)
-        reasons[astray], intact = off_plane[astray], intact & ~astray
-        kept, worse = [frame for frame, keep in zip(frames, intact) if keep], False
+        options = {"rpca": self._settings.rpca, "backbone": self._backbone, "why_left_out": reasons}
         try:
-            corrected = self.correct(images if intact.all() else images[intact], kept or frames, time_s[intact])
+            corrected = self._correct(Acquired(frames, images, time_s, options))
         except Exception as error:
             log.warning("%s: refinement failed", key, exc_info=not isinstance(error, ValueError))
-            verdict |= Finding("not_corrected", f"not corrected: {describe(error)}", Outcome.FAILED, key=key)
-        else:
-            reasons[intact] = corrected.why_left_out
-            if (odd := reasons.astype(bool) & (intact | astray) & ~blank).any():
-                verdict |= Finding("frames_left_out", _left_out(reasons, odd), Outcome.OK, _numbers(odd), key)
-            if corrected.why_misaligned:
-                verdict |= Finding(POOR_QUALITY, corrected.why_misaligned, Outcome.UNRELIABLE, key=key)
-            worse = corrected.worse
-            if intact.all() and not worse:
-                images, fields_mm = corrected.images, corrected.displacement_mm
-            elif not worse:
-                images = images.astype(corrected.images.dtype)
-                images[intact], fields_mm[intact] = corrected.images, corrected.displacement_mm
-            del corrected
-
-        usable, pixel_mm = ~reasons.astype(bool), frames[0].pixel_mm
-        if doubt := series_doubt(images, usable, pixel_mm):
-            verdict |= Finding(POOR_QUALITY, doubt, Outcome.UNRELIABLE, key=key)
-        elif worse:  # frames of noise have nothing to agree on, so the doubt is the better reason
-            verdict |= Finding(
-                "made_worse", "not corrected: registration made this slice worse", Outcome.WORSE, key=key
+            findings.append(Finding("not_corrected", f"not corrected: {describe(error)}", Outcome.FAILED, key=key))
+            at_rest_mm = np.zeros((len(images), 2, *images.shape[1:]), np.float32)
+            corrected = checked_correction(images, at_rest_mm, False, reasons, frames[0].pixel_mm)
+        if (outliers := corrected.left_out & (faults == "")).any():
+            findings.append(
+                Finding("frames_left_out", _left_out(corrected, outliers), Outcome.OK, _numbers(outliers), key)
             )
-        for t, (source, pixels, reason) in enumerate(zip(sources, images, reasons)):
+        findings += findings_of(corrected.checks, key)
+        return RefinedSlice(
+            key,
+            sources,
+            corrected.images,
+            corrected.displacement_mm,
+            corrected.why_left_out,
+            time_s,
+            frames[0].pixel_mm,
+            Verdict(tuple(findings)) | self._known[key] | self._known[None],
+            revision,
+            alone=all(other.role is key.role for other in self._series),
+        )
+
+    def _results(self, item: RefinedSlice) -> Iterator[Result]:
+        for source, pixels, field_mm, reason in zip(item.sources, item.images, item.displacement_mm, item.why_left_out):
             mark: Meta = {LEFT_OUT_KEY: reason, COMMENT_KEY: f"{MOCO.name} LEFT OUT: {reason}"} if reason else {}
-            yield Result(MOCO, magnitude(pixels), source, verdict, mark, revision)
+            yield Result(MOCO, magnitude(pixels), source, item.verdict, mark, item.revision)
             if self._settings.displacement:
-                yield Result(DISPLACEMENT, fields_mm[t][:, None], source, verdict, revision=revision)
-        alone = all(other.role is key.role for other in self._series)
-        yield RefinedSlice(key, sources, images, fields_mm, usable, time_s, pixel_mm, verdict, revision, alone)
+                yield Result(DISPLACEMENT, field_mm[:, None], source, item.verdict, revision=item.revision)
 
 
-def _left_out(reasons: NDArray[Any], odd: Mask) -> str:
+def _faults(sources: list[Image], images: NDArray[Any]) -> NDArray[np.str_]:
+    """(frame,): why it holds no image that can be used, or an empty string."""
+    why_partial = np.array([str(source.meta.get(PARTIAL_KEY, "")) for source in sources])
+    faulty = [why_partial != "", ~images.any(axis=(1, 2)), ~np.isfinite(images).all(axis=(1, 2))]
+    return np.select(faulty, [why_partial, BLANK, NOT_FINITE], "")
+
+
+def _fault_findings(faults: NDArray[np.str_], key: SliceKey) -> Iterator[Finding]:
+    for code, marked, noun in (
+        ("frames_partial", ~np.isin(faults, ("", BLANK, NOT_FINITE)), "partial frame"),
+        ("frames_blank", faults == BLANK, "blank frame"),
+        ("frames_not_finite", faults == NOT_FINITE, "NaN or infinite frame"),
+    ):
+        if marked.any():
+            yield Finding(
+                code, f"{counted(int(marked.sum()), noun)} left out", Outcome.INCOMPLETE, _numbers(marked), key
+            )
+
+
+def _left_out(corrected: Correction, odd: Mask) -> str:
+    reasons = np.array(corrected.why_left_out)
     each = ", ".join(
         f"{', '.join(map(str, _numbers(odd & (reasons == reason))))} ({reason})"
         for reason in dict.fromkeys(reasons[odd])

@@ -1,9 +1,11 @@
 """A verdict, and the findings that it is made of."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
 from stillheart.gadgets.mrd.identity import SliceKey
+from stillheart.models.checks import Check, Rule
 
 
 class Outcome(Enum):
@@ -14,6 +16,11 @@ class Outcome(Enum):
     UNRELIABLE = "unreliable"
     WORSE = "worse"
     FAILED = "failed"
+
+    @property
+    def usable(self) -> bool:
+        """Whether the numbers of a result with this outcome can be used."""
+        return self in (Outcome.OK, Outcome.INCOMPLETE)
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,14 @@ class Verdict:
     def notes(self) -> list[str]:
         """The messages of the findings that leave the outcome as it is."""
         return list(dict.fromkeys(each.message for each in self.findings if each.severity is Outcome.OK))
+
+
+def findings_of(checks: Iterable[Check], key: SliceKey | None) -> Iterator[Finding]:
+    """A finding for each of the `checks` that failed."""
+    for check in checks:
+        if check.failed:
+            severity = Outcome.WORSE if check.rule is Rule.MADE_WORSE else Outcome.UNRELIABLE
+            yield Finding(check.rule.code, str(check), severity, check.frames, key)
 
 
 def counted(count: int, noun: str) -> str:

@@ -13,6 +13,7 @@ from stillheart.models.anatomy.levels import slice_levels
 from stillheart.models.anatomy.segmentation import Segmentation, segment_heart
 from stillheart.models.anatomy.wall import LEFT_CAVITY, NOTHING, RIGHT_CAVITY, WALL
 from stillheart.models.averaging import ShotAverage, average_shots
+from stillheart.models.checks import Check, Rule
 from stillheart.models.core.geometry import SlicePlane
 from stillheart.models.correction import (
     Correction,
@@ -39,7 +40,7 @@ from stillheart.models.perfusion.deconvolution import FlowFit, fit_flow
 from stillheart.models.perfusion.first_pass import FirstPass
 from stillheart.models.perfusion.maps import PerfusionMaps, map_perfusion
 from stillheart.models.registration.online import OnlineFrame, OnlineRegistration
-from stillheart.models.relaxometry.relaxation import RelaxationMap
+from stillheart.models.relaxometry.curve_model import RelaxationMap
 from stillheart.models.relaxometry.sasha import SashaMap, fit_sasha
 from stillheart.models.relaxometry.t1 import T1Map, fit_t1
 from stillheart.models.relaxometry.t2 import T2Map, fit_t2
@@ -59,6 +60,7 @@ __all__ = [
     "ArterialInput",
     "BreathFollower",
     "BreathingFit",
+    "Check",
     "Cine",
     "Correction",
     "EcvMap",
@@ -77,6 +79,7 @@ __all__ = [
     "PairedMap",
     "PerfusionMaps",
     "RelaxationMap",
+    "Rule",
     "SashaCorrection",
     "SashaMap",
     "SaturationRecovery",

@@ -4,26 +4,44 @@ Images are (frame, row, column), real or complex, in any order and at any scale.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_frames, checked_pixel_size, checked_times
+from stillheart.models.checks import Check, Checked, Rule, doubt_of
+from stillheart.models.core.arrays import (
+    Doubles,
+    Floats,
+    Mask,
+    PixelSize,
+    checked_frames,
+    checked_pixel_size,
+    checked_times,
+)
 from stillheart.models.core.compute import in_parallel, serial_blas
 from stillheart.models.core.extras import require_extra
 from stillheart.models.deformation.resample import warp_cubic
-from stillheart.models.quality.interference import interference
-from stillheart.models.quality.judgement import too_many_left_out
-from stillheart.models.quality.outliers import Signal, SignalModel, odd_frames
-from stillheart.models.quality.passage import Passage
+from stillheart.models.quality.gradual import GradualChange
+from stillheart.models.quality.interference import spoilt_frames
+from stillheart.models.quality.judgement import series_checks, share_left_out
+from stillheart.models.quality.outliers import (
+    MIN_FRAMES,
+    Detector,
+    Signal,
+    SignalModel,
+    Suspects,
+    exchanged_frames,
+    foreign_frames,
+    odd_hearts,
+)
 from stillheart.models.quality.second_opinion import disagreement
 from stillheart.models.registration.groupwise import Backbone, align, images_made_worse
 from stillheart.models.registration.online import OnlineRegistration
 from stillheart.models.registration.optimiser import Optimiser
 from stillheart.models.registration.progressive import align_low_rank
-from stillheart.models.registration.pyramid import pyramid_for
+from stillheart.models.registration.pyramid import Pyramid, pyramid_for
 from stillheart.models.registration.retrospective import register_to_last
 
 if TYPE_CHECKING:
@@ -31,11 +49,14 @@ if TYPE_CHECKING:
 
 METHODS, BACKBONES = ("groupwise", "paper"), ("optimiser", "cnn")
 BLANK = "it is blank"
-MAX_PASSES = 4  # of registration, each without the odd frames of the last; it bounds the time
+MAX_PASSES = 4  # of registration, each without the outliers of the last; it bounds the time
+# The detectors for frames as they were acquired, and for aligned ones. The first that finds an outlier has the say.
+BEFORE_REGISTRATION: tuple[Detector, ...] = (spoilt_frames,)
+AFTER_REGISTRATION: tuple[Detector, ...] = (foreign_frames, exchanged_frames, odd_hearts)
 
 
 @dataclass(frozen=True)
-class Correction:
+class Correction(Checked):
     """A corrected series: images[t](x) = original[t](x + displacement_mm[t](x)).
 
     Attributes
@@ -50,21 +71,24 @@ class Correction:
         displacement is zero.
     why_left_out
         For each frame, why it does not belong with the others, or an empty string if it does.
-    why_misaligned
-        Why the registration should not be trusted and what to do, or an empty string. Only the method "paper" of
-        `correct_series` gives one, when it disagrees with the default at the heart.
+    checks
+        Those of the series as a whole. They give `doubt`.
     """
 
     images: NDArray[Any]
     displacement_mm: Floats
     worse: bool
     why_left_out: tuple[str, ...]
-    why_misaligned: str = field(default="", kw_only=True)
+
+    @property
+    def why_misaligned(self) -> str:
+        """Why the method "paper" should not be trusted here and what to do, or an empty string."""
+        return doubt_of(check for check in self.checks if check.rule is Rule.METHODS_DISAGREE)
 
     @property
     def left_out(self) -> Mask:
         """(frame,): the frames that no map should use. They are among the `images` all the same."""
-        return np.array([bool(reason) for reason in self.why_left_out])
+        return ~_in_use(self.why_left_out)
 
 
 @serial_blas()
@@ -77,6 +101,7 @@ def correct_series(
     backbone: "str | Network" = "optimiser",
     model: SignalModel | None = None,
     method: str = "groupwise",
+    why_left_out: Sequence[str] | None = None,
 ) -> Correction:
     """Register frames of any contrast to their mean pose. Blank frames are left as they are.
 
@@ -95,10 +120,12 @@ def correct_series(
         What moves the frames in each round: "optimiser", "cnn" for the shipped network, or the result of
         `load_network`.
     model
-        What is known of the signal, such as the `Inversions` of `correct_molli`. It finds further odd frames.
+        What is known of the signal, such as the curves of a MOLLI. It helps to find the outliers.
     method
         "groupwise" registers the frames themselves. "paper" registers their low-rank part, as the rPCA paper does
         for MOLLI (see `registration.progressive`). It is less accurate, and takes no `start_mm` and no `backbone`.
+    why_left_out
+        For each frame, why it is known not to belong, or an empty string. Such a frame is left as it is.
 
     Returns
     -------
@@ -120,66 +147,88 @@ def correct_series(
         raise ValueError("the method paper starts from rest, and takes no start_mm")
     starts_mm = None if start_mm is None else _filled_in(start_mm, (len(frames), 2, *pyramid.grid.shape))
     chosen = _backbone(backbone, rpca, starts_mm is not None)
-    # A frame that is left out keeps the deformation of the last pass that it took part in.
-    control_mm, moved = np.zeros((len(frames), 2, *pyramid.grid.shape), np.float32), np.zeros(len(frames), bool)
-    corrected: NDArray[Any] | None = None
-
-    def register(used: NDArray[np.intp]) -> bool:
-        if method == "paper":
-            control_mm[used], worse = align_low_rank(pyramid, frames[used], chosen)
-        else:
-            control_mm[used], worse = align(
-                pyramid, frames[used], None if starts_mm is None else starts_mm[used], chosen, search=True
-            )
-        moved[used] = True
-        if worse:
-            control_mm[:], moved[:] = 0, False
-        return worse
-
-    def resampled() -> NDArray[Any]:
-        result = np.empty(frames.shape, frames.dtype)
-
-        def resample(run: slice) -> None:
-            for t in range(len(frames))[run]:
-                result[t] = pyramid.apply(frames[t], control_mm[t])[0] if moved[t] else frames[t]
-
-        in_parallel(resample, len(frames))
-        return result
-
-    reasons = _blanks(frames)
+    reasons = _known_reasons(frames, why_left_out)
     # In order of brightness, so that the order in which they came cannot change a bit.
     by_brightness = np.argsort([np.abs(frame).sum(dtype=float) for frame in frames], kind="stable")
 
     def remaining() -> NDArray[np.intp]:
         return by_brightness[[not reasons[t] for t in by_brightness]]
 
-    used, worse = remaining(), False
+    def leave_out(detectors: Sequence[Detector], images: NDArray[Any], signal: Signal) -> bool:
+        """Whether any outlier was found."""
+        used = remaining()
+        suspects = Suspects(np.abs(images[used]), pixel, signal)
+        outliers = next(filter(None, (detect(suspects) for detect in detectors)), {})
+        for n, reason in outliers.items():
+            reasons[used[n]] = reason
+        return bool(outliers)
+
     if rpca:
-        for t, reason in zip(used, interference(frames[used])):
-            reasons[t] = reason
+        leave_out(BEFORE_REGISTRATION, frames, Signal())
+    # A frame that is left out keeps the deformation of the last pass that it took part in.
+    control_mm, worse = np.zeros((len(frames), 2, *pyramid.grid.shape), np.float32), False
+    corrected = frames.copy()
     for n_passes in range(1, MAX_PASSES + 1):
         if len(used := remaining()) < 2:
             break
-        corrected = None  # registration needs its room
-        worse = register(used)
-        corrected = resampled()
-        if not rpca or n_passes == MAX_PASSES or too_many_left_out(len(used), len(frames)):
+        if method == "paper":
+            control_mm[used], worse = align_low_rank(pyramid, frames[used], chosen)
+        else:
+            start = None if starts_mm is None else starts_mm[used]
+            control_mm[used], worse = align(pyramid, frames[used], start, chosen, search=True)
+        if worse:
+            control_mm[:], corrected[:] = 0, frames
+        else:
+            _resample(pyramid, frames, control_mm, used, out=corrected)
+        if not rpca or n_passes == MAX_PASSES or len(used) < MIN_FRAMES or share_left_out(_in_use(reasons)).failed:
             break
-        odd = odd_frames(np.abs(corrected[used]), pixel, model(corrected, used) if model else Signal())
-        if not odd:
+        if not leave_out(AFTER_REGISTRATION, corrected, model(corrected, used) if model else Signal()):
             break
-        for n, reason in odd.items():
-            reasons[used[n]] = reason
-    fields_mm, misaligned = np.array([pyramid.at_pixels(each) for each in control_mm]), ""
+
+    displacement_mm = np.empty((len(frames), 2, *frames.shape[1:]), np.float32)
+    for field_mm, control in zip(displacement_mm, control_mm):
+        field_mm[:] = pyramid.at_pixels(control)
+    checks = []
     if method == "paper" and len(used) > 1 and not worse:
         default = correct_series(frames[used], pixel, rpca=False)
-        misaligned = disagreement(fields_mm[used], default.displacement_mm, default.images, pixel)
-    corrected = resampled() if corrected is None else corrected
-    return Correction(corrected, fields_mm, worse, tuple(reasons), why_misaligned=misaligned)
+        checks.append(disagreement(displacement_mm[used], default.displacement_mm, default.images, pixel))
+    return checked_correction(corrected, displacement_mm, worse, reasons, pixel, checks)
 
 
-def _blanks(frames: NDArray[Any]) -> list[str]:
-    return [BLANK if (frame == frame[0, 0]).all() else "" for frame in frames]
+def checked_correction(
+    images: NDArray[Any],
+    displacement_mm: Floats,
+    worse: bool,
+    reasons: Sequence[str],
+    pixel_mm: PixelSize,
+    more_checks: Sequence[Check] = (),
+) -> Correction:
+    """A `Correction` with the checks that every series gets."""
+    checks = list(series_checks(images, _in_use(reasons), pixel_mm))
+    # Frames of noise have nothing to agree on, so another failed check is the better reason.
+    checks.append(Rule.MADE_WORSE.check(worse and not doubt_of(checks)))
+    return Correction(images, displacement_mm, worse, tuple(reasons), checks=(*checks, *more_checks))
+
+
+def _resample(
+    pyramid: Pyramid, frames: NDArray[Any], control_mm: Floats, numbers: NDArray[np.intp], out: NDArray[Any]
+) -> None:
+    def resample(run: slice) -> None:
+        for t in numbers[run]:
+            out[t] = pyramid.apply(frames[t], control_mm[t])[0]
+
+    in_parallel(resample, len(numbers))
+
+
+def _known_reasons(frames: NDArray[Any], given: Sequence[str] | None) -> list[str]:
+    if given is not None and len(given) != len(frames):
+        raise ValueError(f"why_left_out must hold a text for each of the {len(frames)} frames")
+    blanks = [BLANK if (frame == frame[0, 0]).all() else "" for frame in frames]
+    return blanks if given is None else [reason or blank for reason, blank in zip(given, blanks)]
+
+
+def _in_use(reasons: Sequence[str]) -> Mask:
+    return np.array([not reason for reason in reasons])
 
 
 def check_options(
@@ -304,24 +353,33 @@ def correct_perfusion(
     check_options(method=method, backbone=backbone, navigator=navigator)
     frames = checked_frames(images)
     times_s = np.arange(float(len(frames))) if time_s is None else checked_times(time_s, len(frames), "time_s")
-    order = np.argsort(times_s, kind="stable")
     if method == "paper":
-        return _as_published(frames, order, checked_pixel_size(pixel_mm), plsr, navigator)
+        return correct_to_last(frames, times_s, checked_pixel_size(pixel_mm), plsr, navigator)
     online = OnlineRegistration(pixel_mm, plsr=plsr)
     start_mm: list[Floats | None] = [None] * len(frames)
-    for t in order:
+    for t in np.argsort(times_s, kind="stable"):
         start_mm[t] = online.push(frames[t], times_s[t]).start_mm
-    return correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone, start_mm=start_mm, model=Passage(times_s))
+    return correct_series(
+        frames, pixel_mm, rpca=rpca, backbone=backbone, start_mm=start_mm, model=GradualChange(times_s)
+    )
 
 
 @serial_blas()
-def _as_published(
-    frames: NDArray[Any], order: NDArray[np.intp], pixel_mm: PixelSize, plsr: bool, navigator: Sequence[int] | None
+def correct_to_last(
+    frames: NDArray[Any],
+    time_s: Doubles,
+    pixel_mm: PixelSize,
+    plsr: bool,
+    navigator: Sequence[int] | None,
+    why_left_out: Sequence[str] | None = None,
 ) -> Correction:
-    pyramid = pyramid_for((frames.shape[1], frames.shape[2]), pixel_mm)
-    in_time_order_mm = register_to_last(frames[order], pixel_mm, use_plsr=plsr, navigator=navigator)
-    displacement_mm = in_time_order_mm[np.argsort(order)]
-    corrected = np.array([warp_cubic(frame, field_mm, pixel_mm) for frame, field_mm in zip(frames, displacement_mm)])
-    if len(frames) > 1 and images_made_worse(pyramid, frames, corrected):
-        return Correction(frames.copy(), np.zeros_like(displacement_mm), True, tuple(_blanks(frames)))
-    return Correction(corrected, displacement_mm, False, tuple(_blanks(frames)))
+    """The method "paper" of `correct_perfusion`, for checked arguments."""
+    pyramid, reasons = pyramid_for((frames.shape[1], frames.shape[2]), pixel_mm), _known_reasons(frames, why_left_out)
+    order = [t for t in np.argsort(time_s, kind="stable") if not reasons[t]]
+    corrected, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
+    if order:
+        displacement_mm[order] = register_to_last(frames[order], pixel_mm, use_plsr=plsr, navigator=navigator)
+        corrected[order] = [warp_cubic(frames[t], displacement_mm[t], pixel_mm) for t in order]
+    if worse := len(order) > 1 and images_made_worse(pyramid, frames[order], corrected[order]):
+        corrected[:], displacement_mm[:] = frames, 0
+    return checked_correction(corrected, displacement_mm, worse, reasons, pixel_mm)

@@ -1,145 +1,126 @@
 """Motion correction of a prepared series, followed by its map of T1 or T2."""
 
+import dataclasses
 import functools
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stillheart.models.anatomy.segmentation import segment_heart
-from stillheart.models.core.arrays import Floats, Mask, PixelSize, checked_pixel_size, checked_pixels, checked_times
+from stillheart.models.anatomy.segmentation import Segmentation, segment_heart
+from stillheart.models.checks import Rule, doubt_of
+from stillheart.models.core.arrays import (
+    Floats,
+    Mask,
+    PixelSize,
+    checked_frames,
+    checked_pixel_size,
+    checked_times,
+    magnitude,
+)
 from stillheart.models.correction import Correction, correct_series
-from stillheart.models.quality.inversions import Inversions, t1_fit
-from stillheart.models.quality.judgement import Fit, Quality, judge
-from stillheart.models.quality.recovery import recovery_doubt
-from stillheart.models.quality.relaxations import Relaxations, sasha_fit, t2_fit
+from stillheart.models.quality.cavity import cavity_ratio
+from stillheart.models.quality.judgement import Quality, judge
+from stillheart.models.quality.maps import checked_map
 from stillheart.models.relaxometry.recovery import check_inversion_times
-from stillheart.models.relaxometry.relaxation import RelaxationMap
-from stillheart.models.relaxometry.sasha import SashaMap, fit_sasha, sasha_model
-from stillheart.models.relaxometry.t1 import T1Map, check_efficiency, fit_t1
-from stillheart.models.relaxometry.t2 import T2Map, fit_t2, t2_model
+from stillheart.models.relaxometry.sasha import SashaMap
+from stillheart.models.relaxometry.t1 import T1Map, check_efficiency
+from stillheart.models.relaxometry.t2 import T2Map
+from stillheart.models.sequences import Map, Molli, Sasha, Sequence, T2Prepared
 
 if TYPE_CHECKING:
     from stillheart.models.network.unet import Network
 
-AXES = ("frame", "row", "column")
-
 
 @dataclass(frozen=True)
-class MapCorrection(Correction, ABC):
-    """A corrected series that has a map.
+class MapCorrection(Correction, Generic[Map]):
+    """A corrected series with its map. The Python functions and the chains both make and judge their maps here.
 
     Attributes
     ----------
-    images, displacement_mm, worse, why_left_out, why_misaligned
+    images, displacement_mm, worse, why_left_out, checks
         As in `Correction`.
-    sd_ms
-        (row, column): the standard deviation of the map, on the pixels of `images`. It is NaN where not `valid`.
-    valid
-        (row, column): where the fit can be used.
+    sequence
+        How the frames were prepared.
+    fit
+        The whole result of `fit_t1`, `fit_sasha` or `fit_t2`, from the frames that were not left out.
     pixel_mm
         The (row, column) pixel size.
+    mask
+        A user's own segmentation, if there is one.
     """
 
-    sd_ms: Floats
-    valid: Mask
+    sequence: Sequence[Map]
+    fit: Map
     pixel_mm: PixelSize
+    mask: Segmentation | None = None
 
     @property
-    def quality(self) -> Quality:
-        """The figures and the judgement that the chain gives. The heart is segmented when they are first asked for."""
-        return self._quality
+    def sd_ms(self) -> Floats:
+        """(row, column): the standard deviation of the map, on the pixels of `images`. It is NaN where not `valid`."""
+        return self.fit.sd_ms
 
     @property
-    def doubt(self) -> str:
-        """Why the map should not be used and what to do, or an empty string if it can be."""
-        if self.worse:
-            return "registration made the frames agree less; repeat the scan"
-        return self.why_misaligned or self.quality.doubt
+    def valid(self) -> Mask:
+        """(row, column): where the map has a value."""
+        return self.fit.valid
 
     @functools.cached_property
-    def _quality(self) -> Quality:
-        return self._judge()
+    def heart(self) -> Segmentation:
+        """The `mask`, or else our segmentation, which is made when it is first asked for."""
+        t1_ms = self.fit.time_ms if self.sequence.quantity == "T1" else None
+        return self.mask or segment_heart(self.images[self.fit.used], self.pixel_mm, t1_ms=t1_ms)
 
-    @abstractmethod
-    def _judge(self) -> Quality: ...
-
-    def _judged(self, used: Mask, fit: Fit, t1_ms: Floats | None) -> Quality:
-        heart = segment_heart(self.images[used], self.pixel_mm, t1_ms=t1_ms)
-        return judge(self.images, self.displacement_mm, used, self.pixel_mm, heart, fit)
-
-
-@dataclass(frozen=True)
-class MolliCorrection(MapCorrection):
-    """A corrected inversion-recovery series, and its maps.
-
-    Attributes
-    ----------
-    images, displacement_mm, worse, why_left_out, why_misaligned, sd_ms, valid, pixel_mm
-        As in `MapCorrection`.
-    t1_ms
-        (row, column): T1, on the pixels of `images`. It is NaN where not `valid`.
-    fit
-        The whole result of `fit_t1`, which used the frames that were not left out.
-    """
-
-    t1_ms: Floats
-    fit: T1Map
-
-    def _judge(self) -> Quality:
-        return self._judged(self.fit.recovery.used, t1_fit(self.images, self.fit), self.t1_ms)
-
-
-@dataclass(frozen=True)
-class SashaCorrection(MapCorrection):
-    """A corrected saturation-recovery series, and its maps.
-
-    Attributes
-    ----------
-    images, displacement_mm, worse, why_left_out, why_misaligned, sd_ms, valid, pixel_mm
-        As in `MapCorrection`.
-    t1_ms
-        (row, column): T1, on the pixels of `images`. It is NaN where not `valid`.
-    fit
-        The whole result of `fit_sasha`, which used the frames that were not left out.
-    """
-
-    t1_ms: Floats
-    fit: SashaMap
-
-    def _judge(self) -> Quality:
-        return self._judged(self.fit.used, sasha_fit(self.images, self.fit), self.t1_ms)
-
-
-@dataclass(frozen=True)
-class T2Correction(MapCorrection):
-    """A corrected T2-prepared series, and its maps.
-
-    Attributes
-    ----------
-    images, displacement_mm, worse, why_left_out, why_misaligned, sd_ms, valid, pixel_mm
-        As in `MapCorrection`.
-    t2_ms
-        (row, column): T2, on the pixels of `images`. It is NaN where not `valid`.
-    fit
-        The whole result of `fit_t2`, which used the frames that were not left out.
-    why_biased
-        What the frames' times say against the map, or an empty string.
-    """
-
-    t2_ms: Floats
-    fit: T2Map
-    why_biased: str
+    @functools.cached_property
+    def quality(self) -> Quality:
+        """The figures at the heart, and the checks on the map."""
+        sequence, used, labels = self.sequence, self.fit.used, self.heart.labels
+        fit = checked_map(self.images, self.fit, sequence.tolerance_ms, labels, self.pixel_mm)
+        checks = [*sequence.checks(self.images, self.fit, labels), *fit.checks]
+        if (unpredictable := sequence.unpredictable()[used]).any():
+            frames = magnitude(self.images[used])
+            ratio = cavity_ratio(frames, self.displacement_mm[used], unpredictable, labels, self.pixel_mm)
+            checks.append(Rule.CAVITY_CHANGES.check(ratio))
+        fit = dataclasses.replace(fit, checks=tuple(checks))
+        return judge(self.images, self.displacement_mm, used, self.pixel_mm, self.heart, fit)
 
     @property
     def doubt(self) -> str:
         """Why the map should not be used and what to do, or an empty string if it can be."""
-        return self.why_biased or super().doubt
+        return doubt_of((*self.checks, *self.quality.checks))
 
-    def _judge(self) -> Quality:
-        return self._judged(self.fit.used, t2_fit(self.images, self.fit), None)
+    @property
+    def risk(self) -> float:
+        """The highest `Check.risk`, of the series or of its map."""
+        return max(super().risk, self.quality.risk)
+
+
+class MolliCorrection(MapCorrection[T1Map]):
+    """The `MapCorrection` of an inversion recovery."""
+
+    @property
+    def t1_ms(self) -> Floats:
+        """(row, column): T1, on the pixels of `images`. It is NaN where not `valid`."""
+        return self.fit.t1_ms
+
+
+class SashaCorrection(MapCorrection[SashaMap]):
+    """The `MapCorrection` of a saturation recovery."""
+
+    @property
+    def t1_ms(self) -> Floats:
+        """(row, column): T1, on the pixels of `images`. It is NaN where not `valid`."""
+        return self.fit.t1_ms
+
+
+class T2Correction(MapCorrection[T2Map]):
+    """The `MapCorrection` of a T2-prepared series."""
+
+    @property
+    def t2_ms(self) -> Floats:
+        """(row, column): T2, on the pixels of `images`. It is NaN where not `valid`."""
+        return self.fit.t2_ms
 
 
 def correct_molli(
@@ -182,22 +163,14 @@ def correct_molli(
     ValueError
         For images, a pixel size or options that `correct_series` refuses, and for whatever `fit_t1` does.
     """
-    frames = checked_pixels(images, AXES)
-    check_inversion_times(checked_times(ti_ms, len(frames), "ti_ms"))
+    frames = checked_frames(images)
+    times_s = None if time_s is None else checked_times(time_s, len(frames), "time_s")
+    sequence = Molli(
+        checked_times(ti_ms, len(frames), "ti_ms"), times_s, look_locker, short_rests, inversion_efficiency
+    )
+    check_inversion_times(sequence.prepared_ms)
     check_efficiency(inversion_efficiency)
-    corrected = correct_series(
-        frames, pixel_mm, rpca=rpca, backbone=backbone, model=Inversions(ti_ms, time_s), method=method
-    )
-    maps = fit_t1(
-        corrected.images,
-        ti_ms,
-        time_s=time_s,
-        look_locker=look_locker,
-        short_rests=short_rests,
-        inversion_efficiency=inversion_efficiency,
-        used=~corrected.left_out,
-    )
-    return MolliCorrection(**_shared(corrected, maps, pixel_mm), t1_ms=maps.t1_ms)
+    return MolliCorrection(**_mapped(frames, sequence, pixel_mm, rpca=rpca, backbone=backbone, method=method))
 
 
 def correct_sasha(
@@ -234,11 +207,9 @@ def correct_sasha(
     ValueError
         For images, a pixel size or options that `correct_series` refuses, and for whatever `fit_sasha` does.
     """
-    frames = checked_pixels(images, AXES)
-    model = Relaxations(sasha_model(ts_ms, np.ones(len(frames), bool), n_parameters))
-    corrected = correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone, model=model)
-    maps = fit_sasha(corrected.images, ts_ms, n_parameters=n_parameters, used=~corrected.left_out)
-    return SashaCorrection(**_shared(corrected, maps, pixel_mm), t1_ms=maps.t1_ms)
+    frames, sequence = checked_frames(images), Sasha(np.asarray(ts_ms, float), n_parameters)
+    sequence.model(frames, np.ones(len(frames), bool))  # refuses wrong times before the work begins
+    return SashaCorrection(**_mapped(frames, sequence, pixel_mm, rpca=rpca, backbone=backbone))
 
 
 def correct_t2(
@@ -275,20 +246,15 @@ def correct_t2(
     ValueError
         For images, a pixel size or options that `correct_series` refuses, and for whatever `fit_t2` does.
     """
-    frames = checked_pixels(images, AXES)
-    model = Relaxations(t2_model(te_ms, np.ones(len(frames), bool)))
-    times_s = np.zeros(len(frames)) if time_s is None else checked_times(time_s, len(frames), "time_s")
-    why_biased = recovery_doubt(times_s, np.asarray(te_ms, float))
-    corrected = correct_series(frames, pixel_mm, rpca=rpca, backbone=backbone, model=model)
-    maps = fit_t2(corrected.images, te_ms, used=~corrected.left_out)
-    return T2Correction(**_shared(corrected, maps, pixel_mm), t2_ms=maps.t2_ms, why_biased=why_biased)
+    frames = checked_frames(images)
+    times_s = None if time_s is None else checked_times(time_s, len(frames), "time_s")
+    sequence = T2Prepared(np.asarray(te_ms, float), times_s)
+    sequence.model(frames, np.ones(len(frames), bool))  # refuses wrong times before the work begins
+    return T2Correction(**_mapped(frames, sequence, pixel_mm, rpca=rpca, backbone=backbone))
 
 
-def _shared(corrected: Correction, maps: T1Map | RelaxationMap, pixel_mm: ArrayLike) -> dict[str, Any]:
-    """The fields that every kind of `MapCorrection` has."""
-    return vars(corrected) | {
-        "sd_ms": maps.sd_ms,
-        "valid": maps.valid,
-        "fit": maps,
-        "pixel_mm": checked_pixel_size(pixel_mm),
-    }
+def _mapped(frames: Floats, sequence: Sequence[Any], pixel_mm: ArrayLike, **options: Any) -> dict[str, Any]:
+    """The fields of a `MapCorrection`. The `options` are those of `correct_series`."""
+    corrected = correct_series(frames, pixel_mm, model=sequence.signal, **options)
+    fit = sequence.fit(corrected.images, ~corrected.left_out)
+    return vars(corrected) | {"sequence": sequence, "fit": fit, "pixel_mm": checked_pixel_size(pixel_mm)}

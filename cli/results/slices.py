@@ -7,12 +7,14 @@ from typing import TypeVar
 import numpy as np
 
 from stillheart.cli.results.names import slice_label
-from stillheart.gadgets.measurements import Measurement
+from stillheart.gadgets.maps.segments import withheld
+from stillheart.gadgets.measurements import Measurement, Table
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.output.reply import Reply
 from stillheart.gadgets.output.tally import Tally
 from stillheart.gadgets.results import COMMON_SERIES
+from stillheart.gadgets.verdict import Verdict
 from stillheart.models.core.arrays import Floats, magnitude
 
 Kind = TypeVar("Kind", bound=Measurement)
@@ -85,6 +87,10 @@ class ScanResults:
                 results.add(reply)
             for each in reply.measurements:
                 self._measurements[each.key, type(each), each.name] = each, reply.name in _NEVER_REVISED
+        on_the_scan = Verdict(tuple(each for each in self.tally.whole().findings if each.key is None))
+        for name, (each, for_good) in self._measurements.items():
+            if isinstance(each, Table):
+                self._measurements[name] = withheld(each, on_the_scan), for_good
         self.slices = [found[key] for key in sorted(found, key=lambda key: (key.slice, key.repeat, key.arterial))]
         for results in self.slices:
             results.label = slice_label(results.key, found)

@@ -28,12 +28,12 @@ Again = Callable[[dict[str, Any]], Settings]
 
 
 def read_earlier(
-    header: Header, settings: Settings, setting: str, series: Series, again: Again
+    header: Header, settings: Settings, setting: str, series: Series, again: Again | None = None
 ) -> list[SliceRecord] | None:
     """The slices that have a map of `series`, in the result that a `setting` names; None if it names none.
 
     The first release had no segmentation, judged less and fitted otherwise, so the originals in such a result are
-    processed again.
+    processed `again`.
 
     Raises
     ------
@@ -56,7 +56,7 @@ def read_earlier(
     if not any(each.name == series.name for each in found):
         raise ScanError(f"{subject} has no {series.name} map")
     with reading(subject):
-        if not any(FACTS_KEY in each.image.meta for each in found):
+        if again and not any(FACTS_KEY in each.image.meta for each in found):
             originals = [each.image for each in found if each.name == ORIG.name]
             found = list(replies(originals, scan.header, again(stated)))
         slices = _last_revisions(found).values()

@@ -66,8 +66,11 @@ class MaskStage:
             labels = self._labels(item)
             self._covered[item.key] = labels is not None
             if labels is not None:
-                yield item.finding("own_mask", "the segmentation is the user's own")
-                item = dataclasses.replace(item, segmentation=Segmentation.of_labels(labels, item.pixel_mm))
+                verdict = item.verdict | (note := item.finding("own_mask", "the segmentation is the user's own"))
+                yield note
+                item = dataclasses.replace(
+                    item, verdict=verdict, segmentation=Segmentation.of_labels(labels, item.pixel_mm)
+                )
         yield item
 
     def close(self) -> tuple[()]:

@@ -1,42 +1,35 @@
 """The stages that register repeated single shots and average them."""
 
-import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stillheart.gadgets.maps.quality import judge_slice
+from stillheart.gadgets.maps.quality import judge_slice, quality_items
 from stillheart.gadgets.maps.segments import MappedSlice, Quantity
 from stillheart.gadgets.maps.stage import MapStage
 from stillheart.gadgets.measurements import Figure
 from stillheart.gadgets.mrd.errors import ScanError
-from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Meta
 from stillheart.gadgets.mrd.timing import INVERSION
-from stillheart.gadgets.online import Frame
-from stillheart.gadgets.recon.phase_images import PhaseImage, counters_of, with_phase
 from stillheart.gadgets.recon.references import references_among
-from stillheart.gadgets.refine import POOR_QUALITY, RefinedSlice, RefineSettings, RefineStage
+from stillheart.gadgets.refine import Acquired, RefinedSlice, RefineSettings
 from stillheart.gadgets.results import WINDOW_KEYS, Series
-from stillheart.gadgets.verdict import Finding, Outcome
+from stillheart.gadgets.verdict import findings_of
 from stillheart.models import Correction, segment_heart
 from stillheart.models.anatomy.wall import NOTHING
 from stillheart.models.averaging import correct_shots, mean_of_shots
-from stillheart.models.core.arrays import Doubles, Floats, Mask
+from stillheart.models.core.arrays import Floats, Mask
 
 AVERAGE = Series("AVERAGE", 19, "Mean of the shots", palette="gray")
 PSIR = Series("PSIR", 20, "Phase-sensitive mean", "%", "gray")
-PHASE_UNUSED = "the phase images were not used: they are not one for each magnitude, or their unit is not known"
 MAX_TI_RATIO = 1.5  # of the longest inversion time to the shortest; a sequence may follow the null as it drifts
 WINDOW_PERCENTILES, WINDOW_HEADROOM = (1, 99), 0.3  # scar may be brighter than blood
 
 
 @dataclass(frozen=True, kw_only=True)
 class AverageSettings(RefineSettings):
-    """The settings of `ShotRefineStage` and `AverageStage`.
+    """The settings of `correct_repeats` and `AverageStage`.
 
     Attributes
     ----------
@@ -48,38 +41,10 @@ class AverageSettings(RefineSettings):
     references: bool | None = None
 
 
-class ShotRefineStage(RefineStage):
-    """Refines as `average_shots` does. Each `PhaseImage` joins its magnitude at the close, as it may come last."""
-
-    def __init__(self, header: Header, settings: AverageSettings) -> None:
-        super().__init__(header, settings)
-        self._references = settings.references
-        self._phases: dict[tuple[int, ...], Image] = {}
-
-    def push(self, item: object) -> Iterator[object]:
-        """Keep one frame or phase image."""
-        if isinstance(item, PhaseImage):
-            self._phases[counters_of(item.image)] = item.image
-            self._n_expected = 1  # so that no further slice is refined without its phase
-        else:
-            yield from super().push(item)
-
-    def close(self) -> Iterator[object]:
-        """A slice that was refined before its phase came is revised."""
-        for series in self._series.values() if self._phases else ():
-            if joined := with_phase([frame.image for frame in series.frames], self._phases):
-                series.frames = [dataclasses.replace(frame, image=image) for frame, image in zip(series.frames, joined)]
-                series.n_refined = 0
-            else:
-                yield Finding("phase_unused", PHASE_UNUSED, key=series.key)
-        yield from super().close()
-
-    def correct(self, images: NDArray[Any], frames: list[Frame], time_s: Doubles) -> Correction:
-        """A frame's place is counted in its whole series, which may hold more than the intact `frames`."""
-        whole = self._series[frames[0].key].frames
-        is_reference = dict(zip(map(id, whole), references_among([each.image for each in whole], self._references)))
-        marked = np.array([is_reference[id(frame)] for frame in frames])
-        return correct_shots(images, marked, frames[0].pixel_mm, rpca=self._settings.rpca, backbone=self._backbone)
+def correct_repeats(settings: AverageSettings, series: Acquired) -> Correction:
+    """Refine as `average_shots` does."""
+    is_reference = references_among(series.sources, settings.references)
+    return correct_shots(series.images, is_reference, series.pixel_mm, **series.options)
 
 
 class AverageStage(MapStage):
@@ -110,9 +75,8 @@ class AverageStage(MapStage):
             yield item.finding("no_psir", f"no PSIR: {lack}", frames=is_reference)
         if shots.sum() == 1:
             yield item.finding("one_shot", "there is only one shot, so nothing was averaged")
-        if means.doubt:
-            yield item.finding(POOR_QUALITY, means.doubt, Outcome.UNRELIABLE)
-        yield from judge_slice(item, heart)
+        yield from findings_of(means.checks, item.key)
+        yield from quality_items(item, judge_slice(item, heart))
         yield MappedSlice(item, heart, tuple(quantities))
 
 

@@ -2,14 +2,13 @@
 
 import dataclasses
 from collections.abc import Generator, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stillheart.gadgets.maps.curves import sector_curves
 from stillheart.gadgets.maps.echoes import Echoes, UnusedEchoError
-from stillheart.gadgets.maps.quality import DIGITS, SUMMARY_KEY, judge_slice
+from stillheart.gadgets.maps.quality import DIGITS, SUMMARY_KEY, judge_slice, quality_items
 from stillheart.gadgets.maps.saturation import FlowSettings, sequence_of, settings_used, unstated_readout
 from stillheart.gadgets.maps.segments import MappedSlice, Quantity
 from stillheart.gadgets.maps.stage import MapStage
@@ -26,10 +25,11 @@ from stillheart.models import (
     NoBolusError,
     NoWallError,
     PerfusionMaps,
+    Rule,
     SaturationRecovery,
     map_perfusion,
 )
-from stillheart.models.core.arrays import Doubles, Mask
+from stillheart.models.core.arrays import Doubles
 from stillheart.models.perfusion.factors import FACTOR_NAMES
 from stillheart.models.perfusion.first_pass import NO_DECAY
 from stillheart.models.quality.judgement import Fit
@@ -40,6 +40,7 @@ FULL_SCALE = {ABSOLUTE_UNITS: 5.0, RELATIVE_UNITS: 1.6}  # of the window
 FULL_WEIGHT = 1.25  # of a factor's window, in which pure tissue is 1
 WINDOW_QUANTILE, WINDOW_HEADROOM = 0.9, 1.5  # the other windows end this far above that quantile of the mid-wall
 NO_INPUT = "the arterial frames give no input"
+OUTLIER = "it does not fit the curves"
 
 FACTOR = Series("FACTOR", 6, "Factor", "weight", "crameri:oslo")
 FLOW = Series("FLOW", 7, "Flow", ABSOLUTE_UNITS, "bids:inferno", role="Perf_Map")
@@ -60,10 +61,11 @@ class MappedPass(MappedSlice):
 
 
 class _Input(NamedTuple):
-    """When a series of arterial frames was taken, and its input if it gave one."""
+    """When a series of arterial frames was taken, its input if it gave one, and whether it was corrected."""
 
     time_s: Doubles
     found: ArterialInput | None
+    corrected: bool = True
 
 
 class PerfusionStage(MapStage):
@@ -108,39 +110,38 @@ class PerfusionStage(MapStage):
         found = first_pass.arterial_input()
         if self._sequence and not self._arterial_sequence:
             found = dataclasses.replace(found, why_relative="arterial_saturation_ms is not known")
-        if item.verdict.outcome not in (Outcome.OK, Outcome.INCOMPLETE):
-            doubt = "the arterial frames could not be corrected; repeat the scan"
-            found = dataclasses.replace(found, doubt=doubt)
-        self._inputs[item.key.repeat] = _Input(item.time_s, found)
-        yield from _strays(item, first_pass)
+        self._inputs[item.key.repeat] = _Input(item.time_s, found, item.verdict.outcome.usable)
+        yield from _outliers(item, first_pass)
         yield from _noted(item, "arterial_input", "the arterial input comes from this slice")
 
     def _map(self, item: RefinedSlice) -> Iterator[object]:
         yield from settings_used(item.key, self._sequence, arterial=False)
         first_pass = yield from self._first_pass(item, self._sequence)
-        yield from _strays(item, first_pass)
-        used = dataclasses.replace(item, usable=item.usable & ~first_pass.strays)
+        yield from _outliers(item, first_pass)
+        reasons = np.where(first_pass.outliers, OUTLIER, item.why_left_out)
+        used, source = dataclasses.replace(item, why_left_out=tuple(reasons)), self._input_for(item, first_pass)
         try:
-            maps = map_perfusion(first_pass, self._input_for(item, first_pass))
+            # A dual sequence's dose saturates the slice's own blood, so without those frames' input it is relative.
+            maps = map_perfusion(first_pass, source and (source.found or first_pass.relative_input(NO_INPUT)))
         except NoWallError as error:
             yield from _noted(item, "no_flow_map", f"no flow map: {error}")
-            yield from judge_slice(used, first_pass.segmentation)
+            yield from quality_items(used, judge_slice(used, first_pass.segmentation))
             yield MappedSlice(item, first_pass.segmentation)
             return
         note, units = _note(maps), _units(maps)
         yield from _noted(item, "flow_relative" if maps.why_relative else "flow_absolute", note)
-        quality = yield from judge_slice(
-            used, first_pass.segmentation, Fit(maps.flow, maps.flow_sd, maps.misfit), units
-        )
-        yield from _judgement(item, maps)
         lacking = unstated_readout(self._header, self._settings, item.source, decay_unknown=NO_DECAY in maps.caveat)
-        if lacking and not maps.why_relative:
-            message = f"without its readout the flow may read far too high; give the settings {', '.join(lacking)}"
-            yield item.finding("readout_unstated", message, Outcome.UNRELIABLE)
+        checks = (
+            *maps.checks,
+            Rule.INPUT_UNCORRECTED.check(source is not None and not source.corrected),
+            Rule.READOUT_UNSTATED.check(bool(lacking) and not maps.why_relative, lacking=", ".join(lacking)),
+        )
+        fit = Fit(maps.flow, maps.flow_sd, maps.misfit, maps.suspect, checks=checks)
+        yield from quality_items(used, judge_slice(used, first_pass.segmentation, fit), units)
+        yield from _figures(item, maps)
         yield from sector_curves(item, maps, first_pass)
         yield from _results(item, maps, first_pass, note)
-        suspect = maps.suspect if quality.suspect is None else maps.suspect | quality.suspect
-        flow = Quantity(FLOW.name, units, maps.flow, (0, FULL_SCALE[units]), suspect)
+        flow = Quantity(FLOW.name, units, maps.flow, (0, FULL_SCALE[units]), maps.suspect)
         sequence, heart = self._sequence, first_pass.heart
         by_density = sequence and sequence.pd_flip_deg and first_pass.proton_density is not None
         yield MappedPass(
@@ -164,14 +165,14 @@ class PerfusionStage(MapStage):
                 yield item.finding("two_echoes", "the T2* decay of the blood is measured by its second echo")
         images, usable = (pair.first, item.usable & pair.paired) if pair else (item.images, item.usable)
         return FirstPass(
-            _finite(images, usable),
+            images,
             item.time_s if item.time_s.any() else self._order_s(item),
             item.pixel_mm,
             sequence,
             n_proton_density(item.sources, self._header),
             segmentation=item.segmentation,
             left_out=~usable,
-            second_echo=_finite(pair.second, usable) if pair else None,
+            second_echo=pair.second if pair else None,
             echo_times_ms=pair.times_ms if pair else None,
         )
 
@@ -180,30 +181,17 @@ class PerfusionStage(MapStage):
         numbers = [getattr(source.head, self._counter) for source in item.sources]
         return np.argsort(np.argsort(numbers, kind="stable")) / 1000
 
-    def _input_for(self, item: RefinedSlice, first_pass: FirstPass) -> ArterialInput | None:
-        """That of the same repeat. A sequence may also count its arterial frames apart, but then at the same time.
-
-        A dual sequence's dose saturates the slice's own blood, so without those frames' input its flow is relative.
-        """
+    def _input_for(self, item: RefinedSlice, first_pass: FirstPass) -> _Input | None:
+        """That of the same repeat. A sequence may also count its arterial frames apart, but then at the same time."""
         middle_s = np.median(item.time_s)
         at_once = [each for each in self._inputs.values() if each.time_s.min() < middle_s < each.time_s.max()]
         source = self._inputs.get(item.key.repeat) or next(iter(at_once), None)
-        if source is None or not first_pass.timed:
-            return None
-        return source.found or first_pass.relative_input(NO_INPUT)
+        return source if first_pass.timed else None
 
 
 def n_proton_density(sources: list[Image], header: Header) -> int | None:
     """How many of a slice's frames are marked or declared to show proton density, or None if that is not said."""
     return sum(image.has_role("PD") for image in sources) or header.n_proton_density or None
-
-
-def _finite(images: NDArray[Any], usable: Mask) -> NDArray[Any]:
-    return (
-        images
-        if all(np.isfinite(images[t]).all() for t in np.flatnonzero(~usable))
-        else np.nan_to_num(images, posinf=0, neginf=0)
-    )
 
 
 def _noted(item: RefinedSlice, code: str, note: str, severity: Outcome = Outcome.OK) -> Iterator[object]:
@@ -215,21 +203,21 @@ def _note(maps: PerfusionMaps) -> str:
     return f"flow is relative: {maps.why_relative}" if maps.why_relative else f"flow is in {ABSOLUTE_UNITS}"
 
 
-def _strays(item: RefinedSlice, first_pass: FirstPass) -> Iterator[object]:
-    if first_pass.strays.any():
-        message = f"{counted(int(first_pass.strays.sum()), 'frame')} left out of the curves, for not fitting the others"
-        yield item.finding("frames_stray", message, frames=first_pass.strays)
+def _outliers(item: RefinedSlice, first_pass: FirstPass) -> Iterator[object]:
+    if first_pass.outliers.any():
+        message = (
+            f"{counted(int(first_pass.outliers.sum()), 'frame')} left out of the curves, for not fitting the others"
+        )
+        yield item.finding("frames_stray", message, frames=first_pass.outliers)
 
 
-def _judgement(item: RefinedSlice, maps: PerfusionMaps) -> Iterator[object]:
+def _figures(item: RefinedSlice, maps: PerfusionMaps) -> Iterator[object]:
     yield Figure(item.key, (SUMMARY_KEY, "flow_risk"), rounded(maps.risk, DIGITS))
     if not maps.why_relative:
         percent = round(100 * maps.shared_sd)
         yield Figure(item.key, (SUMMARY_KEY, "flow_shared_sd_percent"), percent, "SD of the flow's level", "%")
     if maps.caveat:
         yield item.finding("flow_caveat", f"the flow takes for granted {maps.caveat}")
-    if maps.doubt:
-        yield item.finding("flow_doubtful", maps.doubt, Outcome.UNRELIABLE)
 
 
 def _units(maps: PerfusionMaps) -> str:

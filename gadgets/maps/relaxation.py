@@ -1,108 +1,107 @@
-"""The stages that map T2, and T1 by saturation recovery."""
+"""The correction and the stage that map T1 or T2, whatever prepared the frames."""
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from stillheart.gadgets.maps.quality import quality_items
+from stillheart.gadgets.maps.segments import MappedSlice, Quantity
 from stillheart.gadgets.maps.stage import MapStage
-from stillheart.gadgets.maps.t1 import Display, mapped, t1_display
+from stillheart.gadgets.measurements import USED, Figure
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.preparations import saturation_times_ms, t2_preparation_times_ms
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.refine import POOR_QUALITY, RefinedSlice, RefineSettings, RefineStage
-from stillheart.gadgets.results import Series
-from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.refine import Acquired, RefinedSlice, RefineSettings
+from stillheart.gadgets.results import Series, window
 from stillheart.gadgets.verdict import Outcome
-from stillheart.models import fit_sasha, fit_t2, segment_heart
-from stillheart.models.core.arrays import Doubles, Mask
-from stillheart.models.quality.recovery import recovery_doubt
-from stillheart.models.quality.relaxations import Relaxations, sasha_fit, t2_fit
-from stillheart.models.relaxometry.relaxation import Relaxation
-from stillheart.models.relaxometry.sasha import check_parameters
+from stillheart.models import Correction, MapCorrection, Rule, T1Map, correct_series
+from stillheart.models.core.arrays import Doubles, Floats, Mask
+from stillheart.models.sequences import Sequence
 
+T1 = Series("T1", 4, "T1", "ms", "crameri:lipari")
+T1SD = Series("T1SD", 5, "T1 standard deviation", "ms", "bids:viridis")
 T2 = Series("T2", 15, "T2", "ms", "crameri:navia")
 T2SD = Series("T2SD", 16, "T2 standard deviation", "ms", "bids:viridis")
+POST_CONTRAST_BELOW_MS = 800  # the top tenth of a native map is muscle or blood, and longer than this
+
+
+class Display(NamedTuple):
+    """The series of a map and of its SD, each with the lowest and the highest value that is shown."""
+
+    series: Series
+    shown: tuple[float, float]
+    sd_series: Series
+    sd_shown: tuple[float, float]
+
+
+# The windows of T1 are those that Gadgetron's T1 chain sets.
+NATIVE, POST_CONTRAST = Display(T1, (650, 1950), T1SD, (0, 400)), Display(T1, (250, 550), T1SD, (0, 400))
 T2_DISPLAY = Display(T2, (0, 120), T2SD, (0, 20))
 
 
 @dataclass(frozen=True, kw_only=True)
-class SaturationSettings(Settings):
-    """The settings of `SashaStage`.
+class RelaxationSettings(RefineSettings, ABC):
+    """The settings of a chain whose frames sample a relaxation curve."""
 
-    Attributes
-    ----------
-    n_parameters
-        3 fits the efficiency of the saturation. 2 takes it to be perfect, which is more precise but biased.
-    """
-
-    n_parameters: int = 3
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        try:
-            check_parameters(self.n_parameters)
-        except ValueError as error:
-            raise ScanError(f"The setting {error}") from None
+    @abstractmethod
+    def sequence(self, header: Header, sources: list[Image], time_s: Doubles) -> Sequence[Any]:
+        """How these frames of a slice were prepared. Raises `ScanError` if they do not say."""
 
 
-class RelaxationRefineStage(RefineStage):
-    """Refines as `correct_t2` and `correct_sasha` do. `model_of` is `t2_model`, say, for the times of `times_of`."""
-
-    starts_online = False
-
-    def __init__(
-        self,
-        header: Header,
-        settings: RefineSettings,
-        times_of: Callable[[list[Image], Header], Doubles],
-        model_of: Callable[[Doubles, Mask], Relaxation],
-    ) -> None:
-        super().__init__(header, settings)
-        self._times_of, self._model_of = times_of, model_of
-
-    def model(self, sources: list[Image], time_s: Doubles) -> Relaxations | None:
-        """Frames without usable times are corrected all the same, and the next stage says why they have no map."""
-        try:
-            return Relaxations(self._model_of(self._times_of(sources, self._header), np.ones(len(sources), bool)))
-        except (ScanError, ValueError):
-            return None
+def correct_relaxation(header: Header, settings: RelaxationSettings, series: Acquired) -> Correction:
+    """Refine as `correct_molli` and its kin do. The order of the frames cannot matter."""
+    try:
+        model = settings.sequence(header, series.sources, series.time_s).signal
+    except ScanError:  # the frames are corrected all the same, and `RelaxationStage` says why they have no map
+        model = None
+    return correct_series(series.images, series.pixel_mm, model=model, **series.options, **settings.method_options())
 
 
-class T2Stage(MapStage):
-    """`RefinedSlice` in; T2 and T2SD results out, in which a pixel without a valid fit is 0."""
+class RelaxationStage(MapStage):
+    """`RefinedSlice` in; a map and its SD out, in which a pixel without a valid fit is 0."""
 
-    product = "T2 map"
-
-    def __init__(self, header: Header) -> None:
+    def __init__(self, header: Header, settings: RelaxationSettings, quantity: Series) -> None:
         super().__init__()
-        self._header = header
+        self._header, self._settings, self.product = header, settings, f"{quantity.name} map"
 
     def analyse(self, item: RefinedSlice) -> Iterator[object]:
         """Fit one slice."""
-        images, te_ms = item.finite_images, t2_preparation_times_ms(item.sources, self._header)
-        fit = fit_t2(images, te_ms, used=item.usable)
-        if doubt := recovery_doubt(item.time_s, te_ms):
-            yield item.finding(POOR_QUALITY, doubt, Outcome.UNRELIABLE)
-        heart = item.segmentation or segment_heart(images[fit.used], item.pixel_mm)
-        if fit.model.n_parameters == 3:
-            yield item.finding("three_parameters", "there is a saturated frame, so the fit has three parameters")
-        yield from mapped(item, heart, t2_fit(images, fit), T2_DISPLAY)
+        sequence = self._settings.sequence(self._header, item.sources, item.time_s)
+        timed = np.isfinite(sequence.prepared_ms)
+        if not timed.all():
+            message = "an inversion whose first frame may be missing was left out"
+            yield item.finding("inversion_untimed", message, Outcome.INCOMPLETE, ~timed)
+        mapped = _mapped(item, sequence, timed)
+        fit, display = mapped.fit, _display(mapped.sequence.quantity, mapped.fit.time_ms)
+        yield item.result(display.series, fit.time_ms, window(*display.shown))
+        yield item.result(display.sd_series, fit.sd_ms, window(*display.sd_shown))
+        yield from (item.finding(code, message) for code, message in mapped.sequence.notes(fit).items())
+        for check in mapped.quality.checks:
+            if check.rule is Rule.RESTS_UNKNOWN and not check.failed:
+                yield item.finding(check.rule.code, check.message)
+        if isinstance(fit, T1Map):
+            corrected = bool(fit.recovery.look_locker)
+            yield Figure(item.key, (USED, "look_locker"), corrected)
+            yield Figure(item.key, (USED, "inversion_efficiency"), fit.recovery.efficiency if corrected else None)
+        yield from quality_items(item, mapped.quality, "ms")
+        quantity = Quantity(display.series.name, "ms", fit.time_ms, display.shown, mapped.quality.suspect)
+        yield MappedSlice(item, mapped.heart, (quantity,))
 
 
-class SashaStage(MapStage):
-    """`RefinedSlice` in; T1 and T1SD results out, in which a pixel without a valid fit is 0."""
+def _mapped(item: RefinedSlice, sequence: Sequence[Any], timed: Mask) -> MapCorrection[Any]:
+    """The map of the frames whose preparation time is known."""
+    images, displacement_mm = item.images, item.displacement_mm
+    if not timed.all():
+        sequence, images, displacement_mm = sequence.of(timed), images[timed], displacement_mm[timed]
+    fit, reasons = sequence.fit(images, item.usable[timed]), tuple(np.array(item.why_left_out)[timed])
+    return MapCorrection(images, displacement_mm, False, reasons, sequence, fit, item.pixel_mm, item.segmentation)
 
-    product = "T1 map"
 
-    def __init__(self, header: Header, settings: SaturationSettings) -> None:
-        super().__init__()
-        self._header, self._n_parameters = header, settings.n_parameters
-
-    def analyse(self, item: RefinedSlice) -> Iterator[object]:
-        """Fit one slice."""
-        images, ts_ms = item.finite_images, saturation_times_ms(item.sources, self._header)
-        fit = fit_sasha(images, ts_ms, n_parameters=self._n_parameters, used=item.usable)
-        heart = item.segmentation or segment_heart(images[fit.used], item.pixel_mm, t1_ms=fit.t1_ms)
-        yield from mapped(item, heart, sasha_fit(images, fit), t1_display(fit.t1_ms))
+def _display(quantity: str, time_ms: Floats) -> Display:
+    if quantity == T2.name:
+        return T2_DISPLAY
+    values_ms = time_ms[np.isfinite(time_ms)]
+    return POST_CONTRAST if values_ms.size and np.quantile(values_ms, 0.9) < POST_CONTRAST_BELOW_MS else NATIVE

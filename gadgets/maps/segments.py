@@ -16,7 +16,7 @@ from stillheart.gadgets.mrd.records import Meta
 from stillheart.gadgets.refine import RefinedSlice
 from stillheart.gadgets.results import COMMENT_KEY, PART_KEY, UNITS_KEY, Result, Series, SliceEnd, window
 from stillheart.gadgets.settings import Settings
-from stillheart.gadgets.verdict import Finding, Outcome, Verdict
+from stillheart.gadgets.verdict import Verdict
 from stillheart.models import Segment, Segmentation, SlicePlane, measure_segments, slice_levels
 from stillheart.models.anatomy.bearings import find_bearings, is_placed
 from stillheart.models.anatomy.levels import Level, outer_radius_mm
@@ -64,12 +64,10 @@ class Quantity:
         The lowest and highest value of its window.
     suspect
         (row, column): the pixels whose value cannot be trusted.
-    doubt
-        Why none of its values can, if that is so.
     note
         What a reader of its numbers must know, such as "synthetic".
     verdict
-        What is known of it beyond its slice's verdict.
+        What is known of it beyond its slice's verdict. It may say that none of its values can be used.
     segments
         Its own way to its numbers, from the slice's level and the septum's direction.
     """
@@ -79,7 +77,6 @@ class Quantity:
     values: Floats
     shown: tuple[float, float]
     suspect: Mask | None = None
-    doubt: str = ""
     note: str = ""
     verdict: Verdict = Verdict()
     segments: Callable[[Level, Doubles | None], list[Segment]] | None = None
@@ -87,7 +84,7 @@ class Quantity:
 
 @dataclass(frozen=True)
 class MappedSlice:
-    """A stage yields this after its findings, to have a slice's maps read by segment. SEGMENTATION gets the `meta`."""
+    """A `MapStage` yields this to have a slice's maps read by segment. SEGMENTATION gets the `meta`."""
 
     refined: RefinedSlice
     segmentation: Segmentation
@@ -104,7 +101,6 @@ class _Slice:
     pixel_mm: PixelSize
     segmentation: Segmentation
     quantities: tuple[Quantity, ...]
-    verdict: Verdict
     placing: object = None  # the level and the septum's direction that `segments` were read with
     segments: list[list[Segment]] = dataclasses.field(default_factory=list)  # for each quantity
 
@@ -129,7 +125,6 @@ class SegmentStage:
     def __init__(self, header: Header, settings: SegmentSettings) -> None:
         self._levels, self._n_declared = settings.levels, header.count("slice")
         self._slices: dict[SliceKey, _Slice] = {}
-        self._findings: dict[SliceKey | None, Verdict] = defaultdict(Verdict)
         self._ended: set[int] = set()
         self._undrawn: set[int] = set()  # repeats
 
@@ -139,10 +134,7 @@ class SegmentStage:
             yield from self._take(item)
             return
         yield item
-        if isinstance(item, Finding):
-            self._findings[item.key] |= item
-        elif isinstance(item, SliceEnd):
-            self._findings.pop(item.key, None)
+        if isinstance(item, SliceEnd):
             self._ended.add(item.key.slice)
             if item.last and len(self._ended) >= self._n_declared:
                 yield from self._bullseyes()
@@ -156,8 +148,7 @@ class SegmentStage:
         result = refined.result(
             SEGMENTATION, segmentation.labels.astype(np.uint16), window(0, RIGHT_CAVITY) | item.meta
         )
-        verdict = refined.verdict | self._findings[key]
-        self._slices[key] = _Slice(result, refined.plane, refined.pixel_mm, segmentation, item.quantities, verdict)
+        self._slices[key] = _Slice(result, refined.plane, refined.pixel_mm, segmentation, item.quantities)
         self._undrawn.add(key.repeat)
         yield result
         if segmentation.why_no_wall:
@@ -204,10 +195,20 @@ class SegmentStage:
         self._undrawn.clear()
 
 
+def withheld(table: Table, verdict: Verdict) -> Table:
+    """A table of segments under a `verdict` on the whole scan, which may be known only after the table was made."""
+    if table.name != TABLE or verdict.outcome.usable:
+        return table
+    changes: dict[str, Cell] = {"reliable": False, "doubt": f"the scan is {verdict.outcome.value}"}
+    rows = (tuple(changes.get(column, cell) for column, cell in zip(table.columns, row)) for row in table.rows)
+    return dataclasses.replace(table, rows=tuple(rows))
+
+
 def _doubt(each: _Slice, quantity: Quantity, segment: Segment) -> str:
-    outcome = each.verdict.outcome
-    of_slice = "" if outcome in (Outcome.OK, Outcome.INCOMPLETE) else f"the slice is {outcome.value}"
-    return of_slice or quantity.doubt or segment.doubt
+    if not (outcome := each.result.verdict.outcome).usable:
+        return f"the slice is {outcome.value}"
+    against = Verdict(tuple(finding for finding in quantity.verdict.findings if not finding.severity.usable))
+    return against.reason or segment.doubt
 
 
 def _rows(each: _Slice, level: Level | None) -> Iterator[tuple[Cell, ...]]:
@@ -227,7 +228,7 @@ def _bullseye(rings: list[tuple[_Slice, Quantity, list[Segment]]]) -> Result:
     values: dict[int, dict[bool, list[float]]] = defaultdict(lambda: defaultdict(list))
     verdict = Verdict()
     for each, quantity, segments in rings:
-        verdict |= each.verdict | quantity.verdict
+        verdict |= each.result.verdict | quantity.verdict
         for one in segments:
             if isinstance(one.segment, int) and one.median is not None:
                 values[one.segment][not _doubt(each, quantity, one)].append(one.median)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from stillheart.gadgets.maps.relaxation import T1
 from stillheart.gadgets.maps.segments import MappedSlice, Quantity
-from stillheart.gadgets.maps.t1 import T1
 from stillheart.gadgets.measurements import Figure, rounded
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
@@ -119,7 +119,7 @@ class EcvStage(PairStage):
 class SashaEcvStage(EcvStage):
     """Pairs maps of saturation recovery, and never with one of MOLLI, whose T1 has another bias."""
 
-    shelf, fit_settings = "sasha_", ("n_parameters",)
+    prefix, fit_settings = "sasha_", ("n_parameters",)
 
     def haematocrit(self) -> float:
         """It must be given, because the formulas for a synthetic one were fitted to MOLLI."""

@@ -1,6 +1,6 @@
 """The flow reserve's stage, and how it knows which scan was under stress."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -18,13 +18,11 @@ from stillheart.gadgets.pairs.stage import Paired, PairStage
 from stillheart.gadgets.results import Series
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.store import Store
-from stillheart.models import NoPairError, map_reserve
-from stillheart.models.pairs.reserve import CLEAR_RATIO, wall_flow
+from stillheart.models import Check, NoPairError, Rule, map_reserve
+from stillheart.models.pairs.reserve import wall_flow
 
 RESERVE = Series("RESERVE", 18, "Flow reserve", "ratio", "bids:inferno")
-# Both are empirical.
-SLOWER_PULSE = 1.1  # a beat that is longer by this factor speaks against stress
-CONTRAST_LEFT = 1.1  # a rise by this factor of the blood's signal over the wall's, before the bolus
+SLOWER_PULSE = 1.1  # empirical: a beat that is longer by this factor speaks against stress
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,8 +89,8 @@ class ReserveStage(PairStage):
         for each, scan in ((own, "this"), (earlier, "the other")):
             if not each.facts["absolute"]:
                 raise NoPairError(f"the flow of {scan} scan is relative, and both must be in {ABSOLUTE_UNITS}")
-        doubt = _stale_baseline(earlier.facts, own.facts)
-        stress_first, evidence = self._order(earlier, own, doubt)
+        baseline = _stale_baseline(earlier.facts, own.facts)
+        stress_first, evidence = self._order(earlier, own, baseline.failed)
         stress, rest = (earlier, own) if stress_first else (own, earlier)
         reserve = map_reserve(stress.map, rest.map, stress_first=stress_first, why_apart=why_apart)
         condition = REST if stress_first else STRESS
@@ -102,9 +100,9 @@ class ReserveStage(PairStage):
             Figure(key, ("reserve", "rest_flow"), rounded(wall_flow(rest.map), 3), "Rest flow", ABSOLUTE_UNITS),
         ]
         note = f"the reserve takes this as the {condition} scan, {evidence}"
-        return Paired(reserve, note, figures, doubt=doubt)
+        return Paired(replace(reserve, checks=(*reserve.checks, baseline)), note, figures)
 
-    def _order(self, earlier: SliceRecord, own: SliceRecord, doubt: str) -> tuple[bool, str]:
+    def _order(self, earlier: SliceRecord, own: SliceRecord, stale: bool) -> tuple[bool, str]:
         """Whether the earlier scan is the one under stress, and how that is known."""
         if self._given is not None:
             # One name may have been left over from a copied protocol, but hardly both.
@@ -119,7 +117,7 @@ class ReserveStage(PairStage):
         # One name is not enough, because the scan without one may be a repeat.
         ratio = wall_flow(earlier.map) / wall_flow(own.map)
         higher, lower = (earlier, own) if ratio > 1 else (own, earlier)
-        clear = max(ratio, 1 / ratio) >= CLEAR_RATIO and earlier.usable and own.usable and not doubt
+        clear = max(ratio, 1 / ratio) >= Rule.FLOW_FALLS.limit and earlier.usable and own.usable and not stale
         named_otherwise = higher.facts["condition"] == REST or lower.facts["condition"] == STRESS
         if not clear or named_otherwise or higher.facts["beat_s"] > SLOWER_PULSE * lower.facts["beat_s"]:
             raise NoPairError(
@@ -129,9 +127,8 @@ class ReserveStage(PairStage):
         return ratio > 1, f"which is inferred: the flows differ by a factor of {max(ratio, 1 / ratio):.1f}"
 
 
-def _stale_baseline(earlier: Facts, later: Facts) -> str:
-    """A doubt if one `baseline_t1_ms` scaled both scans, although one of them starts with contrast in the blood."""
+def _stale_baseline(earlier: Facts, later: Facts) -> Check:
+    """One `baseline_t1_ms` cannot scale both scans if the blood's signal over the wall's differs before the bolus."""
     low, high = sorted(each["blood_to_wall"] for each in (earlier, later))
-    if later["baseline_t1_ms"] and later["baseline_t1_ms"] == earlier["baseline_t1_ms"] and high > CONTRAST_LEFT * low:
-        return "both scans were given the same baseline_t1_ms, but one starts with contrast left; give each its own"
-    return ""
+    shared = later["baseline_t1_ms"] and later["baseline_t1_ms"] == earlier["baseline_t1_ms"]
+    return Rule.STALE_BASELINE.check(high / low if shared else 1.0)

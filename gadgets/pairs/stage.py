@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import uuid
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
@@ -17,9 +16,9 @@ from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.pairs.record import Facts, SliceRecord
-from stillheart.gadgets.results import COMMENT_KEY, PART_KEY, Series, SliceEnd, window
+from stillheart.gadgets.results import COMMENT_KEY, PART_KEY, Series, window
 from stillheart.gadgets.store import Store
-from stillheart.gadgets.verdict import Finding, Outcome, Verdict
+from stillheart.gadgets.verdict import Finding, Outcome, Verdict, findings_of
 from stillheart.models import NoPairError, PairedMap, SliceMap
 from stillheart.models.anatomy.bearings import is_placed
 from stillheart.models.pairs.slices import gap_between
@@ -31,14 +30,12 @@ class Paired(NamedTuple):
     """A pair's map, and what is said of it.
 
     `note` becomes a finding. A `label`, such as "synthetic", goes wherever the map or its numbers do.
-    A `doubt` is one that the map itself cannot know of.
     """
 
     map: PairedMap
     note: str
     figures: list[Figure]
     label: str = ""
-    doubt: str = ""
 
 
 class PairStage(ABC):
@@ -59,7 +56,7 @@ class PairStage(ABC):
         The series that is paired, the one that results, and its window.
     product
         What messages call the result. In lower case, it starts the codes of the findings and the names in the store.
-    shelf
+    prefix
         Goes before those names, to keep apart maps that must never be paired with each other.
     """
 
@@ -67,14 +64,13 @@ class PairStage(ABC):
     series: ClassVar[Series]
     shown: ClassVar[tuple[float, float]]
     product: ClassVar[str]
-    shelf: ClassVar[str] = ""
+    prefix: ClassVar[str] = ""
 
     def __init__(self, header: Header, store: Store | None, given: list[SliceRecord] | None) -> None:
         self._header, self._given, self._exam = header, given, Exam.named_by(header)
         self._store = store if store and (self._exam.digest or store.of_one_exam) else None
         self._code = self.product.lower()
-        self._own_name = f"{self.shelf}{self._code}_{uuid.uuid4().hex}"
-        self._findings: dict[SliceKey | None, Verdict] = defaultdict(Verdict)
+        self._own_name = f"{self.prefix}{self._code}_{uuid.uuid4().hex}"
 
     @abstractmethod
     def facts(self, item: MappedSlice, quantity: Quantity) -> Facts:
@@ -98,10 +94,6 @@ class PairStage(ABC):
 
     def push(self, item: object) -> Iterator[object]:
         """Take one item."""
-        if isinstance(item, Finding):
-            self._findings[item.key] |= item
-        elif isinstance(item, SliceEnd):
-            self._findings.pop(item.key, None)
         if isinstance(item, MappedSlice):
             yield from self._take(item)
         else:
@@ -112,7 +104,7 @@ class PairStage(ABC):
         return ()
 
     def _take(self, item: MappedSlice) -> Iterator[object]:
-        """The pair's findings follow the `MappedSlice`, so that they cast no doubt on this scan's own segments."""
+        """The pair's findings go with its own quantity, so that they cast no doubt on this scan's own segments."""
         try:
             own = self._record(item)
         except NoPairError as error:
@@ -149,8 +141,7 @@ class PairStage(ABC):
         found = SliceMap.of(
             quantity.values, frames, item.segmentation, refined.pixel_mm, refined.plane, quantity.suspect
         )
-        verdict = refined.verdict | self._findings[refined.key] | self._findings[None]
-        exam = Exam.of(self._header, refined.source)
+        verdict, exam = refined.verdict, Exam.of(self._header, refined.source)
         return SliceRecord(found, refined.key.slice, exam, verdict.outcome, verdict.reason, self.facts(item, quantity))
 
     def _paired(self, item: MappedSlice, own: SliceRecord) -> Iterator[object]:
@@ -175,7 +166,7 @@ class PairStage(ABC):
         if not (self._store and self.seeks(own)):
             return []
         found = []
-        for name in self._store.names(self._exam, f"{self.shelf}{self._code}_"):
+        for name in self._store.names(self._exam, f"{self.prefix}{self._code}_"):
             try:
                 if not name.startswith(self._own_name):
                     found.append(SliceRecord.from_bytes(self._store.load(self._exam, name)))
@@ -191,9 +182,8 @@ class PairStage(ABC):
         if earlier.outcome is not Outcome.OK:
             message = f"the {self.product} rests on an earlier scan that is {earlier.outcome.value}: {earlier.reason}"
             verdict |= refined.finding("earlier_scan", message, earlier.outcome)
-        if doubt := paired.doubt or result.doubt:
-            message = f"the {self.product} should not be used: {doubt}"
-            verdict |= refined.finding(f"{self._code}_doubtful", message, Outcome.UNRELIABLE)
+        for finding in findings_of(result.checks, refined.key):
+            verdict |= dataclasses.replace(finding, message=f"the {self.product} should not be used: {finding.message}")
         notes = [paired.label]
         if result.why_no_map:
             notes.append(f"by segment only: {result.why_no_map}")
@@ -202,13 +192,11 @@ class PairStage(ABC):
         else:
             label = {PART_KEY: paired.label, COMMENT_KEY: f"{series.name} {paired.label}"} if paired.label else {}
             yield refined.result(series, result.values, window(*self.shown) | label)
-        doubt = doubt or ("" if earlier.usable else f"the earlier scan is {earlier.outcome.value}")
         quantity = Quantity(
             series.name,
             series.units,
             result.values,
             self.shown,
-            doubt=doubt,
             note="; ".join(filter(None, notes)),
             verdict=verdict,
             segments=result.segments,

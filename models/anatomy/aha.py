@@ -13,6 +13,7 @@ from scipy import ndimage
 from stillheart.models.anatomy.bearings import Bearings, find_bearings
 from stillheart.models.anatomy.levels import LEVELS, Level
 from stillheart.models.anatomy.wall import LEFT_CAVITY, WALL, Labels, depth, in_midwall
+from stillheart.models.checks import Check, Checked, Rule
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize, checked_pixel_size
 from stillheart.models.core.geometry import SlicePlane
 
@@ -21,13 +22,11 @@ APICAL_NAMES = ("anterior", "septal", "inferior", "lateral")
 FIRST_NUMBER = {"base": 1, "mid": 7, "apex": 13}
 LAYER_MARGIN = 0.1  # of the thickness, which the inner and the outer half leave out at their border
 BLOOD_MARGIN = 0.25  # of the cavity's radius
-# Empirical. With fewer or patchier pixels, a median says more about which pixels failed than about the tissue.
-MIN_PIXELS, MIN_VALID_SHARE = 4, 0.7
-MAX_SUSPECT_SHARE = 0.4  # empirical; a median survives fewer
+MIN_PIXELS = 4  # empirical; fewer count as none
 
 
 @dataclass(frozen=True)
-class Segment:
+class Segment(Checked):
     """A map's value in one region. A value that is not known is None.
 
     Attributes
@@ -42,8 +41,8 @@ class Segment:
         How many those are.
     inner_median, outer_median
         Of the wall's inner and outer half.
-    doubt
-        Why the value should not be used, or an empty string if it can be.
+    checks
+        Those on this region alone. They give `doubt`.
     """
 
     segment: int | str
@@ -53,7 +52,6 @@ class Segment:
     n_pixels: int
     inner_median: float | None
     outer_median: float | None
-    doubt: str
 
 
 def measure_segments(
@@ -111,9 +109,9 @@ def measure_segments(
     middle = in_midwall(depths)
     halves = ((depths > LAYER_MARGIN) & (depths <= 0.5), (depths >= 0.5) & (depths < 1 - LAYER_MARGIN))
 
-    def in_wall(segment: int | str, name: str, arc: Mask, doubt: str = "") -> Segment:
+    def in_wall(segment: int | str, name: str, arc: Mask, *more: Check) -> Segment:
         inner, outer = (_median(image[arc & half]) for half in halves)
-        return _segment(segment, name, image[arc & middle], suspects[arc & middle], inner, outer, doubt)
+        return _segment(segment, name, image[arc & middle], suspects[arc & middle], inner, outer, more)
 
     found, whole = [], in_wall("wall", "wall", parts == WALL)
     bearings = find_bearings(parts, pixel, plane, toward_septum)
@@ -121,15 +119,15 @@ def measure_segments(
         found = [whole]
     else:
         angles_deg = bearings.angles_deg((image.shape[0], image.shape[1]), pixel)
-        doubt = "" if bearings.seen else "no right ventricle was found, so its place is from patient geometry alone"
+        placed = Rule.SEPTUM_UNSEEN.check(not bearings.seen)
         if bearings.oriented:
             arcs = segment_arcs(angles_deg, bearings, level).items()
-            found = [in_wall(FIRST_NUMBER[level] + n, name, arc, doubt) for n, (name, arc) in enumerate(arcs)]
+            found = [in_wall(FIRST_NUMBER[level] + n, name, arc, placed) for n, (name, arc) in enumerate(arcs)]
         septum = np.abs(angles_deg) < (45 if level == "apex" else bearings.half_septum_deg)
-        found += [whole, in_wall("septum", "septum", septum, doubt)]
+        found += [whole, in_wall("septum", "septum", septum, placed)]
     blood = blood_pool(image, parts, pixel, whole.median)
     if np.isfinite(image[blood]).any():
-        found.append(_segment("blood", "blood", image[blood], suspects[blood], None, None, ""))
+        found.append(_segment("blood", "blood", image[blood], suspects[blood], None, None, ()))
     return found
 
 
@@ -163,15 +161,23 @@ def segment_arcs(angles_deg: Doubles, bearings: Bearings, level: Level) -> dict[
 
 
 def _segment(
-    segment: int | str, name: str, values: Floats, suspect: Mask, inner: float | None, outer: float | None, doubt: str
+    segment: int | str,
+    name: str,
+    values: Floats,
+    suspect: Mask,
+    inner: float | None,
+    outer: float | None,
+    more: tuple[Check, ...],
 ) -> Segment:
     valid = values[np.isfinite(values)]
-    if len(valid) < max(MIN_PIXELS, MIN_VALID_SHARE * len(values)):
-        doubt = f"only {len(valid)} of its {len(values)} pixels have a value"
-    elif suspect.mean() > MAX_SUSPECT_SHARE:
-        doubt = f"{suspect.mean():.0%} of its pixels fit badly"
+    coverage = len(valid) / len(values) if len(valid) >= MIN_PIXELS else 0.0
+    checks = (
+        Rule.SEGMENT_COVERAGE.check(coverage, n_valid=len(valid), n_pixels=len(values)),
+        Rule.SEGMENT_MISFIT.check(suspect.sum() / max(len(suspect), 1)),
+        *more,
+    )
     sd = float(valid.std(ddof=1)) if len(valid) > 1 else None
-    return Segment(segment, name, _median(valid), sd, len(valid), inner, outer, doubt)
+    return Segment(segment, name, _median(valid), sd, len(valid), inner, outer, checks=checks)
 
 
 def _median(values: Floats) -> float | None:

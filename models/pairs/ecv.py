@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from stillheart.models.anatomy.aha import Segment
 from stillheart.models.anatomy.levels import Level
+from stillheart.models.checks import Check, Rule
 from stillheart.models.core.arrays import TINY, Doubles, Floats, PixelSize
 from stillheart.models.core.compute import serial_blas
 from stillheart.models.pairs.overlay import PairedMap, overlay
@@ -27,7 +28,6 @@ MIN_NATIVE_BLOOD_MS = 1100.0  # it is about 1600 ms at 1.5 T, and under 700 ms a
 BLOOD_QUANTILE = 0.95  # of a whole map, which stands in for the blood where no cavity was found
 MIN_BLOOD_RISE_PER_S = 0.4  # of R1; with less, 1% of either T1 moves the ECV by a point
 NEAR_MM, ALIKE_POINTS = 1.6, 4.0  # the sigmas of the filter; a pixel's noise is about 1.5 points
-PLAUSIBLE_WALL_PERCENT = (15.0, 85.0)  # a normal wall has 20 to 30, and the core of an infarct about 70
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class EcvMap(PairedMap):
 
     Attributes
     ----------
-    values, suspect, why_no_map, doubt, earlier, later, formula
+    values, suspect, why_no_map, checks, earlier, later, formula
         As in `PairedMap`.
     haematocrit
         The fraction that was used.
@@ -68,7 +68,7 @@ class EcvMap(PairedMap):
             As `PairedMap.segments` gives them.
         """
         return [
-            replace(each, doubt=each.doubt or _implausible(each)) for each in super().segments(level, toward_septum)
+            replace(each, checks=each.checks + _plausibility(each)) for each in super().segments(level, toward_septum)
         ]
 
 
@@ -129,8 +129,8 @@ def map_ecv(
     if is_native(native) == swapped:
         raise NoPairError("both scans are native" if swapped else "both scans were taken after contrast")
     pair = overlay(native, post, why_apart)
-    first_ms, first_doubt = _blood(native, pair.earlier, post)
-    second_ms, second_doubt = _blood(post, post, pair.earlier)
+    first_ms, first_check = _blood(native, pair.earlier, post)
+    second_ms, second_check = _blood(post, post, pair.earlier)
     rise_per_ms = 1 / second_ms - 1 / first_ms
     post_blood_ms, native_blood_ms = sorted((first_ms, second_ms))
     if 1000 * abs(rise_per_ms) < MIN_BLOOD_RISE_PER_S:
@@ -142,10 +142,9 @@ def map_ecv(
 
     mapped = pair.mapped(percent)
     mapped = replace(mapped, values=_denoised(mapped.values, post.pixel_mm))
-    of_wall = next((_implausible(each) for each in mapped.segments() if each.segment == "wall"), "")
-    doubt = mapped.doubt or first_doubt or second_doubt or of_wall
+    of_wall = next((_plausibility(each) for each in mapped.segments() if each.segment == "wall"), ())
     return EcvMap(
-        **vars(replace(mapped, doubt=doubt)),
+        **vars(replace(mapped, checks=(*mapped.checks, first_check, second_check, *of_wall))),
         haematocrit=fraction,
         synthetic=measured is None,
         native_blood_ms=native_blood_ms,
@@ -164,14 +163,14 @@ def _denoised(percent: Floats, pixel_mm: PixelSize) -> Floats:
     return np.where(np.isfinite(percent), mean, np.nan).astype(np.float32)
 
 
-def _blood(own: SliceMap, registered: SliceMap, other: SliceMap) -> tuple[float, str]:
-    """The T1 of a slice's blood, and any doubt of it. One without a wall takes the labels of the `other`."""
+def _blood(own: SliceMap, registered: SliceMap, other: SliceMap) -> tuple[float, Check]:
+    """The T1 of a slice's blood, and the check on it. One without a wall takes the labels of the `other`."""
     if own.centre_px is None:
         own = replace(registered, labels=other.labels)
     blood = own.region("blood")
     if blood is None or blood.median is None:
         raise NoPairError("the blood of the left ventricle has no T1 in one of the scans")
-    return blood.median, blood.doubt and f"the T1 of the blood is uncertain: {blood.doubt}"
+    return blood.median, Rule.BLOOD_UNCERTAIN.check(bool(blood.doubt), cause=blood.doubt)
 
 
 def _synthetic_haematocrit(native_blood_ms: float, field_t: float | None) -> float:
@@ -187,8 +186,7 @@ def _synthetic_haematocrit(native_blood_ms: float, field_t: float | None) -> flo
     raise NoPairError(f"there is no synthetic haematocrit for {field_t:g} T; {remedy}")
 
 
-def _implausible(segment: Segment) -> str:
-    low, high = PLAUSIBLE_WALL_PERCENT
-    if segment.segment == "blood" or segment.median is None or low <= segment.median <= high:
-        return ""
-    return f"no muscle has an ECV of {segment.median:.0f}%; check both T1 maps and the haematocrit"
+def _plausibility(segment: Segment) -> tuple[Check, ...]:
+    if segment.segment == "blood" or segment.median is None:
+        return ()
+    return Rule.ECV_LOW.check(segment.median), Rule.ECV_HIGH.check(segment.median)

@@ -13,12 +13,12 @@ from stillheart.models.anatomy.aha import Segment
 from stillheart.models.anatomy.bearings import is_placed
 from stillheart.models.anatomy.levels import Level
 from stillheart.models.anatomy.wall import WALL, midwall
+from stillheart.models.checks import Checked, Rule
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask
 from stillheart.models.pairs.slices import NoPairError, SliceMap, gap_between, shared_planes
 from stillheart.models.registration.between import explained_share, register_between
 
-MAX_TRUSTED_GAP_MM = 12.0  # for segments; neighbouring slices of a stack are up to 10 mm apart
-# The rest are empirical.
+# All are empirical.
 AROUND_HEART_MM = 25.0  # beyond the wall, where the two slices must look alike
 # Of the variance there. More is asked where no geometry vouches for the pair: real slices 8 mm apart reached 0.64.
 MIN_EXPLAINED_SHARE, MIN_EXPLAINED_UNPLACED = 0.5, 0.7
@@ -28,7 +28,7 @@ Formula = Callable[[NDArray[Any], NDArray[Any]], NDArray[Any]]  # of the earlier
 
 
 @dataclass(frozen=True)
-class PairedMap:
+class PairedMap(Checked):
     """What two scans of one slice give together.
 
     Attributes
@@ -40,8 +40,8 @@ class PairedMap:
         (row, column): the pixels that are suspect in either scan.
     why_no_map
         Why the slices cannot be paired pixel by pixel, or an empty string. `segments` serves all the same.
-    doubt
-        Why no value should be used, or an empty string. The verdicts on the two scans themselves are the caller's.
+    checks
+        Those on the pair, which give `doubt`. The verdicts on the two scans themselves are the caller's.
     earlier, later
         The two slices. If there is a map, the earlier one has been laid on the pixels of the later.
     formula
@@ -51,7 +51,6 @@ class PairedMap:
     values: Floats
     suspect: Mask
     why_no_map: str
-    doubt: str
     earlier: SliceMap
     later: SliceMap
     formula: Formula
@@ -82,17 +81,18 @@ class PairedMap:
             float(value) if np.isfinite(value) else None for value in self.formula(*np.array(medians, float))
         )
         n_pixels = min(earlier.n_pixels, later.n_pixels)
-        return Segment(later.segment, later.name, median, None, n_pixels, inner, outer, later.doubt or earlier.doubt)
+        return Segment(
+            later.segment, later.name, median, None, n_pixels, inner, outer, checks=later.checks + earlier.checks
+        )
 
 
 @dataclass(frozen=True)
-class Overlay:
+class Overlay(Checked):
     """Two slices. The `earlier` lies on the pixels of the `later`, unless there is a reason `why_apart`."""
 
     earlier: SliceMap
     later: SliceMap
     why_apart: str = ""
-    doubt: str = ""
 
     def mapped(self, formula: Formula) -> PairedMap:
         """Apply a formula to each pair of pixels."""
@@ -100,7 +100,7 @@ class Overlay:
         if not self.why_apart:
             values = formula(self.earlier.values, self.later.values).astype(np.float32)
             suspect = suspect | self.earlier.suspect
-        return PairedMap(values, suspect, self.why_apart, self.doubt, self.earlier, self.later, formula)
+        return PairedMap(values, suspect, self.why_apart, self.earlier, self.later, formula, checks=self.checks)
 
 
 def overlay(earlier: SliceMap, later: SliceMap, why_apart: str = "") -> Overlay:
@@ -119,10 +119,8 @@ def overlay(earlier: SliceMap, later: SliceMap, why_apart: str = "") -> Overlay:
             return Overlay(moved, later)
     if earlier.centre_px is None or later.centre_px is None:
         raise NoPairError(f"{why_apart}, and one of them shows no wall to read by segment")
-    doubt = "the slices are too far apart to show the same muscle" * (gap.distance_mm > MAX_TRUSTED_GAP_MM)
-    if not placed:
-        doubt = doubt or "without patient geometry, nothing shows that the slices are of the same level"
-    return Overlay(earlier, later, why_apart, doubt)
+    checks = (Rule.OTHER_MUSCLE.check(gap.distance_mm), Rule.LEVEL_UNKNOWN.check(not placed))
+    return Overlay(earlier, later, why_apart, checks=checks)
 
 
 def _registered(earlier: SliceMap, later: SliceMap) -> SliceMap:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from stillheart.models.anatomy.wall import WALL, midwall
+from stillheart.models.checks import Rule
 from stillheart.models.core.arrays import TINY
 from stillheart.models.core.compute import serial_blas
 from stillheart.models.pairs.overlay import PairedMap, overlay
@@ -16,7 +17,6 @@ from stillheart.models.pairs.slices import NoPairError, SliceMap
 # All are empirical.
 REST_BLUR_MM = 2.0  # the flow at rest is the noisier one, and a divisor's noise biases the ratio upward
 MIN_REST_ML_MIN_G = 0.05  # a ratio to less than this is noise
-CLEAR_RATIO = 1.5  # between the flows of two walls; repeated scans in one state differ by up to a third
 
 
 def wall_flow(flow: SliceMap) -> float:
@@ -49,7 +49,7 @@ def map_reserve(stress: SliceMap, rest: SliceMap, *, stress_first: bool = True, 
     NoPairError
         If the slices are too far apart, or a wall has no flow. This is a kind of `ValueError`.
     """
-    falls = wall_flow(rest) >= CLEAR_RATIO * wall_flow(stress)
+    falls = Rule.FLOW_FALLS.check(wall_flow(rest) / wall_flow(stress))
 
     def ratio(earlier: NDArray[Any], later: NDArray[Any]) -> NDArray[Any]:
         stressed, resting = (earlier, later) if stress_first else (later, earlier)
@@ -57,10 +57,8 @@ def map_reserve(stress: SliceMap, rest: SliceMap, *, stress_first: bool = True, 
 
     pair = (stress, _smoothed(rest)) if stress_first else (_smoothed(rest), stress)
     mapped = overlay(*pair, why_apart).mapped(ratio)
-    mapped = dataclasses.replace(mapped, values=np.where(pair[1].labels == WALL, mapped.values, np.float32(np.nan)))
-    if falls:
-        return dataclasses.replace(mapped, doubt="the flow is much lower under stress; check which scan is which")
-    return mapped
+    values = np.where(pair[1].labels == WALL, mapped.values, np.float32(np.nan))
+    return dataclasses.replace(mapped, values=values, checks=(*mapped.checks, falls))
 
 
 def _smoothed(flow: SliceMap) -> SliceMap:

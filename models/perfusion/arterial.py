@@ -30,8 +30,6 @@ class ArterialInput:
         Why the signal could not be converted to a concentration. It is empty if it was.
     caveat
         What that conversion had to take for granted, if anything.
-    doubt
-        Why no flow that rests on this input should be used and what to do, or an empty string.
 
     Raises
     ------
@@ -43,7 +41,6 @@ class ArterialInput:
     time_s: Doubles
     why_relative: str = ""
     caveat: str = ""
-    doubt: str = ""
 
     def __post_init__(self) -> None:
         curve = np.asarray(self.curve, float)

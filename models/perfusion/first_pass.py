@@ -24,14 +24,14 @@ from stillheart.models.perfusion.arterial import ArterialInput, converted, witho
 from stillheart.models.perfusion.concentration import TE_RANGE_MS, SaturationRecovery, UnknownScaleError, check_time
 from stillheart.models.perfusion.frames import DARKEST, display_gains, order_frames
 from stillheart.models.perfusion.noise import FLOOR_ERROR, above_floor, blurred, noise_floor
-from stillheart.models.perfusion.strays import find_strays
+from stillheart.models.perfusion.outliers import find_outliers
 
 NO_DECAY = "that there is no T2* decay"
 # All are empirical.
 CLIPPED_SPREAD = 0.3  # of the blood's brighter half at the peak, over that before contrast
 BRIGHT_QUANTILES = (0.5, 0.9)  # between which that spread is measured
 PROTON_DENSITY_SHADING_MM = 6.0  # these frames have the signal for a finer map of the coils than the baseline has
-STRAY_PATCH_MM = 2.5  # a frame is judged on patches of this size, in which noise hides less
+OUTLIER_PATCH_MM = 2.5  # a frame is judged on patches of this size, in which noise hides less
 MAX_PROTON_DENSITY_SPREAD = 0.15  # of the blood's signal in them
 
 
@@ -66,7 +66,7 @@ class FirstPass:
         (frame, row, column): the magnitudes in time order, over the brightest pixel of `images` and over `gains`.
     order
         (frame,): the indices into `images` of `frames`. They lack proton-density, blank, repeated and bad ones.
-    strays
+    outliers
         (frame of `images`,), boolean: those that were left out here, because their heart does not fit the others.
     time_s, timed
         (frame,): the times of `frames`; and whether those are the given times, and not a count of frames.
@@ -120,10 +120,10 @@ class FirstPass:
         scale = float(max(frames.max(), -frames.min())) or 1.0
         unsaturated, self.order, times_s, self.timed = order_frames(frames, scale, times_s, ~unusable, n_proton_density)
         self._find_heart(frames, scale, times_s, segmentation)
-        self.strays: Mask = np.zeros(len(frames), bool)
-        self.strays[self.order] = self._find_strays()
-        if self.strays.any():
-            self.order = self.order[~self.strays[self.order]]
+        self.outliers: Mask = np.zeros(len(frames), bool)
+        self.outliers[self.order] = self._find_outliers()
+        if self.outliers.any():
+            self.order = self.order[~self.outliers[self.order]]
             self._find_heart(frames, scale, times_s, segmentation)
 
         pure, n_baseline = self.heart.input, self.heart.n_baseline
@@ -158,12 +158,12 @@ class FirstPass:
             return np.asarray(mean)
         return np.asarray(mean * (frames[0, midwall].sum() / mean[midwall].sum()))
 
-    def _find_strays(self) -> Mask:
+    def _find_outliers(self) -> Mask:
         """They are sought in the mid-wall or, without a wall, in the cavity and at its border."""
         heart = self.heart
         region = heart.midwall if heart.midwall.any() else ndimage.binary_dilation(heart.left)
-        return find_strays(
-            blurred(self.frames[:, region], region, self.pixel_mm, STRAY_PATCH_MM), self.pools, self.time_s
+        return find_outliers(
+            blurred(self.frames[:, region], region, self.pixel_mm, OUTLIER_PATCH_MM), self.pools, self.time_s
         )
 
     @property

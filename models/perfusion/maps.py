@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from stillheart.models.anatomy.heart import NoWallError, spread
+from stillheart.models.checks import Checked
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask
 from stillheart.models.core.compute import serial_blas
 from stillheart.models.perfusion.arterial import ArterialInput
@@ -14,9 +15,9 @@ from stillheart.models.perfusion.concentration import Conversion, UnknownScaleEr
 from stillheart.models.perfusion.deconvolution import FlowFit, check_length, fit_flow
 from stillheart.models.perfusion.factors import FACTOR_NAMES, factorise, wall_classes
 from stillheart.models.perfusion.first_pass import FirstPass
+from stillheart.models.perfusion.flow_checks import flow_checks
 from stillheart.models.perfusion.frames import DARKEST
 from stillheart.models.perfusion.noise import above_floor, blurred
-from stillheart.models.perfusion.trust import judge_flow
 
 MAX_FLOW_ML_MIN_G = 5.5  # of the normal wall; stress gives 2.8 +/- 0.5 (doi 10.1002/mrm.27954)
 MAX_WALL_T1_MS = 2000.0  # no heart muscle has more, at any clinical field
@@ -31,7 +32,7 @@ WRONG_PARAMETERS = "so the input or the sequence parameters are wrong"
 
 
 @dataclass(frozen=True)
-class PerfusionMaps:
+class PerfusionMaps(Checked):
     """Maps (row, column) that are NaN in the blood pools and away from the left ventricle.
 
     Attributes
@@ -47,12 +48,8 @@ class PerfusionMaps:
         The SD that all flows in mL/min/g share, as a share of them, because several responses fit the wall's curve.
     misfit
         The RMS residual of the fit over the SD of the noise, which is about 1 where the model holds.
-    suspect
-        Boolean: the pixels whose flow cannot be trusted.
-    doubt
-        Why the slice's flow should not be used and what to do, or an empty string if it can be.
-    risk
-        The worst of the measures behind that doubt, each over its limit. Above 1, there is a doubt.
+    checks
+        Those on the flow. They give `doubt`, `risk` and `suspect`.
     timed
         Whether the next maps are by the second. Without frame times they are by the frame.
     upslope, peak
@@ -71,15 +68,17 @@ class PerfusionMaps:
     caveat: str
     shared_sd: float
     misfit: Floats
-    suspect: Mask
-    doubt: str
-    risk: float
     timed: bool
     upslope: Floats
     peak: Floats
     time_to_peak: Floats
     factor_images: Floats
     factor_curves: Doubles
+
+    @property
+    def suspect(self) -> Mask:
+        """(row, column): the pixels whose flow cannot be trusted."""
+        return np.asarray(np.any([check.pixels for check in self.checks if check.pixels is not None], axis=0))
 
     @property
     def upslope_per_s(self) -> Floats:
@@ -151,7 +150,6 @@ def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) 
         out[region] = values
         return out
 
-    trust = judge_flow(fit, curves, region, first_pass, arterial)
     passing = enhancement[time_s <= arterial.passed_s]
     steady = ndimage.uniform_filter1d(enhancement, PEAK_FRAMES, axis=0)[: len(passing)]
     factor_images, factor_curves = _factors(shading, first_pass, as_map(fit.flow))
@@ -162,9 +160,7 @@ def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) 
         caveat=arterial.caveat,
         shared_sd=0.0 if arterial.why_relative else fit.shared_sd,
         misfit=as_map(np.sqrt(np.mean(fit.residuals**2, axis=0)) / (fit.noise + TINY)),
-        suspect=trust.suspect,
-        doubt=trust.doubt,
-        risk=trust.risk,
+        checks=tuple(flow_checks(fit, curves, region, first_pass, arterial)),
         timed=first_pass.timed,
         upslope=as_map(_upslope(passing, time_s[: len(passing)])),
         peak=as_map(steady.max(axis=0)),

@@ -25,7 +25,7 @@ from scipy import special
 from stillheart.models.core.arrays import TINY, Doubles
 from stillheart.models.perfusion.arterial import ArterialInput
 from stillheart.models.perfusion.noise import white_noise
-from stillheart.models.perfusion.tissues import KINDS, Usual
+from stillheart.models.perfusion.tissues import KINDS, Prior
 
 Spectrum = NDArray[np.complex128]
 
@@ -38,11 +38,11 @@ _S = DAMPING_PER_S + 2j * np.pi * np.arange(N_FREQUENCIES) / PERIOD_S
 _AGES_S = np.append(0, np.geomspace(0.12, 90, 56))  # V is taken as straight between these
 
 # What all kinds of tissue share. These are empirical, as is the rest.
-LOG_FLOW = Usual(0.5, 1.0)  # in mL/min/g
-LOG_GAIN, SIGNAL_LOG_GAIN = Usual(0, 0), Usual(0, 20)  # of the tissue's unit over the input's; not known in a signal
-DELAY_S, DELAY_SOFTNESS_S = Usual(0.8, 1.1), 0.25  # the delay is kept above zero by a soft bend of this width
+LOG_FLOW = Prior(0.5, 1.0)  # in mL/min/g
+LOG_GAIN, SIGNAL_LOG_GAIN = Prior(0, 0), Prior(0, 20)  # of the tissue's unit over the input's; not known in a signal
+DELAY_S, DELAY_SOFTNESS_S = Prior(0.8, 1.1), 0.25  # the delay is kept above zero by a soft bend of this width
 # The input's peak may be off by this share, from T2* and saturation. As a signal, it is far too low.
-PEAK_ERROR, SIGNAL_PEAK_ERROR = Usual(0, 0.04), Usual(0.6, 0.5)
+PEAK_ERROR, SIGNAL_PEAK_ERROR = Prior(0, 0.04), Prior(0.6, 0.5)
 PEAK_POWER = 3  # that error goes as this power of the input
 SPILL_SD, WEAK_SPILL_SD = 0.006, 0.02  # the share of the normal wall that may be blood, and of a weaker region
 MOTION_SD = 0.003  # how much that share changes from frame to frame
@@ -54,7 +54,7 @@ MAX_STEP, MAX_VALUE = 4.0, 30.0  # in SDs, and of any parameter; they keep the f
 LEAST_WEIGHT = 0.02  # a kind that explains the normal wall worse than this is not tried for the rest
 FREE_PARAMETERS = 4  # about as many as a curve determines
 _FLOW, _PEAK, _GAIN = 0, -2, -1  # places among the parameters
-_MEAN, _SD = 0, 1  # and in a `Usual`
+_MEAN, _SD = 0, 1  # and in a `Prior`
 
 
 class Response(NamedTuple):
@@ -109,64 +109,64 @@ class ResponseFitter:
 
         self._relative = bool(arterial.why_relative)
         of_input = (SIGNAL_PEAK_ERROR, SIGNAL_LOG_GAIN) if self._relative else (PEAK_ERROR, LOG_GAIN)
-        self._usual = np.array([(LOG_FLOW, *kind[1:], DELAY_S, *of_input) for kind in KINDS])  # (kind, parameter, 3)
+        self._priors = np.array([(LOG_FLOW, *kind[1:], DELAY_S, *of_input) for kind in KINDS])  # (kind, parameter, 3)
 
     def fit(self, curves: list[Doubles]) -> list[Response]:
         """The response of each curve (frame,). The first is the normal wall, which the others resemble."""
-        usual, (curve, *weaker) = self._usual, (each[self._used] for each in curves)
-        start = self._scaled(usual, curve, _GAIN if self._relative else _FLOW)
-        rough = self._improved(start, usual, curve, FIRST_NOISE * curve.max(), SPILL_SD)
+        priors, (curve, *weaker) = self._priors, (each[self._used] for each in curves)
+        start = self._scaled(priors, curve, _GAIN if self._relative else _FLOW)
+        rough = self._improved(start, priors, curve, FIRST_NOISE * curve.max(), SPILL_SD)
         noise = max(CORRELATION * rough.misfit * FIRST_NOISE, LEAST_NOISE) * curve.max()
-        normal = self._improved(rough.unknowns, usual, curve, noise, SPILL_SD)
+        normal = self._improved(rough.unknowns, priors, curve, noise, SPILL_SD)
         weights = special.softmax(normal.log_evidence + np.log([kind.odds for kind in KINDS]))
-        responses, likely = [self._mean(normal, usual, weights)], weights > LEAST_WEIGHT
+        responses, likely = [self._mean(normal, priors, weights)], weights > LEAST_WEIGHT
 
-        usual = _like(normal.unknowns, usual)[likely]
+        priors = _like(normal.unknowns, priors)[likely]
         for curve in weaker:
             own_noise = max(noise, CORRELATION * white_noise(curve))
-            found = self._improved(self._scaled(usual, curve, _FLOW), usual, curve, own_noise, WEAK_SPILL_SD)
-            responses.append(self._mean(found, usual, special.softmax(np.log(weights[likely]) + found.log_evidence)))
+            found = self._improved(self._scaled(priors, curve, _FLOW), priors, curve, own_noise, WEAK_SPILL_SD)
+            responses.append(self._mean(found, priors, special.softmax(np.log(weights[likely]) + found.log_evidence)))
         return responses
 
-    def _mean(self, fit: _Fit, usual: Doubles, weights: Doubles) -> Response:
-        parameters = _parameters(fit.unknowns, usual)[:, 0]
+    def _mean(self, fit: _Fit, priors: Doubles, weights: Doubles) -> Response:
+        parameters = _parameters(fit.unknowns, priors)[:, 0]
         log_flows = parameters[:, _FLOW] + parameters[:, _GAIN]
         mean = weights @ log_flows
         log_sd = np.sqrt(weights @ (fit.log_flow_variance + (log_flows - mean) ** 2))
-        spectrum = weights @ self._spectra(fit.unknowns, usual)[:, 0]
+        spectrum = weights @ self._spectra(fit.unknowns, priors)[:, 0]
         return Response(float(np.exp(mean) / ML_MIN_G), float(log_sd), spectrum, self._start_s)
 
-    def _scaled(self, usual: Doubles, curve: Doubles, parameter: int) -> Doubles:
+    def _scaled(self, priors: Doubles, curve: Doubles, parameter: int) -> Doubles:
         """The usual unknowns, with the flow or the gain that gives about the curve's height."""
-        unknowns = np.zeros((len(usual), 1, usual.shape[1]))
-        heights = (self._spectra(unknowns, usual) @ self._inverse.T).real.max(axis=2)
-        unknowns[..., parameter] = np.log(max(curve.max(), TINY) / heights) / usual[:, None, parameter, _SD]
+        unknowns = np.zeros((len(priors), 1, priors.shape[1]))
+        heights = (self._spectra(unknowns, priors) @ self._inverse.T).real.max(axis=2)
+        unknowns[..., parameter] = np.log(max(curve.max(), TINY) / heights) / priors[:, None, parameter, _SD]
         return unknowns
 
-    def _improved(self, unknowns: Doubles, usual: Doubles, curve: Doubles, noise: float, spill_sd: float) -> _Fit:
+    def _improved(self, unknowns: Doubles, priors: Doubles, curve: Doubles, noise: float, spill_sd: float) -> _Fit:
         whiten = whitening(np.hypot(noise, MOTION_SD * self._pools[:, 0]), spill_sd * self._pools)
         inverse, seen = (whiten @ self._inverse).T, whiten @ curve
-        identity, kinds = np.eye(usual.shape[1]), np.arange(len(usual))
+        identity, kinds = np.eye(priors.shape[1]), np.arange(len(priors))
         nudges = np.vstack([np.zeros(len(identity)), DIFFERENCE * identity])
         for _ in range(N_STEPS):
-            fitted = (self._spectra(unknowns + nudges, usual) @ inverse).real
+            fitted = (self._spectra(unknowns + nudges, priors) @ inverse).real
             slopes = (fitted[:, 1:] - fitted[:, :1]) / DIFFERENCE
             curvature = slopes @ slopes.transpose(0, 2, 1) + identity
             downhill = slopes @ (seen - fitted[:, 0])[..., None] - unknowns.transpose(0, 2, 1)
             steps = np.linalg.solve(curvature[:, None] + DAMPINGS[:, None, None] * identity, downhill[:, None])
             trials = unknowns + steps[..., 0].clip(-MAX_STEP, MAX_STEP)
-            misfits = np.sum(((self._spectra(trials, usual) @ inverse).real - seen) ** 2, axis=2)
+            misfits = np.sum(((self._spectra(trials, priors) @ inverse).real - seen) ** 2, axis=2)
             costs = misfits + np.sum(trials**2, axis=2)
             best = costs.argmin(axis=1)
             unknowns = trials[kinds, best, None]
         log_evidence = -0.5 * (costs[kinds, best] + np.linalg.slogdet(curvature)[1])
-        variance = np.linalg.inv(curvature)[:, _FLOW, _FLOW] * usual[:, _FLOW, _SD] ** 2
+        variance = np.linalg.inv(curvature)[:, _FLOW, _FLOW] * priors[:, _FLOW, _SD] ** 2
         misfit = np.sqrt(misfits[kinds, best].min() / max(len(curve) - FREE_PARAMETERS, 1))
         return _Fit(unknowns, log_evidence, variance, float(misfit))
 
-    def _spectra(self, unknowns: Doubles, usual: Doubles) -> Spectrum:
+    def _spectra(self, unknowns: Doubles, priors: Doubles) -> Spectrum:
         """The transforms (kind, trial, frequency) of the tissue's curves."""
-        parameters = np.moveaxis(_parameters(unknowns, usual), -1, 0)[..., None]
+        parameters = np.moveaxis(_parameters(unknowns, priors), -1, 0)[..., None]
         log_flow, log_transit_s, shoulder, logit_extraction, log_washout, log_dispersion_s, delay_s = parameters[:_PEAK]
         arriving = np.exp(parameters[_GAIN]) * (self._input + parameters[_PEAK] * self._input_peak)
         start = special.expit(shoulder)
@@ -178,16 +178,16 @@ class ResponseFitter:
         return np.asarray(np.exp(log_flow) / ML_MIN_G * arriving * arteries * residue)
 
 
-def _parameters(unknowns: Doubles, usual: Doubles) -> Doubles:
-    mean, sd, slope = np.moveaxis(usual[:, None], -1, 0)
+def _parameters(unknowns: Doubles, priors: Doubles) -> Doubles:
+    mean, sd, slope = np.moveaxis(priors[:, None], -1, 0)
     values = mean + sd * unknowns
     return np.asarray((values + slope * values[..., _FLOW, None]).clip(-MAX_VALUE, MAX_VALUE))
 
 
-def _like(unknowns: Doubles, usual: Doubles) -> Doubles:
+def _like(unknowns: Doubles, priors: Doubles) -> Doubles:
     """What is usual in the rest of a heart whose normal wall has these `unknowns`. Its input is the same."""
-    alike = usual.copy()
-    alike[..., _MEAN] += usual[..., _SD] * unknowns[:, 0]
+    alike = priors.copy()
+    alike[..., _MEAN] += priors[..., _SD] * unknowns[:, 0]
     alike[:, _FLOW + 1 : _PEAK, _SD] *= SAME_HEART
     alike[:, _PEAK:, _SD] = 0
     return alike

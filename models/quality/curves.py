@@ -1,36 +1,36 @@
-"""What a fitted curve says about the frames of a series, whatever prepared them."""
+"""What the fitted curves of a relaxation series say about its frames."""
 
 import itertools
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from stillheart.models.core.arrays import Doubles, Floats, Mask
-from stillheart.models.quality.outliers import Reasons, Signal
-from stillheart.models.relaxometry.exponential import ExponentialFit, signals
-from stillheart.models.relaxometry.steps import Timing
+from stillheart.models.core.arrays import Doubles, Floats
+from stillheart.models.quality.outliers import Outliers, Signal
+from stillheart.models.relaxometry.curve_model import CurveModel
 
 # All are empirical. A gain is the factor by which a change lowers the typical pixel's residual.
 TRIAL_PIXELS, MAX_TRIED_FRAMES = 96, 12
-EXCHANGE_GAIN, OMISSION_GAIN = 1.08, 2.0  # the clean series reach 1.01 and 1.4
-RIVAL_GAIN = 0.85  # of the best; two frames of like time may disagree, with nothing to say which is right
+EXCHANGE_GAIN = 1.08  # the clean series reach 1.01
+USUAL_GAIN = 1.1  # from leaving out the worst frame of a clean series
 LEAST_RESIDUAL = 0.003  # of the brightest sample; no scanner's curves fit better, so a gain below it means nothing
-
-Fitter = Callable[[Floats, Mask], ExponentialFit]  # of samples (frame, pixel), from the marked frames
+NULL_SHARE, NULL_LEEWAY = 0.45, 1.6  # a frame under this share of the median brightness may misfit so many times more
 
 
 class Curves(Signal):
-    """Frames that follow the curves of `fit` at this `timing`. A user calls each frame's time its `name`.
+    """Frames that follow the curves of a `model`.
 
-    With `has_spare`, there is still a map without any one frame.
+    `expected_gains` (frame,) says how much better the others may fit without a frame that is sound.
     """
 
-    def __init__(self, fit: Fitter, timing: Timing, name: str, *, has_spare: bool) -> None:
-        self._fit, self._timing, self._name, self._has_spare = fit, timing, name, has_spare
+    def __init__(self, model: CurveModel, expected_gains: Doubles) -> None:
+        self._model, self._expected_gains = model, expected_gains
+        self._all = np.ones(len(expected_gains), bool)
 
-    def misplaced(self, samples: Floats) -> Reasons:
+    def signed(self, samples: Floats) -> Floats:
+        """Each sample takes the sign of its curve."""
+        return np.copysign(samples, self._model.fitted(samples, self._all)) if self._model.inverts else samples
+
+    def exchanged(self, samples: Floats) -> Outliers:
         """Try each pair of frames with their times exchanged. That must help more than leaving one out does."""
         trial, tried = self._trial(samples)
         pairs = list(itertools.combinations(tried, 2))
@@ -39,68 +39,31 @@ class Curves(Signal):
             exchanged[[first, second], n] = trial[[second, first]]
         gains = self._misfits(trial) / self._misfits(exchanged.reshape(len(trial), -1))
         if gains.max() > EXCHANGE_GAIN and gains.max() > self._omission_gains(trial, tried).max():
-            return dict.fromkeys(pairs[gains.argmax()], f"it and another frame fit each other's {self._name}s")
+            return dict.fromkeys(pairs[gains.argmax()], f"it and another frame fit each other's {self._model.name}s")
         return {}
 
-    def off_the_curve(self, samples: Floats) -> Reasons:
-        """The frames without which the others fit far better."""
-        trial, tried = self._trial(samples)
-        gains = self._omission_gains(trial, tried)
-        least_gain = max(OMISSION_GAIN, RIVAL_GAIN * gains.max())
-        return {n: f"its signal does not fit its {self._name}" for n, gain in zip(tried, gains) if gain > least_gain}
-
-    def _gains(self, samples: Floats) -> Doubles:
-        """(frame,): how much better the others fit without it."""
-        trial, tried = self._trial(samples)
-        gains = np.ones(len(samples))
-        gains[tried] = self._omission_gains(trial, tried)
-        return gains
-
-    def _fitted(self, samples: Floats) -> Floats:
-        return fitted(self._fit, self._timing, samples, np.ones(len(samples), bool))
+    def corroboration(self, samples: Floats) -> Doubles:
+        """How much better the wall fits without each frame. Near a null the signs are unsure, and so is that."""
+        levels = samples.mean(axis=1)
+        near_null = self._model.inverts & (levels < NULL_SHARE * np.median(levels))
+        gains = self._omission_gains(*self._trial(samples))
+        return np.asarray((gains / self._expected_gains) ** 2 / np.where(near_null, NULL_LEEWAY, 1))
 
     def _trial(self, samples: Floats) -> tuple[Floats, list[int]]:
         """Some of the pixels, and the frames that fit them worst."""
         trial = samples[:, np.linspace(0, samples.shape[1] - 1, TRIAL_PIXELS).astype(int)]
-        errors = np.abs(trial - np.abs(self._fitted(trial))).mean(axis=1)
+        errors = np.abs(trial - np.abs(self._model.fitted(trial, self._all))).mean(axis=1)
         return trial, [int(n) for n in np.argsort(-errors, kind="stable")[:MAX_TRIED_FRAMES]]
 
     def _omission_gains(self, trial: Floats, tried: list[int]) -> Doubles:
-        if not self._has_spare:
-            return np.ones(len(tried))
-        return np.asarray(self._misfits(trial) / np.concatenate([self._misfits(trial, without=n) for n in tried]))
+        """(frame,): how much better the others fit without it, or 1 if it was not tried or cannot be spared."""
+        gains, misfit = np.ones(len(trial)), self._misfits(trial).item()
+        for n in tried:
+            if self._model.can_fit(np.arange(len(trial)) != n):
+                gains[n] = misfit / self._misfits(trial, without=n).item()
+        return gains
 
     def _misfits(self, trials: Floats, without: int | None = None) -> Doubles:
         """The geometric mean of the residual in each run of `TRIAL_PIXELS`."""
-        residuals = self._fit(trials, np.arange(len(trials)) != without).residual
+        residuals = self._model.curves(trials, np.arange(len(trials)) != without).residual
         return np.asarray(np.exp(np.log(residuals + LEAST_RESIDUAL).reshape(-1, TRIAL_PIXELS).mean(axis=1)))
-
-
-def fitted(fit: Fitter, timing: Timing, samples: Floats, used: Mask) -> Floats:
-    """The signed curves (frame, pixel) that the `used` frames give, at the times of all."""
-    curves = fit(samples, used)
-    return signals(curves.a, curves.b, curves.time_ms, timing)
-
-
-def precision_lost(
-    images: NDArray[Any],
-    valid: Mask,
-    used: Mask,
-    fit: Fitter,
-    timing: Timing,
-    sd_of: Callable[[ExponentialFit], Floats],
-) -> Floats | None:
-    """The `loss` of a `Fit`: each pixel's SD from the `used` frames over that from all, under the same noise."""
-    if used.all() or not valid.any():
-        return None
-    samples = np.abs(images[:, valid])
-    exact = np.abs(fitted(fit, timing, samples / samples[used].max(), used))
-
-    def sd(frames: Mask) -> Floats:
-        curves = fit(exact, frames)
-        return sd_of(curves._replace(robust_residual=np.ones_like(curves.residual)))
-
-    loss = np.full(valid.shape, np.nan, np.float32)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        loss[valid] = np.nan_to_num(sd(used) / sd(np.ones_like(used)), nan=1)
-    return loss

@@ -1,13 +1,11 @@
 """Frames that the receiver spoilt. They are found as acquired, before they can drag the others."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy import fft
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask
 from stillheart.models.core.medians import row_medians
+from stillheart.models.quality.outliers import Outliers, Suspects
 
 NOISY = "it is much noisier than the others"
 STRIPED = "it is striped, as by a spike in k-space"
@@ -22,16 +20,16 @@ MOST_BANDS = 0.8  # what raises this share of them is noise, or another scale
 MIN_BAND_SHARE = 1e-3  # of the frame's variance; fainter stripes do no harm
 
 
-def interference(images: NDArray[Any]) -> list[str]:
-    """For each of `images` (frame, row, column), none of them blank: `NOISY`, `STRIPED` or an empty string."""
-    if len(images) < MIN_FRAMES:
-        return [""] * len(images)
-    top, left = (max(count - SIDE_PX, 0) // 2 for count in images.shape[1:])
-    middles = np.abs(images[:, top : top + SIDE_PX, left : left + SIDE_PX])
-    middles /= max(middles.max(), np.float32(TINY))
-    return [
-        STRIPED if striped else NOISY * noisy for noisy, striped in zip(_noisy(middles).tolist(), _striped(middles))
-    ]
+def spoilt_frames(suspects: Suspects) -> Outliers:
+    """Those that are noisy or striped."""
+    frames = suspects.frames
+    if len(frames) < MIN_FRAMES:
+        return {}
+    top, left = (max(count - SIDE_PX, 0) // 2 for count in frames.shape[1:])
+    middles = frames[:, top : top + SIDE_PX, left : left + SIDE_PX]
+    middles = middles / max(middles.max(), np.float32(TINY))
+    noisy, striped = (np.flatnonzero(test(middles)).tolist() for test in (_noisy, _striped))
+    return dict.fromkeys(noisy, NOISY) | dict.fromkeys(striped, STRIPED)
 
 
 def _noisy(frames: Floats) -> Mask:

@@ -6,7 +6,9 @@ image, which costs little. But breathing also carries other organs through the s
 some tile is only a suspect. The heart is then found, and the suspicion is tested there.
 """
 
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -36,7 +38,7 @@ MAX_SECTORS, FRAME_SECTORS = 4, 48  # a sector has fewer tissues than the ring, 
 MIN_SHIFT_MM = 0.4  # a smaller misfit, expressed as a shift of the heart's edges, does no harm
 FRAMES_A_FINDING = 10  # an odd frame drags the others, so only the worst one in this many is named at a time
 
-Reasons = dict[int, str]  # by the frame's number
+Outliers = dict[int, str]  # why each does not belong, by its place among the frames
 
 
 class Signal:
@@ -49,12 +51,8 @@ class Signal:
         """The samples with any sign restored, so that a pixel of two tissues is a mixture of their curves."""
         return samples
 
-    def misplaced(self, samples: Floats) -> Reasons:
+    def exchanged(self, samples: Floats) -> Outliers:
         """The frames that would fit another place in the series."""
-        return {}
-
-    def off_the_curve(self, samples: Floats) -> Reasons:
-        """The frames that fit no place, although they may show the right anatomy."""
         return {}
 
     def runs(self, n_frames: int) -> list[NDArray[np.intp]]:
@@ -70,34 +68,71 @@ class Signal:
 SignalModel = Callable[[NDArray[Any], NDArray[np.intp]], Signal]
 
 
-def odd_frames(frames: Floats, pixel_mm: PixelSize, signal: Signal) -> Reasons:
-    """The worst of the aligned magnitude `frames` (frame, row, column) that do not belong, and why they do not."""
-    if len(frames) < MIN_FRAMES:
+@dataclass(frozen=True)
+class Suspects:
+    """The frames that are still in use, with the views of them that several detectors share.
+
+    Attributes
+    ----------
+    frames
+        Magnitudes (frame, row, column), none of them blank.
+    pixel_mm
+        The (row, column) pixel size.
+    signal
+        What is known of how they follow each other.
+    """
+
+    frames: Floats
+    pixel_mm: PixelSize
+    signal: Signal
+
+    @functools.cached_property
+    def coarse(self) -> tuple[Floats, Doubles]:
+        """The frames in blocks of about `SCREEN_PIXEL_MM`, scaled to at most 1, and the size of those."""
+        return _pooled(self.frames, self.pixel_mm)
+
+    @functools.cached_property
+    def tiles(self) -> SparsePart:
+        """The sparse part (tile, frame) of tiles all over the image."""
+        coarse, coarse_mm = self.coarse
+        signed = _signed(coarse, self.signal)
+        return sparse_part_in_groups(lambda group: _tiles(signed[group], coarse_mm), len(signed))
+
+
+Detector = Callable[[Suspects], Outliers]
+
+
+def foreign_frames(suspects: Suspects) -> Outliers:
+    """Those that the others cannot explain, judged in the half of the tiles that show the most."""
+    tiles = suspects.tiles
+    detail = np.median(tiles.total, axis=1)
+    shown = detail >= np.median(detail)
+    shares = _rms(tiles.unique[shown]) / (_rms(tiles.total[shown]) + TINY)
+    limit = max(FOREIGN_SHARE, FOREIGN_RATIO * np.median(shares))
+    return {n: FOREIGN for n in _worst(shares) if shares[n] > limit}
+
+
+def exchanged_frames(suspects: Suspects) -> Outliers:
+    """Those that would fit another place in the series."""
+    coarse, _ = suspects.coarse
+    return suspects.signal.exchanged(coarse[:, bright_pixels(coarse)])
+
+
+def odd_hearts(suspects: Suspects) -> Outliers:
+    """Those whose heart is in another phase or plane."""
+    ratios, frames, pixel_mm = _tile_ratios(suspects.tiles), suspects.frames, suspects.pixel_mm
+    if ratios.max() <= SUSPECT_RATIO:
         return {}
-    coarse, coarse_mm = _pooled(frames, pixel_mm)
-    body = coarse[:, bright_pixels(coarse)]
-    signed = _signed(coarse, signal)
-    tiles = sparse_part_in_groups(lambda group: _tiles(signed[group], coarse_mm), len(frames))
-    if found := _foreign(tiles) or signal.misplaced(body):
-        return found
-    ratios = _tile_ratios(tiles)
-    if ratios.max() > SUSPECT_RATIO:
-        heart = segment_heart(np.delete(frames, ratios.argmax(), axis=0), pixel_mm)
-        found = _odd_hearts(frames, near_the_wall(heart.labels, pixel_mm), pixel_mm, signal)
-    return found or signal.off_the_curve(body)
+    heart = segment_heart(np.delete(frames, ratios.argmax(), axis=0), pixel_mm)
+    return _odd_hearts(frames, near_the_wall(heart.labels, pixel_mm), pixel_mm, suspects.signal)
 
 
 def _pooled(frames: Floats, pixel_mm: PixelSize) -> tuple[Floats, Doubles]:
-    """The frames in blocks of about `SCREEN_PIXEL_MM`, scaled to at most 1, and the size of those."""
     n_rows, n_columns = frames.shape[1:]
     down, across = np.clip(np.rint(np.divide(SCREEN_PIXEL_MM, pixel_mm)), 1, (n_rows // 2, n_columns // 2)).astype(int)
-
-    def summed(some: Floats) -> Floats:
-        whole = some[:, : n_rows // down * down, : n_columns // across * across]
-        rows = whole.reshape(len(some), -1, down, whole.shape[2]).sum(axis=2)
-        return np.asarray(np.sum([rows[:, :, first::across] for first in range(across)], axis=0))
-
-    blocks = summed(frames)
+    whole = frames[:, : n_rows // down * down, : n_columns // across * across]
+    rows = whole.reshape(len(frames), -1, down, whole.shape[2]).sum(axis=2)
+    blocks = np.sum([rows[:, :, first::across] for first in range(across)], axis=0)
     blocks /= max(blocks.max(), np.float32(TINY))
     return blocks, np.multiply(pixel_mm, (down, across))
 
@@ -113,15 +148,6 @@ def _tiles(frames: Floats, pixel_mm: Doubles) -> Floats:
     return np.asarray(np.moveaxis(tiles, 0, 2).reshape(-1, len(frames), 4 * down * across))
 
 
-def _foreign(tiles: SparsePart) -> Reasons:
-    """Judged in the half of the tiles that show the most."""
-    detail = np.median(tiles.total, axis=1)
-    shown = detail >= np.median(detail)
-    shares = _rms(tiles.unique[shown]) / (_rms(tiles.total[shown]) + TINY)
-    limit = max(FOREIGN_SHARE, FOREIGN_RATIO * np.median(shares))
-    return {n: FOREIGN for n in _worst(shares) if shares[n] > limit}
-
-
 def _tile_ratios(tiles: SparsePart) -> Doubles:
     """(frame,): the highest ratio in any tile."""
     usual = np.median(tiles.standardised, axis=1, keepdims=True)
@@ -129,7 +155,7 @@ def _tile_ratios(tiles: SparsePart) -> Doubles:
     return np.asarray((tiles.standardised / np.maximum(usual, least)).max(axis=0))
 
 
-def _odd_hearts(frames: Floats, ring: Mask, pixel_mm: PixelSize, signal: Signal) -> Reasons:
+def _odd_hearts(frames: Floats, ring: Mask, pixel_mm: PixelSize, signal: Signal) -> Outliers:
     if not ring.any():
         return {}
     rows, columns = box_of(ring, pixel_mm, 2 * HEART_BLUR_MM)

@@ -8,7 +8,7 @@ OTHER_POSITION_MM = 2.0  # a quarter of a usual thickness
 SAME_POSITION_MM = 0.01  # a header's position is rounded
 
 
-def elsewhere(heights_mm: Doubles) -> Mask:
+def off_plane(heights_mm: Doubles) -> Mask:
     """(frame,): the smaller side of each change of position, from the frames' `heights_mm` along the slice's normal.
 
     The frames are in time order. A slice that follows the breath moves all the time and stays on its muscle, so only

@@ -2,25 +2,26 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stillheart.models.core.arrays import TINY, Floats, Mask, checked_pixels
-from stillheart.models.relaxometry.exponential import ExponentialFit, Exponentials, Polarity, signals
+from stillheart.models.relaxometry.curve_model import CurveModel, checked_marks
+from stillheart.models.relaxometry.exponential import ExponentialFit, Polarity, signals
 from stillheart.models.relaxometry.readouts import RestFactors
+from stillheart.models.relaxometry.signal_models import inversion_recovery
 from stillheart.models.relaxometry.steps import Timing
 
 MIN_INVERSION_TIMES = 4  # three parameters, and one residual for the SD
 MIN_LONGEST_TI_MS = 50.0
-APPARENT_T1_RANGE_MS = (30.0, 6000.0)
 # B / A is 1 + efficiency T1 / T1*. The limits allow an inversion that turns over only 0.3 of the magnetisation, and
 # readouts that hold it at 0.4 of equilibrium.
-INVERSIONS = Exponentials((1.0, 1.3), (1.0, 3.5), APPARENT_T1_RANGE_MS)
-FULL_INVERSIONS = Exponentials((1.0, 2.0), (1.0, 2.0), APPARENT_T1_RANGE_MS)
+INVERSIONS = inversion_recovery(ratio=(1.3, 3.5))
+FULL_INVERSIONS = inversion_recovery(ratio=(2.0, 2.0))
 CHANCE_GAIN = 25.0  # in variances: by chance, a third parameter gains more than this in under 1 pixel of 200
-NO_INVERSIONS = Exponentials((1.0, 0.0), (1.0, 1.1), APPARENT_T1_RANGE_MS)  # from a constant to just past saturation
+NO_INVERSIONS = inversion_recovery(ratio=(0.0, 1.1))  # from a constant to just past saturation
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,11 @@ class PixelFit:
 
 
 @dataclass(frozen=True)
-class Recovery:
-    """How the frames of one series are fitted.
+class Recovery(CurveModel):
+    """The `CurveModel` of an inversion recovery.
 
     Attributes
     ----------
-    timing
-        The inversion time of every frame, and any rests that the fit allows for.
-    used
-        (frame,): the frames that enter the fit.
     look_locker
         Whether T1 is T1* (B / A - 1) / efficiency, and not T1* itself.
     efficiency
@@ -59,11 +56,14 @@ class Recovery:
         Whether the phase or sign of the frames is to be believed.
     """
 
-    timing: Timing
-    used: Mask
     look_locker: bool
     efficiency: float
     polarity: Polarity
+    inverts: ClassVar[bool] = True
+
+    def can_fit(self, used: Mask) -> bool:
+        """Whether these frames have enough different times."""
+        return len(np.unique(self.timing.time_ms[used])) >= MIN_INVERSION_TIMES
 
     def fit(self, samples: ArrayLike, used: ArrayLike | None = None) -> PixelFit:
         """Fit chosen pixels, such as `images[:, wall]`. A few hundred take a fraction of a millisecond.
@@ -90,7 +90,7 @@ class Recovery:
         scale = max(np.abs(values[chosen]).max(), np.float32(TINY))
         curves = self.curves(values / scale, chosen)
         fitted = signals(curves.a, curves.b, curves.time_ms, self.timing)
-        return PixelFit(*self.t1_and_sd_ms(curves), np.abs(values) - scale * np.abs(fitted))
+        return PixelFit(*self.time_and_sd_ms(curves), np.abs(values) - scale * np.abs(fitted))
 
     def curves(self, samples: NDArray[Any], used: Mask) -> ExponentialFit:
         """The curves of `samples` (frame, pixel) that are scaled to about 1."""
@@ -101,16 +101,11 @@ class Recovery:
         _hold_unseen_inversions(curves, values, timing, self.polarity)
         return curves
 
-    def in_order(self, used: Mask) -> NDArray[np.intp]:
-        """The numbers of these frames by inversion time, so that the order in which they came changes no bit."""
-        order = np.argsort(self.timing.time_ms, kind="stable")
-        return order[used[order]]
-
-    def t1_and_sd_ms(self, curves: ExponentialFit) -> tuple[Floats, Floats]:
+    def time_and_sd_ms(self, curves: ExponentialFit) -> tuple[Floats, Floats]:
         """T1 and its standard deviation. They may be NaN for a pixel without signal."""
+        if not self.look_locker:
+            return super().time_and_sd_ms(curves)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            if not self.look_locker:
-                return curves.time_ms, curves.sd(0.0, 0.0, curves.time_ms)
             ratio, by_ratio = curves.b / curves.a, curves.time_ms / np.float32(self.efficiency)
             if len(self.timing.rest_ms) > 1:
                 by_ratio *= self._rest_factors.at(curves.time_ms, ratio)
@@ -152,14 +147,6 @@ def without_inversion(magnitudes: Floats, ti_ms: NDArray[Any]) -> ExponentialFit
 def signed(samples: NDArray[Any]) -> Floats:
     """The magnitudes of `samples` (frame, pixel), negative where they point away from those of the last frame."""
     return np.asarray(np.copysign(np.abs(samples), (samples * samples[-1].conj()).real))
-
-
-def checked_marks(used: ArrayLike, n_frames: int) -> Mask:
-    """`used` as an array (frame,). Raises `ValueError` unless it holds one truth value for each frame."""
-    marks = np.asarray(used)
-    if marks.shape != (n_frames,) or marks.dtype != bool:
-        raise ValueError(f"used must hold True or False for each of the {n_frames} frames")
-    return marks
 
 
 def check_inversion_times(ti_ms: NDArray[Any]) -> None:

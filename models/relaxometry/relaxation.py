@@ -4,15 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy import special
 
-from stillheart.models.core.arrays import Doubles, Floats, Mask
+from stillheart.models.core.arrays import Floats, Mask
 from stillheart.models.relaxometry import validity
+from stillheart.models.relaxometry.curve_model import CurveModel, RelaxationMap
 from stillheart.models.relaxometry.exponential import ExponentialFit, Exponentials, Polarity, signals
 from stillheart.models.relaxometry.noise import local_noise
-from stillheart.models.relaxometry.recovery import checked_marks
-from stillheart.models.relaxometry.steps import Timing
 
 CHANCE_OF_MISFIT = 0.001  # a residual that noise gives less often than this is the pixel's own
 NEARLY_BRIGHTEST = 0.9  # empirical: an incomplete recovery or a breath may dim a frame by less
@@ -20,22 +19,18 @@ MIN_CHANGE = 2.0  # in SDs of the noise: a pixel whose samples span less shows n
 
 
 @dataclass(frozen=True)
-class Relaxation:
-    """How the frames of one series are fitted.
-
-    Attributes
-    ----------
-    family
-        The curves to choose from.
-    time_ms
-        (frame,): where each frame samples them.
-    name
-        What a user calls those times.
-    """
+class Relaxation(CurveModel):
+    """The `CurveModel` of frames that never change sign. `family` holds the curves to choose from."""
 
     family: Exponentials
-    time_ms: Doubles
-    name: str
+
+    def __post_init__(self) -> None:
+        if not self.can_fit(self.used):
+            n_times, n = len(np.unique(self.timing.time_ms[self.used])), self.n_parameters
+            raise ValueError(
+                f"{self.used.sum()} of the {len(self.used)} frames can be used, at {n_times} different {self.name}s; "
+                f"a fit of {n} parameters with an SD needs {n + 1} frames at {n} times or more"
+            )
 
     @property
     def n_parameters(self) -> int:
@@ -44,63 +39,15 @@ class Relaxation:
 
     def can_fit(self, used: Mask) -> bool:
         """Whether these frames fix the parameters, and leave a residual for the SD."""
-        return len(np.unique(self.time_ms[used])) >= self.n_parameters and int(used.sum()) > self.n_parameters
+        return len(np.unique(self.timing.time_ms[used])) >= self.n_parameters and int(used.sum()) > self.n_parameters
 
-    def check(self, used: Mask) -> None:
-        """Raise `ValueError` unless it `can_fit` these frames."""
-        if not self.can_fit(used):
-            n_times, n = len(np.unique(self.time_ms[used])), self.n_parameters
-            raise ValueError(
-                f"{used.sum()} of the {len(used)} frames can be used, at {n_times} different {self.name}s; "
-                f"a fit of {n} parameters with an SD needs {n + 1} frames at {n} times or more"
-            )
-
-    def curves(self, magnitudes: Floats, used: Mask) -> ExponentialFit:
-        """The curves of `magnitudes` (frame, pixel) that are scaled to about 1."""
-        order = np.argsort(self.time_ms, kind="stable")
-        frames = order[used[order]]
-        return self.family.fit(magnitudes[frames], Timing.at_equilibrium(self.time_ms[frames]), Polarity.KNOWN)
+    def curves(self, samples: NDArray[Any], used: Mask) -> ExponentialFit:
+        """The curves of magnitude `samples` (frame, pixel) that are scaled to about 1."""
+        frames = self.in_order(used)
+        return self.family.fit(samples[frames], self.timing.of(frames), Polarity.KNOWN)
 
 
-@dataclass(frozen=True)
-class RelaxationMap:
-    """What the maps of `fit_t2` and `fit_sasha` have in common.
-
-    Attributes
-    ----------
-    time_ms, sd_ms
-        (row, column): the time constant, and the standard deviation that the `noise` gives it. Where a pixel's
-        `residual` is too large for that, the least noise that could explain it is taken. Both are NaN where not
-        `valid`.
-    valid
-        (row, column): where the signal and its change stand above the noise, and the time constant is within range.
-    residual
-        (row, column): the RMS misfit in the images' units, per degree of freedom. It is NaN in air.
-    noise
-        (row, column): the standard deviation of the noise, in the images' units, from the residuals of the tissue
-        round about. It is NaN in air.
-    used
-        (frame,): the frames that entered the fit.
-    model
-        The curves that were fitted. Its `n_parameters` is 2 or 3.
-    """
-
-    time_ms: Floats
-    sd_ms: Floats
-    valid: Mask
-    residual: Floats
-    noise: Floats
-    used: Mask
-    model: Relaxation
-
-
-def frames_to_use(frames: NDArray[Any], used: ArrayLike | None) -> Mask:
-    """(frame,): those of the `frames` that are marked as `used`, or all, but for the blank ones."""
-    shown = np.asarray(frames.any(axis=(1, 2)))
-    return shown if used is None else shown & checked_marks(used, len(frames))
-
-
-def rises(frames: NDArray[Any], times: Doubles) -> bool:
+def rises(frames: NDArray[Any], times: Floats) -> bool:
     """Whether the `frames` (frame, row, column) grow brighter with their `times`, and are about brightest at the last.
 
     Motion hardly changes a frame's mean, so this shows times that belong to other frames.
@@ -110,9 +57,9 @@ def rises(frames: NDArray[Any], times: Doubles) -> bool:
     return bool(last > first and last > NEARLY_BRIGHTEST * levels.max())
 
 
-def fit_relaxation(frames: NDArray[Any], model: Relaxation, used: Mask) -> RelaxationMap:
-    """Fit the magnitude of every pixel of the `frames` (frame, row, column) that are `used`."""
-    model.check(used)
+def fit_relaxation(frames: NDArray[Any], model: Relaxation) -> RelaxationMap:
+    """Fit the magnitude of every pixel of the `frames` (frame, row, column) that the `model` uses."""
+    used = model.used
     shape, magnitudes = (frames.shape[1], frames.shape[2]), np.abs(frames).reshape(len(frames), -1)
     scale = magnitudes[used].max()
     magnitudes = np.where(used[:, None], magnitudes, 0) / scale
@@ -136,7 +83,7 @@ def fit_relaxation(frames: NDArray[Any], model: Relaxation, used: Mask) -> Relax
         return np.asarray(inside & changing)
 
     changing = np.ptp(samples[used], axis=0) > MIN_CHANGE * rough_noise
-    errors, timing = np.zeros((len(chosen), *shape), np.float32), Timing.at_equilibrium(model.time_ms[used])
+    errors, timing = np.zeros((len(chosen), *shape), np.float32), model.timing.of(used)
     errors[:, tissue] = samples[used] - signals(curves.a, curves.b, curves.time_ms, timing)
     noise = local_noise(errors, freedom, brightness.reshape(shape), as_map(determined(curves)) == 1)[tissue]
 
@@ -144,9 +91,8 @@ def fit_relaxation(frames: NDArray[Any], model: Relaxation, used: Mask) -> Relax
     curves = model.curves(np.sqrt(np.maximum(samples**2 - noise**2, 0)), used)
     good = determined(curves)
     least_to_explain = curves.residual / float(np.sqrt(special.chdtri(freedom, CHANCE_OF_MISFIT) / freedom))
-    with np.errstate(invalid="ignore", over="ignore"):
-        sd_ms = curves._replace(robust_residual=np.maximum(noise, least_to_explain)).sd(0.0, 0.0, curves.time_ms)
+    _, sd_ms = model.time_and_sd_ms(curves._replace(robust_residual=np.maximum(noise, least_to_explain)))
     good &= np.isfinite(sd_ms)
     time_ms, sd_ms = (as_map(np.where(good, values, np.nan)) for values in (curves.time_ms, sd_ms))
     residual, noise = as_map(scale * curves.residual), as_map(scale * noise)
-    return RelaxationMap(time_ms, sd_ms, ~np.isnan(time_ms), residual, noise, used, model)
+    return RelaxationMap(time_ms, sd_ms, ~np.isnan(time_ms), residual, noise, model)

@@ -23,8 +23,6 @@ class Rests(enum.Enum):
     """It carried the magnetisation over them, by the frames' times."""
     SHMOLLI = "shmolli"
     """It did so by the fixed scheme of ShMOLLI, which the inversion times gave away."""
-    RECOVERED = "recovered"
-    """The frames show that the magnetisation recovered fully, whatever their times say."""
     UNKNOWN = "unknown"
     """Nothing: the frames have no times, or none that fit their inversion times."""
     IGNORED = "ignored"

@@ -5,29 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stillheart.models.core.arrays import Doubles, Floats, Mask, checked_pixels, checked_times
-from stillheart.models.relaxometry.exponential import Exponentials, Polarity
+from stillheart.models.core.arrays import Floats, Mask, checked_frames, checked_times
+from stillheart.models.relaxometry.curve_model import RelaxationMap, frames_to_use
+from stillheart.models.relaxometry.exponential import Polarity
 from stillheart.models.relaxometry.recovery import INVERSIONS, MIN_INVERSION_TIMES
-from stillheart.models.relaxometry.relaxation import (
-    Relaxation,
-    RelaxationMap,
-    fit_relaxation,
-    frames_to_use,
-    rises,
-)
+from stillheart.models.relaxometry.relaxation import Relaxation, fit_relaxation, rises
+from stillheart.models.relaxometry.signal_models import saturation_recovery
 from stillheart.models.relaxometry.steps import Timing
-from stillheart.models.relaxometry.validity import MAX_T1_MS, body_sample
+from stillheart.models.relaxometry.validity import body_sample
 
 MIN_FRAMES = 3  # two parameters, and one residual for the SD
 MIN_LONGEST_TS_MS = 50.0
 UNPREPARED_TS_MS = 10_000.0  # Gadgetron's; a frame that states this or more had no saturation
 ENDLESS_MS = 80_000.0  # the longest T1 has recovered by then
-T1_RANGE_MS = (30.0, MAX_T1_MS)
 # By the number of parameters. The readout moves the apparent efficiency B / A far more than the pulse itself does.
-RECOVERIES = {
-    2: Exponentials((1.0, 1.0), (1.0, 1.0), T1_RANGE_MS),
-    3: Exponentials((1.0, 0.5), (1.0, 1.5), T1_RANGE_MS),
-}
+RECOVERIES = {2: saturation_recovery(efficiency=(1.0, 1.0)), 3: saturation_recovery(efficiency=(0.5, 1.5))}
 INVERTED_GAIN, INVERTED_SHARE = 2.0, 0.4  # empirical: this share of the body fits an inversion so many times better
 
 
@@ -37,7 +29,7 @@ class SashaMap(RelaxationMap):
 
     Attributes
     ----------
-    time_ms, sd_ms, valid, residual, noise, used, model
+    time_ms, sd_ms, valid, residual, noise, model
         As in `RelaxationMap`.
     """
 
@@ -73,11 +65,11 @@ def fit_sasha(images: ArrayLike, ts_ms: ArrayLike, *, n_parameters: int = 3, use
         not positive or all are under 50 ms; if no more frames remain than parameters, or fewer different times; or
         if the frames do not follow saturation recovery.
     """
-    frames = checked_pixels(images, ("frame", "row", "column"))
+    frames = checked_frames(images)
     chosen = frames_to_use(frames, used)
     model = sasha_model(ts_ms, chosen, n_parameters)
-    _check_recovery(np.abs(frames[chosen]), model.time_ms[chosen])
-    return SashaMap(**vars(fit_relaxation(frames, model, chosen)))
+    _check_recovery(np.abs(frames[chosen]), model.timing.time_ms[chosen])
+    return SashaMap(**vars(fit_relaxation(frames, model)))
 
 
 def check_parameters(n_parameters: int) -> None:
@@ -97,12 +89,11 @@ def sasha_model(ts_ms: ArrayLike, used: Mask, n_parameters: int = 3) -> Relaxati
         raise ValueError(f"most saturation times are under {MIN_LONGEST_TS_MS:g} ms; they may be in seconds")
     if n_parameters == 3 and len(np.unique(times_ms)) == 2:
         raise ValueError("all saturated frames have one saturation time, which needs n_parameters=2")
-    model = Relaxation(RECOVERIES[n_parameters], np.where(unprepared, ENDLESS_MS, times_ms), "saturation time")
-    model.check(used)
-    return model
+    timing = Timing.at_equilibrium(np.where(unprepared, ENDLESS_MS, times_ms))
+    return Relaxation(timing, used, "saturation time", RECOVERIES[n_parameters])
 
 
-def _check_recovery(magnitudes: Floats, ts_ms: Doubles) -> None:
+def _check_recovery(magnitudes: Floats, ts_ms: Floats) -> None:
     """Refuse `magnitudes` (frame, row, column) of another kind of scan, or with their times in another order."""
     if len(np.unique(ts_ms)) >= MIN_INVERSION_TIMES:
         samples = magnitudes.reshape(len(ts_ms), -1) / magnitudes.max()

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stillheart.models.core.arrays import Floats, Mask, checked_pixels, checked_times
+from stillheart.models.core.arrays import Floats, checked_frames, checked_times
 from stillheart.models.relaxometry import validity
+from stillheart.models.relaxometry.curve_model import RelaxationMap, frames_to_use
 from stillheart.models.relaxometry.exponential import Polarity
 from stillheart.models.relaxometry.recognition import recognise
-from stillheart.models.relaxometry.recovery import INVERSIONS, Recovery, check_inversion_times, checked_marks
+from stillheart.models.relaxometry.recovery import INVERSIONS, Recovery, check_inversion_times
 from stillheart.models.relaxometry.rests import Rests
 from stillheart.models.relaxometry.steps import Timing
 
@@ -17,38 +18,29 @@ MIN_EFFICIENCY = 0.5  # far below any working pulse; it catches a percentage of 
 
 
 @dataclass(frozen=True)
-class T1Map:
-    """The maps of an inversion-recovery fit, and how it was made.
+class T1Map(RelaxationMap):
+    """The maps of an inversion-recovery fit.
 
     Attributes
     ----------
-    t1_ms, sd_ms
-        (row, column): T1, and its standard deviation as the residuals give it. Both are NaN where not `valid`.
-    valid
-        (row, column): where the signal stands above the noise and follows an inversion recovery that the times can
-        fix, and T1 is at most 5000 ms. A noisy pixel is valid, and has a large `sd_ms`.
-    residual
-        (row, column): the RMS misfit in the images' units, per degree of freedom, so that it is about `noise` where
-        the model holds. Failed fits have one too. It is NaN in air, which is not fitted.
-    brightness
-        (row, column): the RMS magnitude of the frames that were used, in the images' units.
-    noise
-        The standard deviation of the noise in tissue, in the images' units, from the bright pixels that fit best.
+    time_ms, sd_ms, valid, residual, noise, model
+        As in `RelaxationMap`.
     rests
         What was done about the rests between inversions.
-    recovery
-        The model. Its `look_locker` and `used` say what was done, and `recovery.fit(images[:, mask], used)` fits
-        chosen pixels again and gives each frame's residual.
     """
 
-    t1_ms: Floats
-    sd_ms: Floats
-    valid: Mask
-    residual: Floats
-    brightness: Floats
-    noise: float
+    model: Recovery
     rests: Rests
-    recovery: Recovery
+
+    @property
+    def t1_ms(self) -> Floats:
+        """(row, column): T1, or NaN."""
+        return self.time_ms
+
+    @property
+    def recovery(self) -> Recovery:
+        """The `model`. Its `look_locker` says what was done, and its `fit` fits chosen pixels again."""
+        return self.model
 
 
 def fit_t1(
@@ -98,20 +90,18 @@ def fit_t1(
         if fewer than four different inversion times have an image; if one is negative or all are under 50 ms; if
         the efficiency is out of range; or if the frames follow saturation recovery.
     """
-    frames = checked_pixels(images, ("frame", "row", "column"))
+    frames = checked_frames(images)
     shape, signal = (frames.shape[1], frames.shape[2]), frames.reshape(len(frames), -1)
     ti = checked_times(ti_ms, len(frames), "ti_ms")
     times_s = None if time_s is None else checked_times(time_s, len(frames), "time_s")
     check_efficiency(inversion_efficiency)
-    magnitudes = np.abs(signal)
-    peaks = magnitudes.max(axis=1)
-    chosen = (peaks > 0) if used is None else (peaks > 0) & checked_marks(used, len(frames))
+    magnitudes, chosen = np.abs(signal), frames_to_use(frames, used)
     check_inversion_times(ti[chosen])
 
-    plain = Recovery(Timing.at_equilibrium(ti), chosen, look_locker is not False, inversion_efficiency, Polarity.LOST)
-    scale = peaks[chosen].max()
+    timing, corrects = Timing.at_equilibrium(ti), look_locker is not False
+    plain = Recovery(timing, chosen, "inversion time", corrects, inversion_efficiency, Polarity.LOST)
     magnitudes = magnitudes[plain.in_order(chosen)]
-    magnitudes /= scale
+    magnitudes /= (scale := magnitudes.max())
     brightness = np.sqrt(np.mean(magnitudes**2, axis=0))
     body = signal[:, validity.body_sample(magnitudes, brightness)] / scale
     recovery, rests = recognise(body, plain, ti, times_s, look_locker, short_rests)
@@ -120,7 +110,7 @@ def fit_t1(
     fitted = np.flatnonzero(brightness > validity.MIN_SIGNAL_TO_NOISE * noise)
     magnitudes = magnitudes.take(fitted, axis=1)
     curves = recovery.curves(signal.take(fitted, axis=1) / scale, chosen)
-    t1_ms, sd_ms = recovery.t1_and_sd_ms(curves)
+    t1_ms, sd_ms = recovery.time_and_sd_ms(curves)
     good = validity.is_determined(curves, t1_ms, sd_ms, ti[chosen])
     good &= validity.is_inverted(curves, magnitudes, np.sort(ti[chosen]), noise)
     good &= validity.stands_out(curves, magnitudes, noise, fitted, shape)
@@ -131,10 +121,8 @@ def fit_t1(
         return whole.reshape(shape)
 
     t1_map_ms, sd_map_ms = as_map(np.where(good, t1_ms, np.nan)), as_map(np.where(good, sd_ms, np.nan))
-    residual, brightness = as_map(scale * curves.residual), scale * brightness.reshape(shape)
-    return T1Map(
-        t1_map_ms, sd_map_ms, ~np.isnan(t1_map_ms), residual, brightness, scale.item() * noise, rests, recovery
-    )
+    residual = as_map(scale * curves.residual)
+    return T1Map(t1_map_ms, sd_map_ms, ~np.isnan(t1_map_ms), residual, scale.item() * noise, recovery, rests)
 
 
 def check_efficiency(inversion_efficiency: float) -> None:

@@ -5,25 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stillheart.models.core.arrays import Floats, Mask, checked_pixels, checked_times
-from stillheart.models.relaxometry.exponential import Exponentials
-from stillheart.models.relaxometry.relaxation import (
-    Relaxation,
-    RelaxationMap,
-    fit_relaxation,
-    frames_to_use,
-    rises,
-)
+from stillheart.models.core.arrays import Floats, Mask, checked_frames, checked_times
+from stillheart.models.relaxometry.curve_model import RelaxationMap, frames_to_use
+from stillheart.models.relaxometry.relaxation import Relaxation, fit_relaxation, rises
+from stillheart.models.relaxometry.signal_models import t2_decay
+from stillheart.models.relaxometry.steps import Timing
 
 MIN_FRAMES = 3  # two parameters, and one residual for the SD
 MIN_LONGEST_TE_MS = 25.0  # half the T2 of muscle. The gradient echoes of a T2* or Dixon scan of the heart end sooner
 SATURATED_TE_MS = 1000.0  # a frame that states this or more is a saturated one
 ENDLESS_MS = 20_000.0  # nothing is left of the longest T2 by then
-T2_RANGE_MS = (4.0, 1000.0)
-DECAYS = Exponentials((0.0, -1.0), (0.0, -1.0), T2_RANGE_MS)
+DECAYS = t2_decay(constant=(0.0, 0.0))
 # The constant is what recovers during the readout. It may be twice the part that decays, as in fat, or read a little
 # below zero through noise.
-DECAYS_TO_A_CONSTANT = Exponentials((-0.1, -1.0), (2.0, -1.0), T2_RANGE_MS)
+DECAYS_TO_A_CONSTANT = t2_decay(constant=(-0.1, 2.0))
 
 
 @dataclass(frozen=True)
@@ -32,7 +27,7 @@ class T2Map(RelaxationMap):
 
     Attributes
     ----------
-    time_ms, sd_ms, valid, residual, noise, used, model
+    time_ms, sd_ms, valid, residual, noise, model
         As in `RelaxationMap`.
     """
 
@@ -68,12 +63,12 @@ def fit_t2(images: ArrayLike, te_ms: ArrayLike, *, used: ArrayLike | None = None
         If the images have another shape or are not finite; if `te_ms` or `used` is not one value a frame; if a time is
         negative or all are under 25 ms; if no more frames remain than parameters; or if the signal does not fall.
     """
-    frames = checked_pixels(images, ("frame", "row", "column"))
+    frames = checked_frames(images)
     chosen = frames_to_use(frames, used)
     model = t2_model(te_ms, chosen)
-    if not rises(frames[chosen], -model.time_ms[chosen]):
+    if not rises(frames[chosen], -model.timing.time_ms[chosen]):
         raise ValueError("the signal does not fall with the T2 preparation time; check the times and their order")
-    return T2Map(**vars(fit_relaxation(frames, model, chosen)))
+    return T2Map(**vars(fit_relaxation(frames, model)))
 
 
 def t2_model(te_ms: ArrayLike, used: Mask) -> Relaxation:
@@ -88,6 +83,5 @@ def t2_model(te_ms: ArrayLike, used: Mask) -> Relaxation:
             "these may be seconds, or the echo times of a T2* or Dixon scan"
         )
     family = DECAYS_TO_A_CONSTANT if (saturated & used).any() else DECAYS
-    model = Relaxation(family, np.where(saturated, ENDLESS_MS, times_ms), "T2 preparation time")
-    model.check(used)
-    return model
+    timing = Timing.at_equilibrium(np.where(saturated, ENDLESS_MS, times_ms))
+    return Relaxation(timing, used, "T2 preparation time", family)

@@ -6,9 +6,9 @@ from scipy import ndimage, special
 
 from stillheart.models.core.arrays import Doubles, Floats, Mask, Shape
 from stillheart.models.relaxometry.exponential import ExponentialFit
-from stillheart.models.relaxometry.recovery import APPARENT_T1_RANGE_MS, INVERSIONS, without_inversion
+from stillheart.models.relaxometry.recovery import INVERSIONS, without_inversion
+from stillheart.models.relaxometry.signal_models import APPARENT_T1_RANGE_MS, T1_RANGE_MS
 
-MAX_T1_MS = 5000.0  # beyond pure water
 RECOVERED_IN_T1 = 5.0  # if only one sample comes before that, nothing fixes the rate
 AT_LIMIT = 1.01  # a T1* this close to the end of its range was stopped there
 SAMPLE_PIXELS = 1024  # they fix a share of the body to within 3%
@@ -43,7 +43,7 @@ def is_determined(curves: ExponentialFit, t1_ms: Floats, sd_ms: Floats, ti_ms: D
     shortest_ms, longest_ms = APPARENT_T1_RANGE_MS
     shortest_ms = max(AT_LIMIT * shortest_ms, np.unique(ti_ms)[1].item() / RECOVERED_IN_T1)
     inside = (curves.time_ms > shortest_ms) & (curves.time_ms < longest_ms / AT_LIMIT)
-    return np.asarray(inside & (t1_ms > 0) & (t1_ms <= MAX_T1_MS) & np.isfinite(sd_ms))
+    return np.asarray(inside & (t1_ms > 0) & (t1_ms <= T1_RANGE_MS[1]) & np.isfinite(sd_ms))
 
 
 def is_inverted(curves: ExponentialFit, magnitudes: Floats, ti_ms: Doubles, noise: float) -> Mask:

@@ -22,7 +22,6 @@ from support import configuration, exchange_bytes
 from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.hosts.connection import open_reader
 from stillheart.gadgets.hosts.server import listening
-from stillheart.gadgets.maps import t1
 from stillheart.gadgets.mrd import limits, wire
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Readout

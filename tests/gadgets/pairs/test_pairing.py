@@ -79,7 +79,7 @@ def test_no_replay_other_patient_or_bare_header_reaches_an_exams_maps(tmp_path, 
 
 
 def test_an_unreliable_native_scan_spoils_the_ecv_unless_a_sound_one_is_there(tmp_path):
-    store, spoiled = Store(tmp_path), [Finding("poor_quality", "it moved", Outcome.UNRELIABLE)]
+    store, spoiled = Store(tmp_path), [Finding("motion_left", "it moved", Outcome.UNRELIABLE)]
     inline(NATIVE, store, before=spoiled)
     assert inline(POST, store)["ECV"].verdict.outcome is Outcome.UNRELIABLE
     inline(NATIVE, store)

@@ -11,7 +11,7 @@ from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.results import LEFT_OUT_KEY, TRACKING_KEY, UNITS_KEY
 from stillheart.gadgets.settings import Settings
 from stillheart.models import OnlineRegistration
-from stillheart.models.quality.positions import elsewhere
+from stillheart.models.quality.positions import off_plane
 from stillheart.simulator.exam import simulate_from
 
 BREATHS_MM = 10 * np.sin(np.arange(40) / 1.4) ** 4
@@ -31,7 +31,7 @@ BREATHS_MM = 10 * np.sin(np.arange(40) / 1.4) ** 4
     ids=["still", "breathing", "tracked", "withdrawn", "moved", "late", "slight"],
 )
 def test_only_a_change_of_position_sets_frames_apart(heights_mm, expected):
-    assert np.flatnonzero(elsewhere(np.array(heights_mm, float) - 40)).tolist() == expected
+    assert np.flatnonzero(off_plane(np.array(heights_mm, float) - 40)).tolist() == expected
 
 
 def test_the_maps_are_of_the_steered_position_and_keep_the_proton_density_frames():

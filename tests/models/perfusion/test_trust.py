@@ -107,7 +107,7 @@ def test_a_bad_frame_that_slipped_through_does_no_harm(spoil, frame):
     ring.images[frame] = SPOILERS[spoil](ring.images[frame])
     found = first_pass(ring)
     maps = map_perfusion(found)
-    assert set(np.flatnonzero(found.strays)) <= {frame}
+    assert set(np.flatnonzero(found.outliers)) <= {frame}
     assert np.quantile(maps.flow[found.heart.midwall], [0.02, 0.98]) == pytest.approx([2, 2], rel=0.12)
     assert not maps.doubt
 

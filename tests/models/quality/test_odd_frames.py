@@ -10,7 +10,7 @@ from support import residual_mm
 from stillheart.models import OnlineRegistration, correct_molli, correct_series
 from stillheart.models.core.rpca import sparse_part
 from stillheart.models.quality import outliers
-from stillheart.models.quality.passage import Passage
+from stillheart.models.quality.gradual import GradualChange
 from stillheart.models.registration.navigator import BreathingModel
 
 
@@ -107,7 +107,7 @@ def test_the_online_prediction_learns_nothing_from_a_spoilt_frame(monkeypatch, s
 
 def test_the_bolus_is_not_odd_among_hundreds_of_late_frames():
     series = disc.perfusion(600, shape=(48, 64), pixel_mm=(4.2, 3.8), breath_mm=0)
-    signal = Passage(series.time_s)(series.images, np.arange(600))
+    signal = GradualChange(series.time_s)(series.images, np.arange(600))
     ring = np.abs(np.hypot(series.material_mm[0, 0] + 12, series.material_mm[0, 1] - 4) - 25) < 9
     assert not outliers._odd_hearts(np.abs(series.images), ring, series.pixel_mm, signal)
     assert outliers._odd_hearts(np.abs(series.images), ring, series.pixel_mm, outliers.Signal())

@@ -7,13 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.models.core.arrays import TINY, Doubles, Floats
-from stillheart.models.quality.outliers import Reasons, Signal
+from stillheart.models.core.arrays import Doubles, Floats
+from stillheart.models.quality.outliers import Signal
 
-OUT_OF_ORDER = "its contrast does not lie between that of the frames before and after it"
-
-# Empirical: how many times further a frame lies from each neighbour than they, and the usual ones, lie from each other.
-MAX_DETOUR = 2.5
 # Blood is uneven while the bolus fills it, and the other frames predict that less well. Both are empirical.
 FILLING_STEP, FILLING_LEEWAY = 3.0, 1.3  # a change of this many times the usual one allows so many times the misfit
 LONGEST_RUN = 192  # frames; empirical
@@ -21,7 +17,7 @@ MAX_UNSATURATED = 3  # the frames of proton density with which a sequence may st
 
 
 @dataclass(frozen=True)
-class Passage:
+class GradualChange:
     """A `SignalModel` for frames whose contrast changes gradually with their `time_s`."""
 
     time_s: Doubles
@@ -35,26 +31,15 @@ class _Order(Signal):
     def __init__(self, in_time: NDArray[np.intp]) -> None:
         self._in_time = in_time
 
-    def off_the_curve(self, samples: Floats) -> Reasons:
-        """Each frame is scaled to unit norm, since an export may have scaled each for display."""
-        path = samples[self._in_time]
-        path /= np.linalg.norm(path, axis=1, keepdims=True) + np.float32(TINY)
-        steps, shortcuts = _distances(path, 1), _distances(path, 2)
-        detours = np.minimum(steps[:-1], steps[1:]) > MAX_DETOUR * np.maximum(shortcuts, np.median(steps))
-        return {int(n): OUT_OF_ORDER for n in self._in_time[1:-1][detours]}
-
     def runs(self, n_frames: int) -> list[NDArray[np.intp]]:
         """A long series is cut in time. Among hundreds of late frames, the few of the bolus would all look odd."""
         return [np.sort(run) for run in np.array_split(self._in_time, math.ceil(n_frames / LONGEST_RUN))]
 
     def corroboration(self, samples: Floats) -> Doubles:
         """The first frames are above suspicion: their contrast may be their own, and there is no bolus in them yet."""
-        shortcuts = _distances(samples[self._in_time], 2)
+        path = samples[self._in_time]
+        shortcuts = np.linalg.norm(path[2:] - path[:-2], axis=1)
         factors = np.ones(len(samples))
         factors[self._in_time[1:-1][shortcuts > FILLING_STEP * np.median(shortcuts)]] = 1 / FILLING_LEEWAY
         factors[self._in_time[:MAX_UNSATURATED]] = 0
         return factors
-
-
-def _distances(path: Floats, gap: int) -> Floats:
-    return np.asarray(np.linalg.norm(path[gap:] - path[:-gap], axis=1))

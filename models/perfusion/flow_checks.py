@@ -1,21 +1,19 @@
-"""Whether a flow map can be used: how well its curves fit, how noisy they are, and what frames its bolus lacks.
+"""Whether a flow map can be used: how well its curves fit, how noisy they are, and what frames its bolus lacks."""
 
-Each measure is divided by its limit, so that the worst of them is one number, the risk. Above 1, the map is in doubt.
-"""
-
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import ndimage
 
+from stillheart.models.checks import Check, Rule
 from stillheart.models.core.arrays import TINY, Doubles, Mask, PixelSize
 from stillheart.models.perfusion.arterial import ArterialInput
 from stillheart.models.perfusion.deconvolution import BASELINE_S, FlowFit
 from stillheart.models.perfusion.factors import NORMAL_QUANTILE
 from stillheart.models.perfusion.first_pass import FirstPass
 from stillheart.models.perfusion.noise import blurred, white_noises
+from stillheart.models.perfusion.outliers import lasting_steps
 from stillheart.models.perfusion.responses import AFTER_S
-from stillheart.models.perfusion.strays import lasting_steps
 
 # All are empirical: about where the flow of a simulated segment comes to be 20% off that of its undisturbed twin.
 PATCH_MM, NOISE_PATCH_MM = 3.0, 10.0  # residuals are averaged over the one, and their noise over the other
@@ -26,46 +24,28 @@ MAX_STEP = 0.12  # of that enhancement too; the fit would take much of a step fo
 MAX_SHARED_STEP = 0.15  # the same for the whole wall, whose real curve has bends that pass for steps of 0.1
 LEAST_SHARED_POWER = 0.08  # as the bolus arrives, a step of the whole wall cannot be told from its rise
 MAX_SUSPECT_SHARE = 0.15  # of the mid-wall, which is about one segment
-MAX_PIXEL_SD = 0.3  # of the usual pixel's flow, over the normal wall's
 MAX_GAP_S, MAX_GAP_TO_STEP = 3.9, 1.6  # a longer pause hides the shape of the bolus, unless the frames are all as slow
 BOLUS_S = 7.0  # after its half rise, during which the input and the wall change fastest
-MIN_FOLLOWED_S = 14.0  # after that half rise; a scan that ends then reads stress flow up to 12% low
-CERTAIN_RISK = 2.0  # of what is wrong without being measured: a flow that no muscle has, or a doubtful input
-
-MISFIT = "part of the wall does not follow the first pass, as after a deep breath or a change of plane; repeat the scan"
-NOISY = "the wall enhances too little against the noise; repeat the scan with more signal"
-GAP = "too many frames in a row are missing or left out while the bolus passes; repeat the scan"
-SHORT = "the scan ends too soon after the bolus, so the flow would read low; repeat it with more heartbeats"
+CERTAIN_RISK = 2.0  # of a pixel whose flow no muscle has
 
 
-class Trust(NamedTuple):
-    """The `suspect` pixels (row, column), the `risk`, and the `doubt` with its remedy if that risk is above 1."""
-
-    suspect: Mask
-    risk: float
-    doubt: str
-
-
-def judge_flow(fit: FlowFit, signal: Doubles, region: Mask, first_pass: FirstPass, arterial: ArterialInput) -> Trust:
-    """Judge the `fit` of the pixels of a `region` (row, column), whose `signal` (frame, pixel) is free of shading."""
+def flow_checks(
+    fit: FlowFit, signal: Doubles, region: Mask, first_pass: FirstPass, arterial: ArterialInput
+) -> Iterator[Check]:
+    """The checks on the `fit` of the pixels of a `region` (row, column), whose `signal` (frame, pixel) is free of shading."""
     midwall = first_pass.heart.midwall
     inside = midwall[region]
     misfit = _misfit(fit.residuals[:, inside], midwall, first_pass.pixel_mm) / fit.peak
     by_pixel = np.maximum(misfit / MAX_MISFIT, _steps(signal[:, inside], first_pass, arterial))
     by_pixel[np.isnan(fit.flow[inside])] = CERTAIN_RISK
     normal = np.quantile(np.nan_to_num(fit.flow[inside]), NORMAL_QUANTILE)
-    risks = {
-        MISFIT: np.quantile(by_pixel, 1 - MAX_SUSPECT_SHARE),
-        NOISY: np.median(fit.sd[inside]) / (normal + TINY) / MAX_PIXEL_SD,
-        GAP: max(_gap(time_s, arterial) for time_s in (first_pass.time_s, arterial.time_s)),
-    }
-    if not arterial.why_relative:  # the loss is common to the whole wall
-        risks[SHORT] = MIN_FOLLOWED_S / (min(first_pass.time_s[-1], arterial.time_s[-1]) - arterial.risen_s)
-    if arterial.doubt:
-        risks[arterial.doubt] = CERTAIN_RISK
-    worst, suspect = max(risks, key=lambda doubt: risks[doubt]), midwall.copy()
+    suspect = midwall.copy()
     suspect[midwall] = by_pixel > 1
-    return Trust(suspect, float(risks[worst]), worst if risks[worst] > 1 else "")
+    yield Rule.FLOW_MISFIT.check(np.quantile(by_pixel, 1 - MAX_SUSPECT_SHARE), pixels=suspect)
+    yield Rule.FLOW_NOISY.check(np.median(fit.sd[inside]) / (normal + TINY))
+    yield Rule.BOLUS_GAP.check(max(_gap(time_s, arterial) for time_s in (first_pass.time_s, arterial.time_s)))
+    if not arterial.why_relative:  # the loss is common to the whole wall
+        yield Rule.ENDS_EARLY.check(min(first_pass.time_s[-1], arterial.time_s[-1]) - arterial.risen_s)
 
 
 def _steps(signal: Doubles, first_pass: FirstPass, arterial: ArterialInput) -> Doubles:

@@ -1,4 +1,4 @@
-"""What does not fit a first pass, although registration has kept it: stray frames, and lasting steps.
+"""What does not fit a first pass, although registration has kept it: outliers, and lasting steps.
 
 Whatever its flow, a pixel's curve is close to a mixture of the blood pools' curves and of the left one's running means.
 So each frame is predicted from all the others. A systolic beat, a cough or a stripe misses its prediction by far more
@@ -18,24 +18,23 @@ STEP_MEANS = ((2, 0.3), (2, 0.7), (2, 1.5), (0, 6.0), (0, 15.0), (0, 60.0))  # s
 FINE_S = 0.2  # the spacing at which they are taken
 MIN_FREE_FRAMES = 4  # beyond one for each regressor; with fewer, the noise is not known
 MIN_STEP_FRAMES, STEP_SDS = 2, 3.0  # on either side of a step; and the SDs of its height that chance may give
-STRAY_TO_USUAL = 2.5  # a stray frame's RMS miss, over the usual one of the frames around it
+OUTLIER_TO_USUAL = 2.5  # an outlier's RMS miss, over the usual one of the frames around it
 MIN_MISS = 0.08  # of the usual pixel's enhancement; less does the flow no harm
-MAX_STRAY_SHARE = 0.15  # with more, the series as a whole is in doubt, and its misfit says so
+MAX_OUTLIER_SHARE = 0.15  # with more, the series as a whole is in doubt, and its misfit says so
 MAX_LEVERAGE = 0.9  # a frame that alone shows some part of the bolus cannot be predicted
 N_NEIGHBOURS = 9  # how many those are
 REACH_S = 60.0  # from the left ventricle's peak; no map uses frames that are further off
-MAX_DIP = 0.25  # of a pool's enhancement; no bolus drops so far for one frame
 
 
-def find_strays(curves: Doubles, pools: Doubles, time_s: Doubles) -> Mask:
-    """Mark the stray frames of `curves` (frame, pixel). `pools` (frame, pool) has the left ventricle first."""
-    near, stray = np.abs(time_s - time_s[pools[:, 0].argmax()]) <= REACH_S, np.zeros(len(curves), bool)
+def find_outliers(curves: Doubles, pools: Doubles, time_s: Doubles) -> Mask:
+    """Mark the outliers of `curves` (frame, pixel). `pools` (frame, pool) has the left ventricle first."""
+    near, outlier = np.abs(time_s - time_s[pools[:, 0].argmax()]) <= REACH_S, np.zeros(len(curves), bool)
     if near.sum() >= N_NEIGHBOURS:
-        stray[near] = _strays(curves[near], pools[near], time_s[near])
-    return stray
+        outlier[near] = _outliers(curves[near], pools[near], time_s[near])
+    return outlier
 
 
-def _strays(curves: Doubles, pools: Doubles, time_s: Doubles) -> Mask:
+def _outliers(curves: Doubles, pools: Doubles, time_s: Doubles) -> Mask:
     products = curves @ curves.T / curves.shape[1]
     least = max(MIN_MISS * np.ptp(np.median(curves, axis=1)), TINY)
 
@@ -47,18 +46,17 @@ def _strays(curves: Doubles, pools: Doubles, time_s: Doubles) -> Mask:
         freedom = np.maximum(np.diag(remainder), 1 - MAX_LEVERAGE)
         miss = np.sqrt(np.sum(remainder @ products[np.ix_(kept, kept)] * remainder, axis=1).clip(0) / freedom)
         usual = np.maximum(ndimage.median_filter(miss, N_NEIGHBOURS, mode="mirror"), np.median(miss))
-        odd[kept] = miss * (miss > np.maximum(least, STRAY_TO_USUAL * usual))
+        odd[kept] = miss * (miss > np.maximum(least, OUTLIER_TO_USUAL * usual))
         return odd
 
-    dark = _dips(pools)
-    stray = dark.copy()
-    while stray.sum() + 1 <= MAX_STRAY_SHARE * len(curves) and (odd := oddness(stray)).any():
-        stray[odd.argmax()] = True
-    # A stray frame spoils the prediction of its neighbours, which may have gone before it.
-    for frame in np.flatnonzero(stray & ~dark):
-        stray[frame] = False
-        stray[frame] = oddness(stray)[frame] > 0
-    return stray
+    outlier = np.zeros(len(curves), bool)
+    while outlier.sum() + 1 <= MAX_OUTLIER_SHARE * len(curves) and (odd := oddness(outlier)).any():
+        outlier[odd.argmax()] = True
+    # An outlier spoils the prediction of its neighbours, which may have gone before it.
+    for frame in np.flatnonzero(outlier):
+        outlier[frame] = False
+        outlier[frame] = oddness(outlier)[frame] > 0
+    return outlier
 
 
 def lasting_steps(curves: Doubles, pools: Doubles, time_s: Doubles, least_power: float = 0.0) -> Doubles:
@@ -78,12 +76,6 @@ def lasting_steps(curves: Doubles, pools: Doubles, time_s: Doubles, least_power:
     variances = (np.sum(residuals**2, axis=0) - heights**2 * power).clip(0) / n_free / power
     beyond_chance = np.abs(heights) - STEP_SDS * np.sqrt(variances)
     return np.asarray(np.max(beyond_chance, axis=0, initial=0, where=power > least_power))
-
-
-def _dips(pools: Doubles) -> Mask:
-    """Frames in which the blood goes dark. They would pass the test of prediction, in which the blood is given."""
-    depth = np.minimum(pools[:-2], pools[2:]) - pools[1:-1]
-    return np.pad(np.mean(depth / (np.ptp(pools, axis=0) + TINY), axis=1) > MAX_DIP, 1)
 
 
 def _regressors(pools: Doubles, time_s: Doubles, means: tuple[tuple[int, float], ...]) -> Doubles:

@@ -1,0 +1,111 @@
+"""What MOLLI, SASHA and T2 have in common: curves that their frames sample, and the map that those give."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from stillheart.models.core.arrays import Floats, Mask
+from stillheart.models.relaxometry.exponential import ExponentialFit, signals
+from stillheart.models.relaxometry.steps import Timing
+
+Model = TypeVar("Model", bound="CurveModel")
+
+
+@dataclass(frozen=True)
+class CurveModel(ABC):
+    """How the frames of one series are fitted.
+
+    Attributes
+    ----------
+    timing
+        Where each frame samples the curve, and any rests that the fit allows for.
+    used
+        (frame,): the frames that enter the map.
+    name
+        What a user calls those times.
+    inverts
+        Whether the signal changes sign.
+    """
+
+    timing: Timing
+    used: Mask
+    name: str
+    inverts: ClassVar[bool] = False
+
+    @abstractmethod
+    def can_fit(self, used: Mask) -> bool:
+        """Whether these frames fix the parameters, and leave a residual for the SD."""
+
+    @abstractmethod
+    def curves(self, samples: NDArray[Any], used: Mask) -> ExponentialFit:
+        """The curves of `samples` (frame, pixel) that are scaled to about 1, from the frames that are `used`."""
+
+    def time_and_sd_ms(self, curves: ExponentialFit) -> tuple[Floats, Floats]:
+        """The relaxation time and its standard deviation. They may be NaN for a pixel without signal."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            return curves.time_ms, curves.sd(0.0, 0.0, curves.time_ms)
+
+    def fitted(self, samples: NDArray[Any], used: Mask) -> Floats:
+        """The signed curves (frame, pixel) that the `used` frames give, at the times of all."""
+        curves = self.curves(samples, used)
+        return signals(curves.a, curves.b, curves.time_ms, self.timing)
+
+    def in_order(self, used: Mask) -> NDArray[np.intp]:
+        """The numbers of these frames by their times, so that the order in which they came changes no bit."""
+        order = np.argsort(self.timing.time_ms, kind="stable")
+        return order[used[order]]
+
+    def of(self: Model, numbers: NDArray[np.intp]) -> Model:
+        """The model of some of the frames."""
+        return dataclasses.replace(self, timing=self.timing.of(numbers), used=self.used[numbers])
+
+
+@dataclass(frozen=True)
+class RelaxationMap:
+    """A map of T1 or T2, and how it was made.
+
+    Attributes
+    ----------
+    time_ms, sd_ms
+        (row, column): the relaxation time and its standard deviation. Both are NaN where not `valid`.
+    valid
+        (row, column): where the signal stands above the noise and follows a curve that the times can fix. A noisy pixel
+        is valid, and has a large `sd_ms`.
+    residual
+        (row, column): the RMS misfit in the images' units, per degree of freedom, so that it is about `noise` where
+        the model holds. Failed fits have one too. It is NaN in air, which is not fitted.
+    noise
+        The standard deviation of the noise in the images' units: one number for all tissue, or (row, column).
+    model
+        The curves that were fitted.
+    """
+
+    time_ms: Floats
+    sd_ms: Floats
+    valid: Mask
+    residual: Floats
+    noise: Floats | float
+    model: CurveModel
+
+    @property
+    def used(self) -> Mask:
+        """(frame,): the frames that entered the fit."""
+        return self.model.used
+
+
+def frames_to_use(frames: NDArray[Any], used: ArrayLike | None) -> Mask:
+    """(frame,): those of the `frames` that are marked as `used`, or all, but for the blank ones."""
+    shown = np.asarray(frames.any(axis=(1, 2)))
+    return shown if used is None else shown & checked_marks(used, len(frames))
+
+
+def checked_marks(used: ArrayLike, n_frames: int) -> Mask:
+    """`used` as an array (frame,). Raises `ValueError` unless it holds one truth value for each frame."""
+    marks = np.asarray(used)
+    if marks.shape != (n_frames,) or marks.dtype != bool:
+        raise ValueError(f"used must hold True or False for each of the {n_frames} frames")
+    return marks

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark chains
 
 demo: .venv/base.installed
 	$(BIN)/stillheart demo -o demo-output --force
@@ -17,6 +17,9 @@ lint: .venv/lint.installed
 
 benchmark: .venv/benchmarks.installed
 	$(BIN)/python -m benchmarks $(ONLY)
+
+chains: .venv/base.installed
+	$(BIN)/python tools/render_chains.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -11,8 +11,6 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.runtime import rtsys
 from threadpoolctl import ThreadpoolController
 
 from stillheart.models.core.sources import source_digest
@@ -23,51 +21,56 @@ Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 MAX_THREADS = 4  # beyond this the interpreter lock, not arithmetic, sets the pace
-DIGEST_DIGITS = 16  # in the name of a cache file: 64 bits, and short enough for a path on Windows
+DIGEST_DIGITS = 16  # in the name of a kernel, and so of its cache files: short enough for a path on Windows
 
 # glibc returns large blocks to the system when they are freed, and each temporary array then pays for fresh
 # pages. It raises that size to the largest block freed so far, up to 32 MB (mallopt(3), M_MMAP_THRESHOLD).
 np.empty(30 * 2**20, np.uint8)
 
 
-class _KernelCache(FunctionCache):  # type: ignore[misc]
-    """Numba's cache of one function, keyed by all the sources that the function depends on.
-
-    Numba watches only the function's own file, yet compiles in the constants and kernels of other files. It has no
-    public way to change that key in all the releases that we support.
-
-    The digest is also part of the file names, so that two versions of the source never share a file. Numba would
-    otherwise unpickle an old index that names a class which has gone, or load old code under a new index while
-    another process is still writing.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        digest = source_digest(Path(function.__code__.co_filename))
-        name = f"{self._impl.filename_base}-{digest[:DIGEST_DIGITS]}"
-        self._cache_file = IndexDataCacheFile(self.cache_path, name, source_stamp=digest)
-
-    def load_overload(self, signature: object, target_context: object) -> object:
-        """The cached machine code, or None.
-
-        Numba first imports its whole compiler here, which takes a tenth of a second. Machine code needs only the
-        runtime that allocates arrays, and a compilation imports the rest by itself.
-        """
-        rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, target_context)
-
-
 def kernel(function: Function) -> Function:
     """Compile with Numba, without the interpreter lock, and cache the code where a folder is writable.
 
-    The code is compiled anew after an edit to the function's module, or to any Stillheart module that it imports.
+    Numba watches only the function's own file, yet compiles in the constants and kernels of other files. So the
+    function's name, under which Numba files its code, gains a digest of its module and of every Stillheart module that
+    it imports. After an edit to any of those it is another function, and is compiled anew.
+
     Arithmetic may be fused but not reordered, so a loop's vector and scalar forms give the same bits.
     """
-    compiled = numba.njit(nogil=True, fastmath={"contract"}, error_model="numpy")(function)
-    with contextlib.suppress(RuntimeError, OSError):  # with no writable folder or no source file, nothing is cached
-        compiled._cache = _KernelCache(function)
+    jit = functools.partial(numba.njit, nogil=True, fastmath={"contract"}, error_model="numpy")
+    try:
+        digest = source_digest(Path(function.__code__.co_filename))
+        function.__name__ = function.__qualname__ = f"{function.__name__}_{digest[:DIGEST_DIGITS]}"
+        compiled = jit(cache=True)(function)
+    except (RuntimeError, OSError):  # with no writable folder or no source file, nothing is cached
+        return cast("Function", jit()(function))
+    _speed_up_cache(compiled, digest)
     return cast("Function", compiled)
+
+
+def _speed_up_cache(compiled: Any, digest: str) -> None:
+    """Two savings that need Numba's private names. Where those have gone, its cache works as it does for anyone."""
+    with contextlib.suppress(AttributeError):
+        cache = compiled._cache
+        cache.load_overload = functools.partial(_load_without_compiler, cache, cache.load_overload)
+        # Older releases go by the source file's time, which a copy or a container's image changes.
+        cache._cache_file._source_stamp = digest
+
+
+def _load_without_compiler(cache: Any, numbas_load: Callable[..., object], *arguments: object) -> object:
+    """The cached machine code, or None.
+
+    Numba first imports its whole compiler here, which takes a tenth of a second. Machine code needs only the
+    runtime that allocates arrays, and a compilation imports the rest by itself.
+    """
+    try:
+        from numba.core.runtime import rtsys
+
+        signature, target_context = arguments
+        rtsys.initialize(target_context)
+        return cache._load_overload(signature, target_context)
+    except Exception:  # a fault of the files, and not of the shortcut, comes up again
+        return numbas_load(*arguments)
 
 
 _thread_pools = functools.cache(ThreadpoolController)

@@ -1,6 +1,7 @@
 """The cache of compiled kernels, on a small copy of the package that the tests may edit."""
 
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -39,10 +40,10 @@ def models(tmp_path):
     return folder
 
 
-def new_process(models, **variables):
+def new_process(models, program=PROGRAM, **variables):
     """Each kernel's value, and where its code came from. With -B, Python's own cache plays no part."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")} | variables
-    command = [sys.executable, "-B", "-c", PROGRAM]
+    command = [sys.executable, "-B", "-c", program]
     return subprocess.check_output(command, cwd=models.parents[1], env=environment, text=True).splitlines()
 
 
@@ -61,6 +62,23 @@ def test_kernels_are_compiled_again_only_when_the_content_of_their_sources_chang
     edit(models / "constants.py", "2", "3")
     edit(models / "inner.py", "10", "20")
     assert new_process(models) == ["6 compiled", "21 compiled", "7 loaded"]
+
+
+@pytest.mark.parametrize("name", ["._cache", "._cache_file", "._load_overload", " rtsys"])
+def test_without_a_private_name_of_numba_kernels_are_still_cached_and_never_stale(models, name):
+    """Asking for a name that Numba lacks is the same as meeting a Numba that has dropped it."""
+    file = models / "core/compute.py"
+    text, n_uses = re.subn(rf"{re.escape(name)}\b", f"{name}_gone", file.read_text())
+    assert n_uses > 0
+    file.write_text(text)
+    assert new_process(models) == ["4 compiled", "11 compiled", "7 compiled"]
+    edit(models / "constants.py", "2", "3")
+    assert new_process(models) == ["6 compiled", "11 loaded", "7 loaded"]
+
+
+def test_cached_kernels_load_without_numbas_compiler(models):
+    program = PROGRAM + "import sys\nprint('numba.np.linalg' in sys.modules)"
+    assert [new_process(models, program)[-1] for _ in ("compiled", "loaded")] == ["True", "False"]
 
 
 def test_kernels_run_where_no_folder_is_writable(models):

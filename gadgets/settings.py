@@ -18,6 +18,8 @@ from stillheart.gadgets.mrd.errors import ScanError
 log = logging.getLogger(__name__)
 
 LONGEST_TICK_MS = 10.0
+# The former names of the perfusion readout's echo times. `te_ms` is still a setting of t2, which takes several times.
+RENAMED = {"te_ms": "echo_ms", "arterial_te_ms": "arterial_echo_ms"}
 _SWITCH = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("false", "off", "no", "0"), False)
 _WANTED: dict[object, str] = {bool: "true or false", int: "a whole number", float: "a number that is not negative"}
 
@@ -96,7 +98,7 @@ class Settings:
         """
         pipeline = properties.get("pipeline", "")
         kinds = kinds_of(pipeline)
-        if foreign := [name for name in properties if name not in kinds]:
+        if foreign := {name: text for name, text in properties.items() if name not in kinds}:
             check_names(foreign, kinds)
             log.warning("The chain %s has no use for %s", pipeline, ", ".join(foreign))
         return Settings(**{name: _value(name, kinds[name], text) for name, text in properties.items() if name in kinds})
@@ -121,12 +123,19 @@ def all_kinds() -> dict[str, Any]:
     return found
 
 
-def check_names(names: list[str], suggested: Mapping[str, object]) -> None:
-    """Refuse a name that is the setting of no installed chain."""
+def check_names(given: Mapping[str, str], suggested: Mapping[str, object]) -> None:
+    """Refuse a name that is the setting of no installed chain, or that has been replaced."""
     known = all_kinds()
-    for name in names:
+    for name, text in given.items():
+        refuse_renamed(name, text)
         if name not in known:
             raise ScanError(f"Unknown setting {name!r}; the settings are {', '.join(suggested)}")
+
+
+def refuse_renamed(name: str, text: str) -> None:
+    """Refuse one echo time under its former name. If it were passed over, the flow would change."""
+    if name in RENAMED and len(_words(text)) == 1:
+        raise ScanError(f"The perfusion setting {name} is now called {RENAMED[name]}; give {RENAMED[name]}={text}")
 
 
 def path_names(pipeline: str) -> list[str]:
@@ -141,7 +150,7 @@ def _value(name: str, kind: Any, text: str) -> Any:
         unset = not text.strip() or (known is bool and text.strip().lower() == "auto")
         return None if unset else _value(name, known, text)
     if origin is tuple:
-        return tuple(_value(name, arguments[0], word) for word in text.replace(",", " ").split())
+        return tuple(_value(name, arguments[0], word) for word in _words(text))
     try:
         if origin is Literal:
             return arguments[arguments.index(text)]
@@ -151,6 +160,10 @@ def _value(name: str, kind: Any, text: str) -> Any:
     except (KeyError, ValueError):
         wanted = _WANTED.get(kind) or f"one of {', '.join(arguments)}"
         raise ScanError(f"The setting {name} is {text!r}; it must be {wanted}") from None
+
+
+def _words(text: str) -> list[str]:
+    return text.replace(",", " ").split()
 
 
 def _number(number: float, kind: type[float]) -> float:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError
-from stillheart.gadgets.settings import all_kinds
+from stillheart.gadgets.settings import RENAMED, all_kinds
 
 CHAIN_KEY, CUSTOM_CHAIN_KEY = "config", "customconfig"
 STOCK_NAMES = ("sendoriginal", "options")  # those of python-ismrmrd-server's example, from which most sites start
@@ -35,7 +35,7 @@ def read_parameters(message: wire.Message) -> Parameters | None:
         given = json.loads(message.text.encode()).get("parameters", {}).items()
     except (AttributeError, RecursionError, ValueError) as error:
         raise ScanError(f"The JSON parameters cannot be read: {error}") from None
-    kinds = all_kinds()
+    kinds = all_kinds() | dict.fromkeys(RENAMED, float | None)  # so that the settings can give the new name
     names = {_plain(name): name for name in (*kinds, CHAIN_KEY, CUSTOM_CHAIN_KEY)}
     settings, ignored = {}, []
     for key, value in given:

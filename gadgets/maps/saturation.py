@@ -17,6 +17,14 @@ from stillheart.models.perfusion.concentration import SATURATION_RANGE_MS, TE_RA
 
 ARTERIAL = "arterial_"
 SWITCHES = ("balanced", "pd_spoiled")
+# Each field of `SaturationRecovery` and its setting. They differ only because the setting `te_ms` is the t2 chain's.
+SETTING_OF = {field.name: field.name for field in dataclasses.fields(SaturationRecovery)} | {"te_ms": "echo_ms"}
+TIME_RANGES_MS = {
+    "saturation_ms": SATURATION_RANGE_MS,
+    "arterial_saturation_ms": SATURATION_RANGE_MS,
+    "echo_ms": TE_RANGE_MS,
+    "arterial_echo_ms": TE_RANGE_MS,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +32,8 @@ class FlowSettings(Settings):
     """The sequence, as `SaturationRecovery` describes it. What is None comes from the header, if that states it.
 
     Those that start with `arterial_` are for the arterial frames of a dual sequence. Apart from the saturation time,
-    each is by default that of the other frames. `echo_times_ms` has one time for each `contrast`.
+    each is by default that of the other frames. `echo_ms` is the sequence's `te_ms`. `echo_times_ms` is for two echoes,
+    and has one time for each `contrast`.
     """
 
     saturation_ms: float | None = None
@@ -36,22 +45,22 @@ class FlowSettings(Settings):
     balanced: bool | None = None
     n_ramp_pulses: int | None = None
     pd_spoiled: bool | None = None
-    te_ms: float | None = None
+    echo_ms: float | None = None
     arterial_saturation_ms: float | None = None
     arterial_flip_deg: float | None = None
     arterial_tr_ms: float | None = None
     arterial_n_pulses: int | None = None
     arterial_pd_flip_deg: float | None = None
     arterial_balanced: bool | None = None
-    arterial_te_ms: float | None = None
+    arterial_echo_ms: float | None = None
     echo_times_ms: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         with _as_scan_error():
-            for name in ("saturation_ms", "arterial_saturation_ms"):
+            for name, range_ms in TIME_RANGES_MS.items():
                 if getattr(self, name) is not None:
-                    check_time(name, getattr(self, name), SATURATION_RANGE_MS)
+                    check_time(name, getattr(self, name), range_ms)
             for time_ms in self.echo_times_ms or ():
                 check_time("echo_times_ms", time_ms, TE_RANGE_MS)
             if self.baseline_t1_ms is not None:
@@ -61,12 +70,13 @@ class FlowSettings(Settings):
 def sequence_of(header: Header, settings: FlowSettings, *, arterial: bool) -> SaturationRecovery | None:
     """That of the myocardial or the `arterial` frames, or None without their saturation time. Raises `ScanError`."""
     stated = {}
-    for name in (field.name for field in dataclasses.fields(SaturationRecovery)):
-        value = _stated(header, settings, ARTERIAL + name) if arterial and hasattr(settings, ARTERIAL + name) else None
-        if value is None and not (arterial and name == "saturation_ms"):
-            value = _stated(header, settings, name)
+    for field, setting in SETTING_OF.items():
+        has_own = arterial and hasattr(settings, ARTERIAL + setting)
+        value = _stated(header, settings, field, ARTERIAL) if has_own else None
+        if value is None and not (arterial and field == "saturation_ms"):
+            value = _stated(header, settings, field)
         if value is not None:
-            stated[name] = value
+            stated[field] = value
     if "saturation_ms" not in stated:
         return None
     with _as_scan_error("The arterial frames' parameters" if arterial else "The sequence parameters"):
@@ -78,9 +88,9 @@ def settings_used(key: SliceKey, sequence: SaturationRecovery | None, *, arteria
     used = dataclasses.asdict(sequence) if sequence else {}
     if not used.get("balanced"):
         used |= {"n_ramp_pulses": None, "pd_spoiled": None}
-    for field in dataclasses.fields(SaturationRecovery):
-        if hasattr(FlowSettings, name := ARTERIAL * arterial + field.name):
-            yield Figure(key, (USED, name), used.get(field.name))
+    for field, setting in SETTING_OF.items():
+        if hasattr(FlowSettings, name := ARTERIAL * arterial + setting):
+            yield Figure(key, (USED, name), used.get(field))
 
 
 def unstated_readout(header: Header, settings: FlowSettings, image: Image, *, decay_unknown: bool) -> list[str]:
@@ -91,16 +101,21 @@ def unstated_readout(header: Header, settings: FlowSettings, image: Image, *, de
     if not (image.number("FlipAngle") or any(header.numbers("sequenceParameters/flipAngle_deg"))):
         return []
     lacking = [name for name in ("flip_deg", "tr_ms", "n_pulses") if _stated(header, settings, name) is None]
-    return [*lacking, "te_ms"] if decay_unknown else lacking
+    return [*lacking, "echo_ms"] if decay_unknown else lacking
 
 
-def _stated(header: Header, settings: FlowSettings, name: str) -> Any:
-    """A setting, or else the header's user parameter of the same name. There, a number that is zero is not known."""
-    given = getattr(settings, name)
-    if given is not None or name == "baseline_t1_ms":
+def _stated(header: Header, settings: FlowSettings, field: str, prefix: str = "") -> Any:
+    """A field of the sequence by its setting, or else by the header's user parameter of either name.
+
+    In the header, a number that is zero is not known.
+    """
+    setting = prefix + SETTING_OF[field]
+    given = getattr(settings, setting)
+    if given is not None or field == "baseline_t1_ms":
         return given
-    values = header.numbers(f"userParameters/*[name='{name}']/value")
-    if values and name.endswith(SWITCHES):
+    path = "userParameters/*[name='{}']/value"
+    values = header.numbers(path.format(prefix + field)) or header.numbers(path.format(setting))
+    if values and field in SWITCHES:
         return bool(values[0])
     return values[0] if values and values[0] else None
 

@@ -1,13 +1,16 @@
 import dataclasses
+import json
 import pickle
 
 import disc
 import numpy as np
 import pytest
-from support import configuration, exchange, mrd_header, mrd_images
+from support import configuration, exchange, mrd_header, mrd_images, stillheart
 
 from stillheart.gadgets.hosts.defaults import Defaults
+from stillheart.gadgets.hosts.parameters import read_parameters
 from stillheart.gadgets.hosts.server import listening
+from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.settings import Settings
 
@@ -48,6 +51,7 @@ def test_a_servers_defaults_neither_refuse_nor_hijack_another_chains_scan():
         ({"recon.rpca": "false"}, "recon has no setting"),
         ({"other.rpca": "false"}, "Unknown chain"),
         ({"saturation_ms": "0"}, "saturation_ms is 0"),
+        ({"echo_ms": "0.001"}, "echo_ms is 0.001"),
         ({"method": "paper", "backbone": "cnn"}, "no backbone"),
     ],
 )
@@ -56,7 +60,36 @@ def test_a_wrong_default_stops_the_server_from_starting(given, cause):
         Defaults(given)
 
 
-def test_a_name_that_two_chains_use_differently_reaches_the_one_whose_form_it_has():
-    one, several = Defaults({"te_ms": "1.1"}), Defaults({"te_ms": "0,25,55"})
-    assert (one.of("perfusion"), one.of("t2")) == ({"te_ms": "1.1"}, {})
-    assert (several.of("perfusion"), several.of("t2")) == ({}, {"te_ms": "0,25,55"})
+def test_the_preparation_times_and_the_echo_time_each_reach_their_own_chain():
+    settings = Defaults({"te_ms": "0,25,55", "echo_ms": "1.1"}).of_all()
+    assert (settings["t2"].te_ms, settings["perfusion"].echo_ms) == ((0, 25, 55), 1.1)
+    assert Settings.parse({"pipeline": "perfusion", "te_ms": "0,25,55"}) == Settings("perfusion")
+
+
+@pytest.mark.parametrize("prefix", ["", "arterial_"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run perfusion scan.npz -o out --set ",
+        "batch perfusion scan.npz -o out --set ",
+        "exam scan.npz -o out --set ",
+        "exam scan.npz -o out --set perfusion.",
+        "serve --port 0 --set ",
+    ],
+)
+def test_an_echo_time_under_its_former_name_stops_a_command(command, prefix, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("stillheart.cli.commands.serve.threading", None)  # a server that did start fails, and ends
+    assert stillheart(*f"{command}{prefix}te_ms=1.1".split()) == 1
+    assert f"give {prefix}echo_ms=1.1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("key", "setting"), [("teMs", "echo_ms"), ("arterialTeMs", "arterial_echo_ms")])
+def test_a_dialog_with_the_former_name_is_refused_unless_it_leaves_the_time_unset(key, setting):
+    def parsed(value):
+        parameters = read_parameters(wire.Text(json.dumps({"parameters": {key: value}})))
+        return Settings.parse({"pipeline": "perfusion"} | parameters.settings)
+
+    assert parsed(0) == Settings("perfusion")
+    with pytest.raises(ScanError, match=f"give {setting}=1.1"):
+        parsed(1.1)

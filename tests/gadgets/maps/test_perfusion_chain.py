@@ -120,7 +120,7 @@ def test_a_scan_with_a_real_readout_is_unreliable_until_that_is_stated(scan):
     (stated,), (unstated,) = (results(each, baseline_t1_ms=(1000, 1600))["FLOW"] for each in (whole, bare))
     assert "readout" not in stated.meta["ImageComments"]
     assert unstated.meta["StillheartVerdict"] == "unreliable"
-    assert "give the settings n_pulses, te_ms" in unstated.meta["ImageComments"]
+    assert "give the settings n_pulses, echo_ms" in unstated.meta["ImageComments"]
 
 
 def test_a_balanced_readout_is_read_from_the_header():

@@ -12,8 +12,9 @@ import numpy as np
 
 from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.records import Image, Meta
+from stillheart.gadgets.stored_json import as_record
 from stillheart.gadgets.verdict import Outcome
-from stillheart.models import SliceMap, SlicePlane
+from stillheart.models import SliceMap
 from stillheart.models.core.arrays import Mask
 
 FACTS_KEY, SUSPECT_KEY = "StillheartPairing", "StillheartSuspect"  # attributes of a SEGMENTATION image
@@ -67,21 +68,12 @@ class SliceRecord:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "SliceRecord":
-        """What `to_bytes` wrote. A damaged file raises whatever NumPy does."""
+        """What `to_bytes` wrote. A damaged file raises `ValueError`, or whatever NumPy does."""
         with np.load(io.BytesIO(content)) as archive:
             arrays = dict(archive)
         about = json.loads(str(arrays.pop("about")))
-        plane = about["plane"] and SlicePlane(
-            np.array(about["plane"]["position_mm"]),
-            np.array(about["plane"]["read_dir"]),
-            np.array(about["plane"]["phase_dir"]),
-            tuple(about["plane"]["size_mm"]),
-            about["plane"]["thickness_mm"],
-        )
-        pixel_mm = tuple(arrays.pop("pixel_mm").tolist())
-        found = SliceMap(**arrays, pixel_mm=pixel_mm, plane=plane)
-        exam, outcome = Exam(**about["exam"]), Outcome(about["outcome"])
-        return cls(found, about["number"], exam, outcome, about["reason"], about["facts"])
+        about["map"] = arrays | {"pixel_mm": arrays["pixel_mm"].tolist(), "plane": about.pop("plane")}
+        return as_record(cls, about)
 
 
 def stated_in(labels: Image) -> tuple[Mask, Outcome, str, Facts]:

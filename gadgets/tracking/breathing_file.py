@@ -3,14 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 from stillheart.gadgets.mrd import readouts
 from stillheart.gadgets.mrd.records import Readout
+from stillheart.gadgets.stored_json import as_record
 from stillheart.gadgets.tracking.exam_record import ExamRecord
 from stillheart.models import NavigatorModel
 from stillheart.models.core.arrays import Complexes
-from stillheart.models.tracking.diaphragm import DiaphragmEdge
 
 
 def navigator_samples(readout: Readout) -> Complexes:
@@ -33,8 +31,4 @@ class Scouting(ExamRecord[NavigatorModel]):
 
     @classmethod
     def _model_in(cls, document: dict[str, Any]) -> NavigatorModel:
-        model, edge = document["breathing"], document["breathing"]["edge"]
-        edge |= {"search": tuple(edge["search"]), "shape": np.array(edge["shape"], float)}
-        model |= {key: np.array(model[key], float) for key in ("response_mm", "response_sd_mm")}
-        model |= {"edge": DiaphragmEdge(**edge), "learned": tuple(model["learned"])}
-        return NavigatorModel(**model)
+        return as_record(NavigatorModel, document["breathing"])

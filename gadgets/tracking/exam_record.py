@@ -12,6 +12,7 @@ from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.store import StaleRecordError, Store
+from stillheart.gadgets.stored_json import as_record
 from stillheart.gadgets.verdict import Finding, Outcome
 
 UNNAMED = "the header does not name the patient, study and frame of reference, or has placeholders for them"
@@ -54,7 +55,7 @@ class ExamRecord(Generic[Model]):
             document = json.loads(content)
             if document["version"] != cls.version:
                 raise ValueError(f"its version is {document['version']}, and this release reads {cls.version}")
-            exam = Exam(**document["exam"]) if document.get("exam") else None
+            exam = as_record(Exam, document["exam"]) if document.get("exam") else None
             if document.get("refusal"):
                 return cls(exam, None, str(document["refusal"]))
             return cls(exam, cls._model_in(document))

@@ -40,34 +40,34 @@ class Track:
 
 
 class Course:
-    """The tracks of a scan. A pose is only ever derived from the plan, so once that is in doubt, none is given."""
+    """The tracks of a scan. A pose is only ever derived from the plan, so once that is uncertain, none is given."""
 
     def __init__(self, header: Header, frames: Frames) -> None:
         self._counter = frames.counters(header)[0]
         # A sender that declares no limits may count from one.
         self._first_number = header.number(f"encoding[1]/encodingLimits/{self._counter}/minimum", 1)
         self.tracks: dict[SliceKey | None, Track] = {}
-        self._doubt = ""
+        self._refusal = ""
 
     def take(self, image: Image) -> Track:
-        """Note a frame. Raises `UnsafePoseError` if the plan is in doubt, and `ScanError` if it has no pose."""
+        """Note a frame. Raises `UnsafePoseError` if the plan is uncertain, and `ScanError` if it has no pose."""
         plane = image.plane()
         if not self.tracks and getattr(image.head, self._counter) > self._first_number:
-            self._doubt = RESUMED
+            self._refusal = RESUMED
         track = self.tracks.setdefault(image.key, Track(plane, image))
         track.last = image
         if not same_pose(plane, track.planned):
             if any(same_pose(plane, offered) for offered in track.offered):
                 track.steered = True
             elif not (image.key and image.key.arterial):  # that may move with the slice whose number it shares
-                self._doubt = self._doubt or f"slice {image.head.slice} was moved during the scan"
+                self._refusal = self._refusal or f"slice {image.head.slice} was moved during the scan"
         self.check()
         return track
 
     def check(self) -> None:
-        """Raise `UnsafePoseError` if the plan is in doubt."""
-        if self._doubt:
-            raise UnsafePoseError(self._doubt)
+        """Raise `UnsafePoseError` if the plan is uncertain."""
+        if self._refusal:
+            raise UnsafePoseError(self._refusal)
 
 
 def same_pose(first: SlicePlane, second: SlicePlane) -> bool:

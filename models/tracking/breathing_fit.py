@@ -25,8 +25,8 @@ MIN_SWING_SHARE = 0.35  # of the diaphragm's spread, that must be left once its 
 MAX_Z_SD = 0.3  # a less certain navigator teaches nothing
 MIN_TRAVEL_MM = 1.5
 MAX_ERROR_MM, MAX_UNEXPLAINED = 2.0, 0.6  # the second is a share of the heart's root mean square motion
-STRAY_RATIO, STRAY_MM, MAX_STRAY_SHARE = 3.5, 1.0, 0.2
-MAX_SUSPECTS = 20  # of a view's frames are tried as strays, since each try costs a whole cross-validation
+OUTLIER_RATIO, OUTLIER_MM, MAX_OUTLIER_SHARE = 3.5, 1.0, 0.2
+MAX_SUSPECTS = 20  # of a view's frames are tried as outliers, since each try costs a whole cross-validation
 THROUGH_PLANE_BIAS = 0.08  # the shift that a view seems to show, for each millimetre that the heart moves through it
 FLOOR_MM = 0.15  # what a scout cannot show, such as slow changes of posture
 
@@ -191,15 +191,15 @@ def _views(frames: Sequence[ScoutFrame]) -> list[NDArray[np.intp]]:
 
 def _fit_view(frames: NDArray[np.intp], axes: Doubles, states: Doubles, shifts_mm: Doubles) -> _ViewFit:
     """One view's PLSR. A few frames that the others contradict, such as those of ectopic beats, are left out."""
-    fewest = max(FEWEST_A_VIEW, np.ceil((1 - MAX_STRAY_SHARE) * len(frames)))
+    fewest = max(FEWEST_A_VIEW, np.ceil((1 - MAX_OUTLIER_SHARE) * len(frames)))
     errors_mm = _left_out_errors_mm(states, shifts_mm)
     while len(frames) > fewest:
         suspects = np.argsort(-np.linalg.norm(errors_mm, axis=1))[:MAX_SUSPECTS]
         others = [np.delete(np.arange(len(frames)), n) for n in suspects]
         without = [_left_out_errors_mm(states[kept], shifts_mm[kept]) for kept in others]
         worst = int(np.argmin([_rms_length(errors) for errors in without]))
-        usual_mm = np.median(np.linalg.norm(without[worst], axis=1))
-        if np.linalg.norm(errors_mm[suspects[worst]]) < max(STRAY_RATIO * usual_mm, STRAY_MM):
+        median_mm = np.median(np.linalg.norm(without[worst], axis=1))
+        if np.linalg.norm(errors_mm[suspects[worst]]) < max(OUTLIER_RATIO * median_mm, OUTLIER_MM):
             break
         kept = others[worst]
         frames, states, shifts_mm, errors_mm = frames[kept], states[kept], shifts_mm[kept], without[worst]

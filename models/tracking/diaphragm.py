@@ -48,8 +48,8 @@ class SaturationBands:
         depth = 1 - profile[first:] / np.maximum(filled[first:], 1e-6)
         self._depth[first:] += (depth - self._depth[first:]) / self._n_seen[first:]
 
-    def doubt(self, seen: Sighting, blur: float) -> Sighting:
-        """A sighting, as far as it can be believed if it lies within `blur` samples of a band."""
+    def widened(self, seen: Sighting, blur: float) -> Sighting:
+        """A sighting, with a wider uncertainty if it lies within `blur` samples of a band."""
         shaded = np.concatenate([[False], self._depth > BAND_DEPTH, [False]])
         ends = np.flatnonzero(shaded[1:] != shaded[:-1]) / STEPS
         for near, far in ends.reshape(-1, 2):
@@ -128,7 +128,7 @@ class DiaphragmEdge:
         point = start + half + best
         seen = Sighting(float(point + fraction) / STEPS, float(np.hypot(sd_by_noise, bias * half / STEPS)))
         bands.see(profile, step.filled, max(point + half // 2, 0))
-        return bands.doubt(seen, half / STEPS / 3)
+        return bands.widened(seen, half / STEPS / 3)
 
 
 class _Step(NamedTuple):

@@ -19,7 +19,7 @@ MAX_SHIFT_MM = 25.0  # for comparison, the base travels 12.8 +/- 3.8 mm in volun
 MAX_TILT_DEG = 15.0
 MAX_OBLIQUITY_DEG = 25.0  # between a slice and the tags
 MAX_BEYOND_TAGS_MM = 15.0
-MAX_SD_MM = 2.0  # of a slice's height: a quarter of a usual thickness
+MAX_SD_MM = 2.0  # of a slice's height: a quarter of a typical thickness
 BEAT_RATIO_RANGE = (0.45, 1.33)  # up to twice the tagging rate, with room for the beats' own variation
 CINE_SHARE_RANGE = (0.6, 1.1)  # of the beat that a cine covers
 MAX_SYSTOLE_SHARE = 0.6  # of a beat
@@ -89,7 +89,7 @@ class MotionModel:
             raise ValueError("the fit is poor: the motion model's phases or planes are out of order")
 
     def apex_first(self) -> "MotionModel":
-        """Put the planes in their usual order. The apex is the end that moves less.
+        """Put the planes in order from apex to base. The apex is the end that moves less.
 
         Returns
         -------

@@ -35,7 +35,7 @@ MIN_GOOD_SHARE = 0.6  # of the tags found in all four walls
 STRETCH_RANGE = (0.65, 1.2)  # of the gap between two planes, relative to the first phase
 # The time between phases may be at most MAX_GAP_MS, and at most GAP_MS_PER_MM for each millimetre between tags.
 MAX_GAP_MS, GAP_MS_PER_MM = 90.0, 8.0
-USUAL_TAG_SPACING_MM = 7.0  # assumed where it cannot be measured
+DEFAULT_TAG_SPACING_MM = 7.0  # assumed where it cannot be measured
 
 
 class _Plane(NamedTuple):
@@ -88,7 +88,7 @@ def fit_planes(cines: Sequence[Cine]) -> MotionModel:
 
     tags_mm = tag_heights_mm(views)
     heights_mm = np.arange(-HALF_LENGTH_MM, HALF_LENGTH_MM, UNTAGGED_PLANE_SPACING_MM) if tags_mm is None else tags_mm
-    spacing_mm = USUAL_TAG_SPACING_MM if tags_mm is None or len(tags_mm) < 2 else float(np.median(np.diff(tags_mm)))
+    spacing_mm = DEFAULT_TAG_SPACING_MM if tags_mm is None or len(tags_mm) < 2 else float(np.median(np.diff(tags_mm)))
     _check_gaps(pair, spacing_mm)
     in_first, in_second = (view.crossings(heights_mm, tags_mm is not None, trigger_ms) for view in views)
     walls_by_plane = [first_walls + second_walls for first_walls, second_walls in zip(in_first, in_second)]

@@ -27,7 +27,7 @@ class Moments(NamedTuple):
     best_ms
         The likeliest match.
     rivals_ms
-        (cause, 2): for each independent cause of doubt, the match at one standard deviation either way.
+        (cause, 2): for each independent source of uncertainty, the match at one standard deviation either way.
     """
 
     best_ms: float
@@ -57,6 +57,6 @@ def same_moment(
         return [0, systole_ms, systole_ms + early_ms, length_ms - atrial_ms, length_ms]
 
     law = np.array([beat_ms, SYSTOLE_EXPONENT, FILLING_EXPONENT])
-    doubts = np.diag([min(beat_sd_ms, beat_ms / 2), SYSTOLE_EXPONENT_SD, FILLING_EXPONENT_SD])
-    rivals_ms = [[match_ms(*(law + sign * doubt).tolist()) for sign in (-1, 1)] for doubt in doubts]
+    deviations = np.diag([min(beat_sd_ms, beat_ms / 2), SYSTOLE_EXPONENT_SD, FILLING_EXPONENT_SD])
+    rivals_ms = [[match_ms(*(law + sign * deviation).tolist()) for sign in (-1, 1)] for deviation in deviations]
     return Moments(match_ms(*law.tolist()), np.array(rivals_ms))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 # All are empirical.
 N_BEATS = 8  # that are looked back on
 TOLERANCE = 0.16  # of a beat. Sinus arrhythmia mostly stays inside it, and half the beats of fibrillation do not
-FOLLOWING = 0.25  # the weight of each even beat in the usual one, so that a rising rate is no upset
+FOLLOWING = 0.25  # the weight of each even beat in the running RR interval, so that a rising rate is no upset
 MAX_MISSED_TRIGGERS = 2  # in a row
 MAX_UPSETS = 1
 
@@ -32,12 +32,12 @@ class Rhythm(NamedTuple):
 def rhythm_of(intervals_ms: Sequence[float], longest_ms: float = math.inf) -> Rhythm:
     """The rhythm of the last eight of some intervals between triggers, which are positive and in order of time.
 
-    Each interval is tried as the usual beat. That which needs the fewest upsets and missed triggers to explain the
+    Each interval is tried as the RR interval. That which needs the fewest upsets and missed triggers to explain the
     others is taken. In a tie it is one that finds the rhythm regular, and then the oldest. An interval beyond
     `longest_ms` is tried only if all are, since it more likely spans missed triggers.
     """
     recent_ms = list(intervals_ms)[-N_BEATS:]
-    readings = [_read(recent_ms, usual_ms) for usual_ms in [ms for ms in recent_ms if ms <= longest_ms] or recent_ms]
+    readings = [_read(recent_ms, rr_ms) for rr_ms in [ms for ms in recent_ms if ms <= longest_ms] or recent_ms]
     best = min(readings, key=lambda each: (each.n_upsets + each.n_missed, each.n_upsets > MAX_UPSETS))
     even_ms = best.even_ms or recent_ms
     beat_ms = statistics.fmean(even_ms)
@@ -51,19 +51,19 @@ class _Reading(NamedTuple):
     n_missed: int
 
 
-def _read(intervals_ms: list[float], usual_ms: float) -> _Reading:
-    """The intervals as beats of about `usual_ms`, which follows the rate."""
+def _read(intervals_ms: list[float], rr_ms: float) -> _Reading:
+    """The intervals as beats of about `rr_ms`, which follows the rate."""
     even_ms: list[float] = []
     n_upsets, n_missed, premature = 0, 0, 0.0
     for interval_ms in intervals_ms:
-        share = interval_ms / usual_ms
+        share = interval_ms / rr_ms
         n_beats = min(max(round(share), 1), 1 + MAX_MISSED_TRIGGERS)
         if premature and premature + share >= 1 - TOLERANCE:  # the pause that belongs to an ectopic beat
             premature = 0.0
         elif abs(share - n_beats) <= TOLERANCE * n_beats**0.5:
             even_ms.append(interval_ms / n_beats)
             n_missed += n_beats - 1
-            usual_ms += FOLLOWING * (even_ms[-1] - usual_ms)
+            rr_ms += FOLLOWING * (even_ms[-1] - rr_ms)
         else:
             n_upsets, premature = n_upsets + 1, share * (share < 1)
     return _Reading(even_ms, n_upsets, n_missed)

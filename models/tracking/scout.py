@@ -143,7 +143,7 @@ def _best_match(patch: Doubles, template: Doubles, window: Doubles) -> Doubles:
 
 
 def _moves_along(residuals: Doubles, window: Doubles) -> Doubles:
-    """A weight from 0 to 1 for each pixel, which is low where the aligned frames still differ more than elsewhere."""
+    """A weight from 0 to 1 for each pixel, which is low where the aligned frames still differ more than most do."""
     unrest = ndimage.gaussian_filter(np.mean(residuals**2, axis=0), PATCH_MM / GRID_MM)
-    usual = max(float(np.median(unrest[window == 1])), 1e-12)
-    return np.asarray(1 / (1 + (unrest / (OUTLIER_RATIO * usual)) ** 2))
+    median = max(float(np.median(unrest[window == 1])), 1e-12)
+    return np.asarray(1 / (1 + (unrest / (OUTLIER_RATIO * median)) ** 2))

@@ -32,7 +32,7 @@ SIDE_BLUR_MM = 6.0  # along the axis, so that the four sides need not show tags 
 CAVITY_PENALTY = 2.0  # how much a line in the cavity counts against one in the wall
 THICKEST_WALL_MM, THINNEST_WALL_MM = 13, 2
 GRID_GAP_MM = 7  # where a line of a grid runs along the wall, it hides the tags that cross it
-WALL_SHARE, WALL_QUANTILE = 0.4, 0.8  # a wall has that share of the usual strength, which is that quantile over heights
+WALL_SHARE, WALL_QUANTILE = 0.4, 0.8  # a wall has that share of the typical strength: that quantile over heights
 
 # For finding the tags. A slope is the rise in height for each millimetre of offset.
 MAX_TAG_SLOPE = 0.4

@@ -93,9 +93,9 @@ def test_a_tracked_slice_tilts_but_does_not_spin(heart, model):
 
 def test_a_faster_pulse_reaches_end_systole_sooner(heart, model):
     timed, planned = dataclasses.replace(model, beat_ms=900.0), heart.short_axis(60)
-    usual, faster = timed.pose(planned, 200, 900), timed.pose(planned, 200 * np.sqrt(0.8), 720)
-    np.testing.assert_allclose(faster.plane.position_mm, usual.plane.position_mm, atol=1e-6)
-    assert faster.sd_mm > usual.sd_mm
+    same_rate, faster = timed.pose(planned, 200, 900), timed.pose(planned, 200 * np.sqrt(0.8), 720)
+    np.testing.assert_allclose(faster.plane.position_mm, same_rate.plane.position_mm, atol=1e-6)
+    assert faster.sd_mm > same_rate.sd_mm
 
 
 def test_no_pose_is_given_beyond_what_the_model_supports(heart, model, cines):

@@ -23,7 +23,13 @@ WRONG_MS = 50.0
 
 
 def _mapped(case, options):
-    return correct_molli(case["images"], case["ti_ms"], case["pixel_mm"], time_s=case["time_s"], **options)
+    return correct_molli(
+        case["images"],
+        case["ti_ms"],
+        case["pixel_mm"],
+        time_s=case["time_s"],
+        **options,
+    )
 
 
 def _motion_left_mm(displacement_mm, scanner, truth):
@@ -74,7 +80,7 @@ def reference_molli():
     for name, case in (cases("molli_*") | patients).items():
         if "true_t1_ms" not in case:
             continue
-        results = [_mapped(case, options) for options in SETTINGS.values()]
+        results = [_mapped(case, options | {"short_rests": False}) for options in SETTINGS.values()]
         kept = ~results[0].left_out
         sound, row = case | {"material_mm": case["material_mm"][kept]}, [name]
         for result in results:

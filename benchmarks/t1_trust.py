@@ -67,8 +67,11 @@ def cohort():
 
 
 def corrected(data, **changed):
+    """The stored series that have times are synthetic, and recover fully whatever those say."""
     data = {**data, **changed}
-    return correct_molli(data["images"], data["ti_ms"], data["pixel_mm"], time_s=data.get("time_s"))
+    return correct_molli(
+        data["images"], data["ti_ms"], data["pixel_mm"], time_s=data.get("time_s"), short_rests="time_s" not in data
+    )
 
 
 def patients():

@@ -111,13 +111,8 @@ class Rule(enum.Enum):
     SEGMENT_MISFIT = "{value:.0%} of its pixels fit badly", "", 0.4
     SEPTUM_UNSEEN = "no right ventricle was found, so its place is from patient geometry alone", ""
 
-    message: str
-    remedy: str
-    limit: float
-    ideal: float
-
     def __init__(self, message: str, remedy: str, limit: float = 0.0, ideal: float = 0.0) -> None:
-        self.message, self.remedy, self.limit, self.ideal = message, remedy, limit, ideal
+        self.found, self.advice, self.limit, self.ideal = message, remedy, limit, ideal
 
     @property
     def code(self) -> str:
@@ -128,7 +123,7 @@ class Rule(enum.Enum):
         self, value: float, *, frames: Iterable[int] = (), pixels: Mask | None = None, **details: object
     ) -> "Check":
         """Hold a `value` against this rule. The `details` fill in its message and its remedy."""
-        message, remedy = (text.format(value=value, **details) for text in (self.message, self.remedy))
+        message, remedy = (text.format(value=value, **details) for text in (self.found, self.advice))
         return Check(self, float(value), message, remedy, tuple(map(int, frames)), pixels)
 
 

@@ -97,7 +97,13 @@ class MapCorrection(Correction, Generic[Map]):
 
 
 class MolliCorrection(MapCorrection[T1Map]):
-    """The `MapCorrection` of an inversion recovery."""
+    """A corrected inversion recovery, with its map.
+
+    Attributes
+    ----------
+    images, displacement_mm, worse, why_left_out, checks, sequence, fit, pixel_mm, mask
+        As in `MapCorrection`.
+    """
 
     @property
     def t1_ms(self) -> Floats:
@@ -106,7 +112,13 @@ class MolliCorrection(MapCorrection[T1Map]):
 
 
 class SashaCorrection(MapCorrection[SashaMap]):
-    """The `MapCorrection` of a saturation recovery."""
+    """A corrected saturation recovery, with its map.
+
+    Attributes
+    ----------
+    images, displacement_mm, worse, why_left_out, checks, sequence, fit, pixel_mm, mask
+        As in `MapCorrection`.
+    """
 
     @property
     def t1_ms(self) -> Floats:
@@ -115,7 +127,13 @@ class SashaCorrection(MapCorrection[SashaMap]):
 
 
 class T2Correction(MapCorrection[T2Map]):
-    """The `MapCorrection` of a T2-prepared series."""
+    """A corrected T2-prepared series, with its map.
+
+    Attributes
+    ----------
+    images, displacement_mm, worse, why_left_out, checks, sequence, fit, pixel_mm, mask
+        As in `MapCorrection`.
+    """
 
     @property
     def t2_ms(self) -> Floats:

@@ -32,7 +32,7 @@ CERTAIN_RISK = 2.0  # of a pixel whose flow no muscle has
 def flow_checks(
     fit: FlowFit, signal: Doubles, region: Mask, first_pass: FirstPass, arterial: ArterialInput
 ) -> Iterator[Check]:
-    """The checks on the `fit` of the pixels of a `region` (row, column), whose `signal` (frame, pixel) is free of shading."""
+    """The checks on the `fit` in a `region` (row, column), whose `signal` (frame, pixel) is free of shading."""
     midwall = first_pass.heart.midwall
     inside = midwall[region]
     misfit = _misfit(fit.residuals[:, inside], midwall, first_pass.pixel_mm) / fit.peak

@@ -25,11 +25,14 @@ class T1Map(RelaxationMap):
     ----------
     time_ms, sd_ms, valid, residual, noise, model
         As in `RelaxationMap`.
+    brightness
+        (row, column): the RMS magnitude of the frames that were used, in the images' units.
     rests
         What was done about the rests between inversions.
     """
 
     model: Recovery
+    brightness: Floats
     rests: Rests
 
     @property
@@ -121,8 +124,10 @@ def fit_t1(
         return whole.reshape(shape)
 
     t1_map_ms, sd_map_ms = as_map(np.where(good, t1_ms, np.nan)), as_map(np.where(good, sd_ms, np.nan))
-    residual = as_map(scale * curves.residual)
-    return T1Map(t1_map_ms, sd_map_ms, ~np.isnan(t1_map_ms), residual, scale.item() * noise, recovery, rests)
+    residual, brightness = as_map(scale * curves.residual), scale * brightness.reshape(shape)
+    return T1Map(
+        t1_map_ms, sd_map_ms, ~np.isnan(t1_map_ms), residual, scale.item() * noise, recovery, brightness, rests
+    )
 
 
 def check_efficiency(inversion_efficiency: float) -> None:

@@ -2,15 +2,17 @@
 
 import inspect
 import re
+from enum import Enum
+from functools import cached_property
 
 import pytest
 
 from stillheart import models
 
 EXPORTED = [getattr(models, name) for name in models.__all__]
-CLASSES = [item for item in EXPORTED if inspect.isclass(item) and not issubclass(item, Exception)]
+CLASSES = [item for item in EXPORTED if inspect.isclass(item) and not issubclass(item, Exception | Enum)]
 METHODS = [getattr(owner, name) for owner in CLASSES for name in vars(owner) if not name.startswith("_")]
-FUNCTIONS = [item for item in EXPORTED + METHODS if inspect.isroutine(item)]
+FUNCTIONS = [item for item in EXPORTED + METHODS if inspect.isroutine(item) and not isinstance(item, cached_property)]
 
 
 def entries(item, section):

@@ -22,6 +22,7 @@ from support import configuration, exchange_bytes
 from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.hosts.connection import open_reader
 from stillheart.gadgets.hosts.server import listening
+from stillheart.gadgets.maps.relaxation import RelaxationStage
 from stillheart.gadgets.mrd import limits, wire
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Readout
@@ -176,8 +177,9 @@ def test_sigterm_returns_what_came_and_then_its_reason(route):
 
 @pytest.mark.parametrize("listener", ["port", "gadget_port"])
 def test_a_stage_that_raises_costs_only_its_own_results(request, listener, monkeypatch):
-    monkeypatch.setattr(t1, "fit_t1", lambda *a, **k: 1 / 0)
-    replies = talk(dial(request.getfixturevalue(listener)), sent(*FRAMES))
+    port = request.getfixturevalue(listener)
+    monkeypatch.setattr(RelaxationStage, "analyse", lambda *a, **k: 1 / 0)
+    replies = talk(dial(port), sent(*FRAMES))
     assert (len(replies["MOCO"]), "ZeroDivisionError" in replies["error"][0]) == (8, True)
 
 

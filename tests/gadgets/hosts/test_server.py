@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from support import Client, configuration, exchange, mrd_header, mrd_images, pixels, residual_mm, sample
 
-from stillheart.gadgets import online, refine
-from stillheart.models import Correction
+from stillheart.gadgets import online
+from stillheart.models import correction
 
 MOLLI = disc.molli()
 WALL = disc.myocardium(MOLLI.material_mm.mean(axis=0))
@@ -108,14 +108,14 @@ def test_a_failure_on_one_frame_is_stated_and_the_scan_goes_on(port, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("correct", "verdict"),
+    ("aligned", "verdict"),
     [
         (lambda *a, **k: 1 / 0, "failed"),
-        (lambda images, *a, **k: Correction(0 * images, None, True, ("",) * len(images)), "worse"),
+        (lambda pyramid, images, *a, **k: (np.ones((len(images), 2, *pyramid.grid.shape)), True), "worse"),
     ],
 )
-def test_a_slice_that_is_not_improved_comes_back_uncorrected_and_says_so(port, monkeypatch, correct, verdict):
-    monkeypatch.setattr(refine, "correct_series", correct)
+def test_a_slice_that_is_not_improved_comes_back_uncorrected_and_says_so(port, monkeypatch, aligned, verdict):
+    monkeypatch.setattr(correction, "align", aligned)
     series = exchange(port, "molli", mrd_header(set=8), molli_images())
     assert verdicts(series["MOCO"] + series["T1"]) == [verdict] * 9
     np.testing.assert_array_equal(pixels(series["MOCO"]), pixels(series["ORIG"]))

@@ -9,6 +9,7 @@ from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings
+from stillheart.models import correct_molli
 from stillheart.simulator.exam import simulate_from
 
 MOLLI = disc.molli(breath_mm=0)
@@ -50,6 +51,12 @@ def test_an_untimed_scan_is_unreliable_only_if_its_rests_cost_the_wall_much(tmp_
     assert severity == "unreliable"
     assert "rests as short as 3 beats" in message
     assert "rests_unknown" not in run(tmp_path / "plain", "short_rests=false", **fast)[1]
+
+
+def test_python_doubts_an_untimed_fast_heart_as_the_chain_does(tmp_path):
+    arrays = simulated(scheme="3(3)3(3)5", heart_rate_bpm=95, field_t=3.0)
+    severity, message = run(tmp_path, **arrays)[1]["rests_unknown"]
+    assert (severity, message) == ("unreliable", correct_molli(**arrays).doubt)
 
 
 def test_gadgetrons_numbers_show_one_image_to_an_inversion_without_time_stamps(port):

@@ -11,7 +11,7 @@ from support import stillheart, stored, summary
 from stillheart.gadgets import store as stores
 from stillheart.gadgets.files.mrd import write_scan
 from stillheart.gadgets.hosts.server import listening
-from stillheart.gadgets.maps.segments import SegmentStage
+from stillheart.gadgets.maps.segments import MappedSlice, SegmentStage
 from stillheart.gadgets.mrd.condition import condition_named
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.exam import Exam, for_replay
@@ -21,7 +21,7 @@ from stillheart.gadgets.recon.identity import IdentityStage
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import flow
 from stillheart.gadgets.store import Store
-from stillheart.gadgets.verdict import Finding, Outcome
+from stillheart.gadgets.verdict import Finding, Outcome, Verdict
 from stillheart.simulator.anatomy import Tissue
 from stillheart.simulator.pairs import ecv_pair, reserve_pair
 
@@ -40,11 +40,17 @@ def mapped(scanner):
     return scan.header, list(flow(scan.items, [IdentityStage(scan.header, settings.chain.frames), *stages]))
 
 
+def judged(item, findings):
+    refined = dataclasses.replace(item.refined, verdict=item.refined.verdict | Verdict(tuple(findings)))
+    return dataclasses.replace(item, refined=refined)
+
+
 def inline(scanner, store, edit=lambda header: header, before=(), **changes):
     """The last result of each series."""
     (header, items), settings = mapped(scanner), Settings(scanner.protocol.name, **changes)
     pairing = settings.chain.stages(edit(header), settings, store)[-2]
-    results = flow([*before, *items], [pairing, SegmentStage(header, settings), GatherStage()])
+    items = [judged(item, before) if isinstance(item, MappedSlice) else item for item in items]
+    results = flow(items, [pairing, SegmentStage(header, settings), GatherStage()])
     return {result.series.name: result for result in results}
 
 

@@ -4,11 +4,9 @@ import magnetisation
 import numpy as np
 import pytest
 
-from stillheart.models import correct_molli, fit_t1
+from stillheart.models import fit_t1
 from stillheart.models.relaxometry.rests import Rests, trains_of
 from stillheart.models.relaxometry.untimed import rest_bias
-from stillheart.simulator.cohort import draw
-from stillheart.simulator.truth.frames import truth_of
 
 SCHEMES = ("5(3)3", "3(3)3(3)5", "4(1)3(1)2")
 NATIVE, POST_CONTRAST = ([1150, 1900], [45, 200]), ([480, 300], [42, 150])  # T1 and T2 of muscle and blood
@@ -53,25 +51,10 @@ def test_a_frame_that_is_left_out_still_counts_as_a_readout():
     np.testing.assert_allclose(medians(left_out), medians(whole), rtol=0.02)
 
 
-def test_frames_that_recovered_fully_are_not_held_to_their_times():
+def test_the_frames_times_are_believed_whatever_the_pixels_show():
     rested = magnetisation.molli("5(3)3", 90, *NATIVE, rest_beats=60)
     frames, short_s = np.abs(rested.frames(0.02, n_columns=40)), magnetisation.molli("5(3)3", 90, *NATIVE).time_s
-    fit = fit_t1(frames, rested.ti_ms, time_s=short_s)
-    assert fit.rests is Rests.RECOVERED
-    np.testing.assert_array_equal(fit.t1_ms, fit_t1(frames, rested.ti_ms).t1_ms)
-
-
-def test_pixels_that_change_their_tissue_cannot_pass_short_rests_for_recovered():
-    scanner = draw("molli", 3026, "deep_breaths")
-    truth, frames = truth_of(scanner), [image.physical() for image in scanner.scan(images=True).items]
-    result = correct_molli(frames, truth.ti_ms[0], truth.pixel_mm, time_s=truth.time_s[0])
-    assert result.fit.rests is Rests.TIMED
-
-
-@pytest.mark.parametrize("rate", [60, 80, 120])
-def test_muscle_alone_never_passes_for_recovered(rate):
-    curves = magnetisation.molli("3(3)3(3)5", rate, 1150, 45)
-    assert fit_t1(np.abs(curves.frames(0.02, 30, 30)), curves.ti_ms, time_s=curves.time_s).rests is Rests.TIMED
+    assert fit_t1(frames, rested.ti_ms, time_s=short_s).rests is Rests.TIMED
 
 
 @pytest.mark.parametrize("time_s", [None, np.zeros(8), np.arange(8.0)], ids=["none", "all equal", "even steps"])

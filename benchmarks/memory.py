@@ -20,9 +20,9 @@ from stillheart.gadgets.files.mrd import read_series, write_scan
 from stillheart.gadgets.hosts.chain_xml import settings_of
 from stillheart.gadgets.hosts.connection import open_reader
 from stillheart.gadgets.mrd import wire
-from stillheart.gadgets.mrd.preparations import SATURATION, T2_PREPARATION, saturation_times_ms, t2_preparation_times_ms
+from stillheart.gadgets.mrd.preparations import SATURATION, T2_PREPARATION, preparation_times_ms
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.timing import INVERSION, inversion_times_ms
+from stillheart.gadgets.mrd.timing import INVERSION
 from stillheart.gadgets.output.reply import VERDICT_KEY
 from stillheart.gadgets.pipeline import replies
 from stillheart.gadgets.results import MOCO, SERIES_KEY
@@ -34,11 +34,7 @@ SHAPE, CAP_BYTES = (256, 256), 4 * 10**9
 N_WARMING, N_TRACED = 16, 160  # a first scan loads the kernels and the network, which are not the slice's
 N_CAPPED = (1600, 4096)  # the second is just over the limit of a scan, with its attributes
 NOISE = 0.005  # added to each frame, so that no two are alike
-PREPARATIONS = {
-    "molli": (INVERSION, inversion_times_ms),
-    "t2": (T2_PREPARATION, t2_preparation_times_ms),
-    "sasha": (SATURATION, saturation_times_ms),
-}
+PREPARATIONS = {"molli": INVERSION, "t2": T2_PREPARATION, "sasha": SATURATION}
 N_LATE = 12  # the last frames of a first pass, in which the contrast hardly changes
 
 
@@ -62,8 +58,8 @@ def long_scan(chain, n_frames):
         frame[:] = np.abs(image.physical() + NOISE * random.standard_normal(SHAPE, np.float32))
     pixel_mm = images[0].pixel_mm(header)
     if chain in PREPARATIONS:
-        preparation, times_ms = PREPARATIONS[chain]
-        prepared_ms = np.resize(times_ms(originals, header), n_frames)
+        preparation = PREPARATIONS[chain]
+        prepared_ms = np.resize(preparation_times_ms(preparation, originals, header), n_frames)
         return scan_from_arrays(frames, pixel_mm, prepared_ms, preparation=preparation)
     return scan_from_arrays(frames, pixel_mm, time_s=np.arange(n_frames))
 

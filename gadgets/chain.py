@@ -81,7 +81,7 @@ class Frames:
 
 @dataclass(frozen=True)
 class Traits:
-    """What the DICOM frames of one slice show of themselves, by which a chain knows its series.
+    """What the frames of one slice show of themselves, by which a chain knows its scans.
 
     Attributes
     ----------
@@ -93,12 +93,15 @@ class Traits:
         How many there are.
     late_enhancement
         The frames are repeats at one inversion time, and their contrast stays the same.
+    other_kind
+        What they are if they are known to be for no chain of an exam, such as "a diffusion scan"; or else empty.
     """
 
     varied: frozenset[Preparation]
     cine: bool
     n_frames: int
     late_enhancement: bool = False
+    other_kind: str = ""
 
     @property
     def inverted(self) -> bool:
@@ -120,7 +123,7 @@ class Chain(Generic[OwnSettings]):
     frames
         How its frames are laid out.
     recognises
-        Whether a DICOM series is one of its own.
+        Whether a scan is one of its own.
     series
         The kinds of result that it adds to the common ones.
     documents

@@ -14,10 +14,12 @@ from stillheart.gadgets.chain import Frames
 from stillheart.gadgets.mrd.errors import ScanError, printable
 from stillheart.gadgets.mrd.header import NAMESPACE, Header
 from stillheart.gadgets.mrd.limits import MAX_FRAMES_A_SLICE, MAX_SLICES, check_limit
+from stillheart.gadgets.mrd.preparations import PREPARATIONS
 from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image, Meta, Scan, field_of_view, pose_fields
+from stillheart.gadgets.mrd.table import UNSTATED, FrameTable
 from stillheart.gadgets.mrd.timing import INTERVAL_KEY, INVERSION, TICK_MS, TICK_PARAMETER, Preparation, ticks
 from stillheart.models import SlicePlane
-from stillheart.models.core.arrays import checked_pixel_size, checked_times
+from stillheart.models.core.arrays import Doubles, checked_pixel_size, checked_times
 from stillheart.models.relaxometry.recognition import SATURATION
 
 NOMINAL_THICKNESS_MM = 8.0
@@ -71,6 +73,15 @@ def read_archive(path: Path, frames: Frames) -> Scan:
             raise ScanError(f"{path} has T2 preparation times, so it needs the chain t2")
         prepared_ms, time_s = archive.get(preparation.array), archive.get("time_s")
         return scan_from_arrays(archive["images"], archive["pixel_mm"], prepared_ms, time_s, preparation)
+
+
+def describe_archive(archive: Mapping[str, Any], n_frames: int) -> FrameTable:
+    """The table of the arrays in an `.npz` file. A single number is a sequence parameter, and no column."""
+
+    def column(name: str) -> Doubles:
+        return checked_times(archive[name], n_frames, name) if np.size(archive.get(name, ())) > 1 else UNSTATED
+
+    return FrameTable(n_frames, {kind: [column(kind.array)] for kind in PREPARATIONS}, time_s=column("time_s"))
 
 
 def scan_from_arrays(

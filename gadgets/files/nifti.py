@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Frames
 from stillheart.gadgets.files.arrays import Choice, field_strength, pictures, scan_of
-from stillheart.gadgets.files.sidecar import Sidecar
+from stillheart.gadgets.files.sidecar import Sidecar, describe_sidecars
 from stillheart.gadgets.mrd.errors import ScanError
-from stillheart.gadgets.mrd.preparations import as_ms
+from stillheart.gadgets.mrd.preparations import as_ms, times_ms
 from stillheart.gadgets.mrd.records import Scan
 from stillheart.gadgets.mrd.timing import INVERSION, Preparation
 from stillheart.models import SlicePlane
@@ -64,33 +64,40 @@ def read_nifti(paths: list[Path], layout: Frames, choice: Choice) -> Scan:
     return scan_of(slices, counter, field_strength(sidecar.number("MagneticFieldStrength")), preparation=preparation)
 
 
-def _whole(path: Path, sidecar: Sidecar, layout: Frames, choice: Choice) -> _Series:
+def read_frames(path: Path, sidecar: Sidecar, n_given: int = 0) -> tuple[NDArray[Any], Doubles]:
+    """As `read_volume`, but with any frames along the fourth axis. `n_given` is how many times the user gives.
+
+    They may lie along the third, if there is a time for each step of it.
+    """
     data, affine = read_volume(path)
-    preparation = layout.preparation or INVERSION
-    key = preparation.keys[0]
-    prepared, time_s = sidecar.each(key, *preparation.borrowed_keys), sidecar.each("VolumeTiming", "FrameTimesStart")
-    if choice.prepared_ms:
-        prepared = None
-    elif layout.preparation and prepared is None:
-        raise ScanError(_lost_times(sidecar, layout.preparation, data.shape))
     if data.ndim > 4 and sum(length > 1 for length in data.shape[3:]) <= 1:  # ITK puts a series along the fifth axis
         data = data.reshape(*data.shape[:3], -1)
-    n_times = [len(values) for values in (prepared, time_s, choice.prepared_ms) if values is not None]
-    if data.ndim > 2 and data.shape[3:] in ((), (1,)) and data.shape[2] in n_times:
+    if data.ndim > 2 and data.shape[3:] in ((), (1,)) and data.shape[2] in (n_given, *sidecar.list_lengths):
         data = data.reshape(*data.shape[:2], 1, -1)
+    return data, affine
+
+
+def _whole(path: Path, sidecar: Sidecar, layout: Frames, choice: Choice) -> _Series:
+    data, affine = read_frames(path, sidecar, len(choice.prepared_ms))
+    n_frames = data.shape[-1] if data.ndim > 2 else 1
+    needed = [layout.preparation] if layout.preparation and not choice.prepared_ms else []
+    table, prepared_ms = describe_sidecars([sidecar], n_frames, needed), None
+    if needed:
+        prepared_ms = times_ms(needed[0], table)
+        if prepared_ms is None:
+            raise ScanError(_lost_times(sidecar, needed[0], data.shape))
+    elif not layout.preparation and (listed := sidecar.each(n_frames, INVERSION.keys[0])).size:
+        prepared_ms = as_ms(listed)  # the results carry them on
     if data.ndim != 4 or data.dtype.kind not in "uifc" or not data.size:
         raise ScanError(
             f"{path.name} is {data.dtype} {data.shape}; it must be numbers shaped (column, row, slice, frame), "
             "or have a time in its sidecar for each step along its third axis"
         )
-    n_frames = data.shape[3]
-    for name, values in ((key, prepared), ("VolumeTiming", time_s)):
-        if values is not None and len(values) != n_frames:
-            raise ScanError(f"{sidecar.path.name} has {len(values)} values of {name} for {n_frames} frames")
+    time_s = table.time_s if table.time_s.size else None
     # A prepared series rests between its inversions, so an even step would be only a mean.
     if time_s is None and not layout.preparation and (step_s := sidecar.even_step_s(n_frames, _header_step_s(path))):
         time_s = step_s * np.arange(n_frames, dtype=float)
-    return _Series(data, affine, None if prepared is None else as_ms(prepared), time_s)
+    return _Series(data, affine, prepared_ms, time_s)
 
 
 def _header_step_s(path: Path) -> float:
@@ -124,15 +131,12 @@ def _joined(sidecars: dict[Path, Sidecar], layout: Frames, choice: Choice) -> _S
     )
     if not (layout.preparation and alike and np.prod(first.shape[3:]) == 1 and len(numbers) in (1, len(each))):
         raise ScanError(f"Give one file, or use batch. {refusal} that are not the frames of one scan")
-    keys = (layout.preparation.keys[0], *layout.preparation.borrowed_keys)
-    key = max(keys, key=lambda name: len({sidecar.number(name) for sidecar in each}))
-    key = "TriggerDelayTime" if choice.timing == "trigger" else key
-    prepared = np.array([sidecar.number(key) for sidecar in each])
-    if len(set(prepared)) < len(each):
-        delays = len({sidecar.number("TriggerDelayTime") for sidecar in each}) == len(each)
-        hint = "If their trigger delays are the inversion times, add --timing trigger. " * delays
-        raise ScanError(f"{hint}{refusal} without a different {key} for each")
-    time_s = np.array([sidecar.clock_s for sidecar in each])
-    order = np.lexsort((prepared, time_s))
+    table = describe_sidecars(each, len(each), [layout.preparation], choice.timing)
+    prepared_ms = times_ms(layout.preparation, table)
+    if prepared_ms is None or len(set(prepared_ms)) < len(each):
+        delays_differ = len(set(table.trigger_ms)) == len(each)
+        hint = "If their trigger delays are the inversion times, add --timing trigger. " if delays_differ else ""
+        raise ScanError(f"{hint}{refusal} without a different {layout.preparation.keys[0]} for each")
+    order = np.lexsort((prepared_ms, table.time_s))
     data = np.stack([volumes[n][0].reshape(*first.shape[:2], -1) for n in order], axis=3)
-    return _Series(data, affine, as_ms(prepared[order]), time_s[order] if time_s.all() else None)
+    return _Series(data, affine, prepared_ms[order], table.time_s[order] if table.time_s.all() else None)

@@ -1,17 +1,22 @@
 """The JSON file beside a NIfTI file, as BIDS defines it and as dcm2niix writes it."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from stillheart.gadgets.mrd.errors import ScanError, describe
+from stillheart.gadgets.mrd.preparations import PREPARATIONS, as_ms, with_lenders
+from stillheart.gadgets.mrd.table import UNSTATED, FrameTable
+from stillheart.gadgets.mrd.timing import INVERSION, Preparation
 from stillheart.models.core.arrays import Doubles
 from stillheart.models.core.heartbeat import BEAT_RANGE_MS
 
 LONGEST_S = 50.0  # BIDS has seconds; a longer step can only be in milliseconds
 STEP_RANGE_S = (BEAT_RANGE_MS[0] / 1000, 2 * BEAT_RANGE_MS[1] / 1000)  # a frame each beat, or every other
+TIME_KEYS = ("VolumeTiming", "FrameTimesStart")
 _NO_MAGNITUDE = {"P", "PHASE", "R", "REAL", "I", "IMAGINARY"}
 
 
@@ -38,9 +43,24 @@ class Sidecar:
         values = self.numbers(key)
         return float(values[0]) if len(values) == 1 else 0.0
 
-    def each(self, *keys: str) -> Doubles | None:
+    def text(self, key: str) -> str:
+        """That under a key, or an empty string."""
+        return str(self.values.get(key) or "")
+
+    def each(self, n_frames: int, *keys: str) -> Doubles:
         """A number for each frame, from the first key that lists some. A single number is a sequence parameter."""
-        return next((self.numbers(key) for key in keys if isinstance(self.values.get(key), list)), None)
+        key = next((key for key in keys if isinstance(self.values.get(key), list)), None)
+        if key is None:
+            return UNSTATED
+        if len(values := self.numbers(key)) != n_frames:
+            raise ScanError(f"{self.path.name} has {len(values)} values of {key} for {n_frames} frames")
+        return values
+
+    @property
+    def list_lengths(self) -> set[int]:
+        """How long its lists of times are."""
+        keys = [*TIME_KEYS, "EchoTime", *(kind.keys[0] for kind in PREPARATIONS)]
+        return {len(value) for key in keys if isinstance(value := self.values.get(key), list)}
 
     @property
     def is_magnitude(self) -> bool:
@@ -51,7 +71,7 @@ class Sidecar:
     @property
     def clock_s(self) -> float:
         """The time of day of its first frame, or zero."""
-        parts = str(self.values.get("AcquisitionTime") or "").split(":")
+        parts = self.text("AcquisitionTime").split(":")
         return float(np.dot([3600, 60, 1], [float(part) for part in parts])) if len(parts) == 3 else 0.0
 
     def even_step_s(self, n_frames: int, header_s: float) -> float | None:
@@ -65,3 +85,29 @@ class Sidecar:
         counted_s = span_ms / 1000 / max(n_frames - 1, 1) if span_ms > BEAT_RANGE_MS[1] else 0.0
         stated = (step / 1000 if step > LONGEST_S else step for step in (self.number("RepetitionTime"), header_s))
         return next((step for step in (counted_s, *stated) if STEP_RANGE_S[0] < step < STEP_RANGE_S[1]), None)
+
+
+def describe_sidecars(
+    sidecars: list[Sidecar], n_frames: int, kinds: Iterable[Preparation], timing: str | None = None
+) -> FrameTable:
+    """The table of a file whose one sidecar has lists, or of frames that each have a file and a sidecar.
+
+    Only these `kinds` of time are read. With the `timing` "trigger", the files' trigger delays are inversion times.
+    """
+    first, apart = sidecars[0], len(sidecars) > 1
+
+    def column(key: str) -> Doubles:
+        return np.array([sidecar.number(key) for sidecar in sidecars]) if apart else first.each(n_frames, key)
+
+    # A scan of several echoes lists them too, whatever the number of its frames.
+    echoes_of_frames = apart or len(first.numbers("EchoTime")) == n_frames
+    return FrameTable(
+        n_frames,
+        {kind: [as_ms(column(kind.keys[0]))] for kind in with_lenders(kinds)},
+        echo_ms=as_ms(column("EchoTime")) if echoes_of_frames else UNSTATED,
+        trigger_ms=as_ms(column("TriggerDelayTime")) if apart else UNSTATED,
+        time_s=np.array([sidecar.clock_s for sidecar in sidecars]) if apart else first.each(n_frames, *TIME_KEYS),
+        names=(first.text("SeriesDescription"), first.text("ProtocolName")),
+        protocol_ti_ms=as_ms(first.numbers(INVERSION.keys[0])).max(initial=0),
+        delays_invert=apart and timing == "trigger",
+    )

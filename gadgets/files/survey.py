@@ -52,7 +52,7 @@ def survey(
     files = list(dict.fromkeys(file for source in sources for file in _files(source, skip)))
     own = [file for file in files if _is_scan_file(file, named=file in sources)]
     export, others = read_files(sorted(set(files) - set(own)))
-    found = [*survey_dicom(export, sources, timing), *_survey_files(own, timing), *_strays(others, own)]
+    found = [*survey_dicom(export, sources, timing), *_survey_files(own, timing), *_other_files(others, own)]
     scans, passed_over = [], [each for each in found if isinstance(each, PassedOver)]
     offered = {name: chain for name in chains.names() if _is_for_exams(chain := chains.find(name))}
     for each in found:
@@ -116,11 +116,11 @@ def _survey_files(paths: list[Path], timing: str | None) -> Iterator[Candidate |
             yield PassedOver(origin, origin.redact(describe(error)), severity=Outcome.FAILED)
 
 
-def _strays(others: Mapping[Path, ScanError | None], scan_files: list[Path]) -> Iterator[PassedOver]:
+def _other_files(others: Mapping[Path, ScanError | None], scan_files: list[Path]) -> Iterator[PassedOver]:
     sidecars = {path.with_name(path.name.removesuffix(".gz")).with_suffix(".json") for path in scan_files}
-    strays = tuple(path for path, error in others.items() if error is None and path not in sidecars)
-    if strays:
-        yield PassedOver(Origin(counted(len(strays), "other file"), strays), "no MR image, MRD, NIfTI or .npz file")
+    unknown = tuple(path for path, error in others.items() if error is None and path not in sidecars)
+    if unknown:
+        yield PassedOver(Origin(counted(len(unknown), "other file"), unknown), "no MR image, MRD, NIfTI or .npz file")
     for path, error in others.items():
         if error:
             origin = Origin("a DICOM file", (path,))
@@ -134,6 +134,8 @@ def _is_for_exams(chain: Chain[Any]) -> bool:
 
 def _claims(traits: Traits, offered: Mapping[str, Chain[Any]], n_given_times: Mapping[str, int]) -> list[str]:
     """The chains that a scan is for. Another package's may want the same scan as one of ours."""
+    if traits.other_kind:
+        return []
     given = [name for name, count in n_given_times.items() if count == traits.n_frames and name in offered]
     if given and not (traits.varied or traits.cine):
         return given
@@ -146,6 +148,8 @@ def _claims(traits: Traits, offered: Mapping[str, Chain[Any]], n_given_times: Ma
 
 
 def _why_unclaimed(traits: Traits) -> str:
+    if traits.other_kind:
+        return traits.other_kind
     if traits.n_frames == 1:
         return "one frame a slice, as a localiser has"
     if traits.cine:

@@ -12,22 +12,22 @@ import ismrmrd
 import numpy as np
 from numpy.typing import ArrayLike
 
-from stillheart.gadgets.mrd import readouts
+from stillheart.gadgets.mrd import readouts, statements
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import (
     FIRST_TI_FIELD,
     INTERVAL_KEY,
+    INVERSION,
     INVERSION_FIELD,
     TICK_MS,
     TICK_PARAMETER,
     Tick,
-    own_inversion_ms,
 )
 from stillheart.models.core.heartbeat import BEAT_RANGE_MS
 
-USUAL_TICKS_MS = (TICK_MS, 1.0, 0.1, 0.001)
+COMMON_TICKS_MS = (TICK_MS, 1.0, 0.1, 0.001)
 SAME_TICK = 0.08  # as a share. Frames that skip whole beats give 2.5 / 2 or 2.5 / 3, which this keeps apart from 1
 MIN_READINGS, MAX_FRAMES = 3, 256
 RUN_OF_LINES, MAX_LINE_READINGS = 24, 9  # a run is long enough that the stamps' rounding costs under 5%
@@ -146,7 +146,7 @@ class Clock:
         """Add a frame. Returns a beat in ticks, or zero, and whether its series has several inversions."""
         head, ti_ms, nominal_ms = image.head, None, self._nominal_ms
         with contextlib.suppress(ScanError):
-            ti_ms = own_inversion_ms(image, self._header)
+            ti_ms = _own_inversion_ms(image, self._header)
             nominal_ms = image.number(INTERVAL_KEY) or nominal_ms
         stamp, delay = head.acquisition_time_stamp, head.physiology_time_stamp[0]
         train = head.user_int[INVERSION_FIELD] if head.user_int[FIRST_TI_FIELD] > 0 else np.nan
@@ -178,13 +178,21 @@ class Clock:
         )
 
     def _measure(self, what: str, readings_ms: ArrayLike) -> None:
-        """Readings count only if most agree on a usual tick. Any other value comes from a sequence that is unusual."""
+        """Readings count only if most agree on a common tick. Any other value comes from a sequence that is unusual."""
         readings = np.asarray(readings_ms)
-        for tick_ms in filter(None, (self._presumed.ms, *USUAL_TICKS_MS)):
+        for tick_ms in filter(None, (self._presumed.ms, *COMMON_TICKS_MS)):
             n_agreeing = np.sum(np.abs(readings / tick_ms - 1) < SAME_TICK)
             if n_agreeing >= MIN_READINGS and n_agreeing > len(readings) / 2:
                 self._measured[what] = tick_ms
                 return
+
+
+def _own_inversion_ms(image: Image, header: Header) -> float | None:
+    """The inversion time that a frame states, or that the header lists for its number. No stamp goes into it."""
+    if stated_ms := next(filter(None, map(image.number, INVERSION.keys)), None):
+        return stated_ms
+    listed_ms = statements.in_list([image], header, header.numbers(statements.TI_LIST))
+    return float(listed_ms[0]) if listed_ms.size else None
 
 
 def _unknown(why: str) -> Tick:

@@ -1,22 +1,66 @@
-"""The times of frames that follow a T2 preparation or a saturation. They are never guessed."""
+"""The times that prepare the frames of a map: inversion, saturation and T2 preparation. They are never guessed."""
 
-import re
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from stillheart.gadgets.mrd import statements
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.minihead import MiniHead
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.timing import INVERSION, LISTED_COUNTERS, Preparation, inversion_times_ms
+from stillheart.gadgets.mrd.table import UNSTATED, FrameTable
+from stillheart.gadgets.mrd.timing import FIRST_TI_FIELD, INVERSION, Preparation, Tick
 from stillheart.models.core.arrays import Doubles
+from stillheart.models.core.heartbeat import BEAT_RANGE_MS
 from stillheart.models.relaxometry.sasha import UNPREPARED_TS_MS
+from stillheart.models.relaxometry.t2 import MIN_LONGEST_TE_MS
 
-T2_PREPARATION = Preparation("T2 preparation time", "te_ms", ("T2PrepDuration",), ("EchoTime", "GADGETRON_TE"))
-SATURATION = Preparation("saturation time", "ts_ms", ("SaturationTime", "GADGETRON_TS"), INVERSION.keys)
-COMMENT_KEYS = ("ImageComments", "ImageComment")
+T2_PREPARATION = Preparation("T2 preparation time", "te_ms", ("T2PrepDuration",))
+SATURATION = Preparation("saturation time", "ts_ms", ("SaturationTime", "GADGETRON_TS"))
+PREPARATIONS = (INVERSION, SATURATION, T2_PREPARATION)
 LONGEST_MEDIAN_S = 10.0  # the middle one of a scan's preparation times is below this in seconds, and above it in ms
+LEAST_RATIO = 2.0  # of the longest time to the shortest. Less is jitter, or late enhancement that follows its null
+LONGEST_MEDIAN_TI_MS = 6000.0  # times whose middle one is later count the time of a dynamic series
+
+
+def times_ms(kind: Preparation, table: FrameTable) -> Doubles | None:
+    """The time of this `kind` that prepared each frame, or None if the table has none that differ.
+
+    The frames' own statements come first, and then what the scan implies. Saturation times may stand where inversion
+    times do, and T2 preparation times where echo times do. A frame without saturation has `UNPREPARED_TS_MS` or more,
+    and one whose time cannot be known has NaN.
+    """
+    if kind is INVERSION and table.delays_invert:
+        return _most_varied([table.trigger_ms])
+    sources = [_most_varied(table.stated_ms.get(kind, ()))]
+    if kind is SATURATION:
+        sources.append(_most_varied([table.trigger_ms] if table.delays_invert else table.stated_ms.get(INVERSION, ())))
+    sources += [column for column in table.implied_ms.get(kind, ()) if _varies(column)]
+    if kind is T2_PREPARATION and not _echoes_follow_one_pulse(table):
+        sources.append(_most_varied([table.echo_ms]))
+    found_ms = next((column for column in sources if column is not None), None)
+    if kind is SATURATION and found_ms is not None:
+        return np.where(found_ms == 0, UNPREPARED_TS_MS, found_ms)
+    return found_ms
+
+
+def with_lenders(kinds: Iterable[Preparation]) -> set[Preparation]:
+    """The kinds of time that a table must hold for `times_ms` to find these."""
+    return {each for kind in kinds for each in ((kind, INVERSION) if kind is SATURATION else (kind,))}
+
+
+def span_a_curve(kind: Preparation, each_ms: Doubles) -> bool:
+    """Whether times of this `kind` are spread as those of a map are."""
+    if kind is T2_PREPARATION:
+        return bool(np.any(each_ms >= MIN_LONGEST_TE_MS))  # the gradient echoes of a T2* scan end sooner
+    return is_spread(each_ms) and not (kind is INVERSION and np.nanmedian(each_ms) > LONGEST_MEDIAN_TI_MS)
+
+
+def is_spread(each_ms: Doubles) -> bool:
+    """Whether recovery times differ by more than one time can drift. Frames that state none do not count."""
+    stated_ms = each_ms[each_ms > 0]
+    return bool(stated_ms.size and stated_ms.max() >= LEAST_RATIO * stated_ms.min())
 
 
 def as_ms(times: Doubles) -> Doubles:
@@ -24,81 +68,83 @@ def as_ms(times: Doubles) -> Doubles:
     return times if (times > 0).any() and np.median(times[times > 0]) > LONGEST_MEDIAN_S else 1000 * times
 
 
-def commented_t2_ms(comment: str) -> float | None:
-    """Siemens's T2 mapping writes "T2 prep. duration = 25 ms"."""
-    found = re.search(r"T2[ _-]?prep\.?\s*(?:duration|time)?[\s=:]*(\d+(?:\.\d+)?)\s*ms", comment, re.IGNORECASE)
-    return float(found[1]) if found else None
+def _varies(column: Doubles) -> bool:
+    return len(np.unique(column)) > 1
+
+
+def _most_varied(columns: Iterable[Doubles]) -> Doubles | None:
+    """Of the columns that each frame has, the one with the most different values. The earlier one wins a tie.
+
+    A scanner may repeat the protocol's first time in the public tag, and keep each frame's own in another.
+    """
+    whole = [column for column in columns if not np.isnan(column).any() and _varies(column)]
+    return max(whole, key=lambda column: (is_spread(column), len(np.unique(column))), default=None)
+
+
+def _echoes_follow_one_pulse(table: FrameTable) -> bool:
+    """Those of a T2* or Dixon scan do, and so share a heartbeat. Spin echoes do too, but they decay with T2."""
+    return table.gradient_echo and bool(np.any(1000 * np.diff(np.sort(table.time_s)) < BEAT_RANGE_MS[0]))
 
 
 def preparation_times_ms(kind: Preparation, images: Sequence[Image], header: Header) -> Doubles:
-    """The time of this `kind` that prepared each frame of one slice. Raises `ScanError` if they are not stated."""
-    readers = {INVERSION: inversion_times_ms, SATURATION: saturation_times_ms, T2_PREPARATION: t2_preparation_times_ms}
-    return readers[kind](images, header)
-
-
-def t2_preparation_times_ms(images: Sequence[Image], header: Header) -> Doubles:
-    """The duration of each frame's T2 preparation, for the frames of one slice.
-
-    The sources, in order: each frame's `T2PrepDuration`; its comment; the header's `T2PrepDuration_0`, `_1` and so
-    on, as Gadgetron reads them; and each frame's echo time.
-    """
-    comments = [" ".join(text for key in COMMENT_KEYS for text in _texts(image, key)) for image in images]
-    listed: list[float] = []
-    while found := header.numbers(f"userParameters/*[name='T2PrepDuration_{len(listed)}']/value"):
-        listed.append(found[0])
-    for times_ms in (
-        _stated(images, T2_PREPARATION.keys),
-        _varying([commented_t2_ms(comment) for comment in comments]),
-        _from_list(images, header, np.array(listed)),
-        _stated(images, T2_PREPARATION.borrowed_keys),
-    ):
-        if times_ms is not None:
-            return times_ms
+    """`times_ms` for the MRD images of one slice. Raises `ScanError` if they are not stated."""
+    found_ms = times_ms(kind, describe_images(images, header, [kind]))
+    if found_ms is not None:
+        return found_ms
+    tick = Tick.of(images[-1])
+    if kind is INVERSION and statements.follow_gadgetrons_rule(images) and not tick.ms:
+        raise ScanError(f"no inversion times: they come from the time stamps, and {tick.note}")
+    listed_ms = statements.t2_list_ms(header) if kind is T2_PREPARATION else header.numbers(statements.TI_LIST)
     raise ScanError(
-        f"no T2 preparation times: its {len(images)} frames have no T2PrepDuration each, and the header lists "
-        f"{len(listed)}; {T2_PREPARATION.remedy}"
+        f"no {kind.name}s: its {len(images)} frames have no {kind.keys[0]} of their own, and the header "
+        f"lists {len(listed_ms)}; {kind.remedy}"
     )
 
 
-def saturation_times_ms(images: Sequence[Image], header: Header) -> Doubles:
-    """The saturation time of each frame of one slice, with `UNPREPARED_TS_MS` or more for a frame that had none.
+def describe_images(images: Sequence[Image], header: Header, kinds: Iterable[Preparation]) -> FrameTable:
+    """The table of one slice's MRD images. Only these `kinds` of time are read, so that no other can stop a scan.
 
-    The sources, in order: each frame's `SaturationTime` or `GADGETRON_TS`; its inversion time; and the header's list
-    `TI`. A time of zero marks a frame without saturation. If the list marks none, its first is one, as in Gadgetron.
+    The time stamps are left out, since their tick is known only once a scan has passed through its chain.
     """
-    times_ms = _stated(images, SATURATION.keys + SATURATION.borrowed_keys)
-    listed_ms = as_ms(np.array(header.numbers("sequenceParameters/TI")))
-    if times_ms is None:
-        if ((listed_ms > 0) & (listed_ms < UNPREPARED_TS_MS))[: max(len(images), header.count("set"))].all():
-            listed_ms[:1] = UNPREPARED_TS_MS
-        times_ms = _from_list(images, header, listed_ms)
-    if times_ms is None:
-        raise ScanError(
-            f"no saturation times: its {len(images)} frames have no SaturationTime each, and the header lists "
-            f"{len(listed_ms)}; {SATURATION.remedy}"
-        )
-    return np.where(times_ms == 0, UNPREPARED_TS_MS, times_ms)
+    heads, kinds = [image.head for image in images], with_lenders(kinds)
+    stated_ms = {kind: [statements.in_meta(images, key) for key in kind.keys] for kind in kinds}
+    implied_ms, echo_ms, pulse, protocol_ti_ms = {}, UNSTATED, None, 0.0
+    if INVERSION in kinds:
+        listed = np.array(header.numbers(statements.TI_LIST))
+        implied_ms[INVERSION] = [
+            statements.by_gadgetrons_rule(images, header),
+            statements.in_list(images, header, listed.tolist()),
+        ]
+        protocol_ti_ms = listed.max(initial=0) or heads[0].user_int[FIRST_TI_FIELD]
+        if len(listed) > 1 and as_ms(listed)[1] > listed[1]:  # only Gadgetron's SASHA has the list in seconds
+            pulse = SATURATION
+    if SATURATION in kinds:
+        implied_ms[SATURATION] = [statements.in_list(images, header, _saturation_list_ms(images, header), padded=True)]
+    if T2_PREPARATION in kinds:
+        comments = map(statements.comment, images)
+        stated_ms[T2_PREPARATION].append(np.array(list(map(statements.commented_t2_ms, comments)), float))
+        implied_ms[T2_PREPARATION] = [statements.in_list(images, header, statements.t2_list_ms(header), padded=True)]
+        with contextlib.suppress(ScanError):  # a garbled echo time is none
+            found_ms = _most_varied(statements.in_meta(images, key) for key in statements.ECHO_KEYS)
+            echo_ms = UNSTATED if found_ms is None else found_ms
+    contrasts = sorted({(head.set, head.contrast) for head in heads})
+    return FrameTable(
+        len(images),
+        stated_ms,
+        implied_ms,
+        echo_ms,
+        phase=np.array([head.phase for head in heads], float),
+        contrast=np.array([contrasts.index((head.set, head.contrast)) for head in heads], float),
+        names=statements.names(images[0], header),
+        pulse=pulse,
+        protocol_ti_ms=protocol_ti_ms,
+    )
 
 
-def _texts(image: Image, key: str) -> list[str]:
-    return image.texts(key) + MiniHead(image.meta).texts(key)
-
-
-def _varying(times_ms: Sequence[float | None]) -> Doubles | None:
-    return np.array(times_ms, float) if None not in times_ms and len(set(times_ms)) > 1 else None
-
-
-def _stated(images: Sequence[Image], keys: Sequence[str]) -> Doubles | None:
-    """From the first of these meta attributes that each frame has, and that varies."""
-    found = (_varying([image.number(key) for image in images]) for key in keys)
-    return next((times_ms for times_ms in found if times_ms is not None), None)
-
-
-def _from_list(images: Sequence[Image], header: Header, listed_ms: Doubles) -> Doubles | None:
-    """Each frame's entry, by the counter that numbers the frames. So a lost frame shifts no other's time."""
-    for counter in LISTED_COUNTERS:
-        first = int(header.number(f"encoding[1]/encodingLimits/{counter}/minimum", 0))
-        numbers = np.array([getattr(image.head, counter) for image in images]) - first
-        if np.ptp(numbers) and numbers.min() >= 0 and max(numbers.max() + 1, header.count(counter)) <= len(listed_ms):
-            return _varying(listed_ms[numbers].tolist())
-    return _varying(listed_ms.tolist()) if len(listed_ms) == len(images) else None
+def _saturation_list_ms(images: Sequence[Image], header: Header) -> list[float]:
+    """The header's list `TI`. If it marks no frame as unprepared, its first is, as in Gadgetron."""
+    listed_ms = as_ms(np.array(header.numbers(statements.TI_LIST)))
+    used_ms = listed_ms[: max(len(images), header.count("set"))]
+    if np.all((used_ms > 0) & (used_ms < UNPREPARED_TS_MS)):
+        listed_ms[:1] = UNPREPARED_TS_MS
+    return list(listed_ms)

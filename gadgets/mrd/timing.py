@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.gadgets.mrd.errors import ScanError
-from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Meta
 
 TICK_MS = 2.5  # Siemens's, which Gadgetron follows. The stamps that we write ourselves have it too
@@ -17,7 +16,6 @@ STAMP_RANGE = 2**32
 TICK_PARAMETER = "tick_ms"  # the name of the setting, and of the header's user parameter
 TICK_KEY, CLOCK_KEY = "StillheartTick", "StillheartClock"
 INTERVAL_KEY = "NominalInterval"  # the length of a beat in ms, as in DICOM
-LISTED_COUNTERS = ("set", "contrast", "repetition")  # along which the header's list of inversion times may run
 FIRST_TI_FIELD, INVERSION_FIELD = 4, 5  # of `user_int`, as Gadgetron's MOLLI chain reads it
 
 
@@ -33,14 +31,11 @@ class Preparation:
         Its name in an `.npz` file and in Python, in ms.
     keys
         The meta attributes that state it for one frame, in ms. The first is also its name in a NIfTI sidecar.
-    borrowed_keys
-        Those of another kind of time, in which a sender may put this one for want of a better place.
     """
 
     name: str
     array: str
     keys: tuple[str, ...]
-    borrowed_keys: tuple[str, ...] = ()
 
     @property
     def remedy(self) -> str:
@@ -114,54 +109,3 @@ def time_of_day_ms(image: Image) -> float:
 def trigger_delay_ms(image: Image) -> float:
     """The time from the R wave to a frame; zero if it is not known."""
     return float(image.head.physiology_time_stamp[0] * Tick.of(image).ms)
-
-
-def own_inversion_ms(image: Image, header: Header) -> float | None:
-    """The inversion time that a frame states, or that the header lists for its number. No stamp goes into it."""
-    for key in INVERSION.keys:
-        if stated := image.number(key):
-            return stated
-    listed = header.numbers("sequenceParameters/TI")
-    for counter in LISTED_COUNTERS:
-        if getattr(image.head, counter) < len(listed) == header.count(counter) > 1:
-            return float(listed[getattr(image.head, counter)])
-    return None
-
-
-def inversion_times_ms(images: Sequence[Image], header: Header) -> NDArray[np.float64]:
-    """The inversion time of each frame of one slice. It is never guessed.
-
-    The sources, in order: each frame's `InversionTime` or `GADGETRON_TI`; Gadgetron's rule that
-    TI = `user_int[4]` + the time since the first frame of inversion `user_int[5]`; and the header's list,
-    when it has one entry for each frame. Under Gadgetron's rule, the times are NaN for an inversion whose first
-    frame may be missing. That rule needs the tick, unless each frame has an inversion of its own.
-    """
-    for key in INVERSION.keys:
-        stated = [image.number(key) for image in images]
-        if None not in stated and len(set(stated)) > 1:
-            return np.array(stated, float)
-
-    heads, first_set = [image.head for image in images], header.number("encoding[1]/encodingLimits/set/minimum", 0)
-    inversion, tick = np.array([head.user_int[INVERSION_FIELD] for head in heads]), Tick.of(images[-1])
-    follows_rule = all(head.user_int[FIRST_TI_FIELD] > 0 for head in heads)
-    if follows_rule and (tick.ms or len(set(inversion)) == len(heads)):
-        time_ms = 1000 * times_s(images, heads[0].acquisition_time_stamp)
-        start_ms = np.array([time_ms[inversion == number].min() for number in inversion])
-        ti_ms = np.asarray([head.user_int[FIRST_TI_FIELD] for head in heads] + time_ms - start_ms)
-        sets = np.array([head.set for head in heads])
-        unsure = (time_ms == start_ms) & (sets > first_set) & ~np.isin(sets - 1, sets) & (np.ptp(sets) > 0)
-        return np.where(np.isin(inversion, inversion[unsure]), np.nan, ti_ms)
-
-    listed = np.array(header.numbers("sequenceParameters/TI"))
-    if len(listed) == len(images):
-        for counter in LISTED_COUNTERS:
-            numbers = [getattr(head, counter) for head in heads]
-            if len(set(numbers)) == len(images):
-                return listed[np.argsort(np.argsort(numbers))]
-        return listed
-    if follows_rule:
-        raise ScanError(f"no inversion times: they come from the time stamps, and {tick.note}")
-    raise ScanError(
-        f"no inversion times: its {len(images)} frames have neither an InversionTime each nor user_int[4], "
-        f"and the header lists {len(listed)}"
-    )

@@ -14,8 +14,9 @@ import numpy as np
 
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.minihead import MiniHead
-from stillheart.gadgets.mrd.preparations import T2_PREPARATION, commented_t2_ms
+from stillheart.gadgets.mrd.preparations import T2_PREPARATION
 from stillheart.gadgets.mrd.records import Image, field_of_view
+from stillheart.gadgets.mrd.statements import commented_t2_ms
 from stillheart.models import SlicePlane
 
 KEY = "DicomJson"

@@ -18,6 +18,7 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import ROLE_KEY, WHOLE_SCAN, SliceKey
 from stillheart.gadgets.mrd.minihead import MiniHead
 from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.mrd.statements import ECHO_KEYS, TI_LIST
 from stillheart.gadgets.mrd.timing import FIRST_TI_FIELD, INVERSION
 
 # As Gadgetron's `mri_core_def.h` and MRD's page on image data name what is computed from frames. So is any "map".
@@ -27,7 +28,6 @@ ROLE_KEYS = ("DataRole", "GADGETRON_DataRole")
 TYPE_KEYS = ("ImageType", "ImageTypeValue3", "ImageTypeValue4")
 HISTORY_KEYS = ("ImageProcessingHistory", "GADGETRON_ImageProcessingHistory")
 SUFFIX_KEYS = ("SeriesDescriptionAdditional", "SequenceDescriptionAdditional", "GADGETRON_SeqDescription")
-TE_KEYS = ("EchoTime", "GADGETRON_TE")
 SAME_SHOT_TICKS = 10  # the echoes of one line are a few milliseconds apart
 SAME_PLACE_MM, SAME_DIRECTION = 1.0, 0.01
 
@@ -49,7 +49,7 @@ def _labels(image: Image, *keys: str) -> set[str]:
 def echo_time_ms(image: Image) -> float:
     """The echo time that an image states, or zero."""
     with contextlib.suppress(ValueError):
-        return next(filter(None, map(image.number, TE_KEYS)), 0.0) or float(MiniHead(image.meta).text("TE") or 0)
+        return next(filter(None, map(image.number, ECHO_KEYS)), 0.0) or float(MiniHead(image.meta).text("TE") or 0)
     return 0.0
 
 
@@ -102,7 +102,7 @@ class IncomingSeries:
         self._n_expected, self._n_repeats = math.prod(self._declared.values()), header.count(repeats) if repeats else 1
         self._preparation = frames.preparation
         # The header's list of times may be all that numbers the frames, along `contrast`.
-        listed = frames.preparation and self._n_expected == 1 and len(header.numbers("sequenceParameters/TI"))
+        listed = frames.preparation and self._n_expected == 1 and len(header.numbers(TI_LIST))
         self._by_contrast = bool(listed and listed >= frames.fewest)
         self._held: dict[SliceKey, list[_Shot]] = defaultdict(list)
         self._placed: dict[tuple[SliceKey, _Series], Placed] = {}
@@ -138,7 +138,7 @@ class IncomingSeries:
         )
 
     def _decide(self, shot: _Shot, key: SliceKey) -> Placed:
-        """A series that has the slice number of another, but lies elsewhere, becomes the next free repeat."""
+        """A series that has the slice number of another, but lies in another place, becomes the next free repeat."""
         while (held := self._held[key]) and not self._continues(shot, held):
             if any(_same_place(shot, other) for other in held) or not any(shot.pose):
                 return Placed(echo_of=key if _is_echo(shot, held[0]) else None)

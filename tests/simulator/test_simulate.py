@@ -6,8 +6,9 @@ from scipy import ndimage
 from support import pixels, stillheart, stored
 
 from stillheart.gadgets.files import read_scan
+from stillheart.gadgets.mrd.preparations import preparation_times_ms
 from stillheart.gadgets.mrd.records import Waveform
-from stillheart.gadgets.mrd.timing import inversion_times_ms
+from stillheart.gadgets.mrd.timing import INVERSION
 from stillheart.simulator import anatomy
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.anatomy import FIRST_WALL_TISSUE, Tissue
@@ -69,7 +70,7 @@ def test_gadgetrons_rule_gives_the_true_inversion_times(scheme, n_frames):
     images = list(scan.items)
     stated = [float(image.meta.pop("InversionTime")) for image in images]
     assert len(stated) == n_frames
-    np.testing.assert_allclose(inversion_times_ms(images, scan.header), stated)
+    np.testing.assert_allclose(preparation_times_ms(INVERSION, images, scan.header), stated)
 
 
 @pytest.mark.parametrize("options", [[], ["--post-contrast", "--scheme", "4(1)3(1)2"], ["--field", 3]])

@@ -67,14 +67,14 @@ class DicomFrame:
 
     def _private(self, attribute: Private) -> float:
         group, creator = attribute.tag >> 16, attribute.creator
-        usual_owner = attribute.tag & 0xFFFF0000 | attribute.tag >> 8 & 0xFF
+        owner_tag = attribute.tag & 0xFFFF0000 | attribute.tag >> 8 & 0xFF
         vendor = creator.upper().replace("GEMS_", "GE ").split()[0]
         for layer in self.layers:
             tag = attribute.tag
             if creator in layer.private_creators(group):
                 tag = layer.private_block(group, creator).get_tag(tag & 0xFF)
             elif tag in layer:
-                owner = layer[usual_owner].value if usual_owner in layer else self.get("Manufacturer")
+                owner = layer[owner_tag].value if owner_tag in layer else self.get("Manufacturer")
                 if not str(owner or vendor).upper().startswith(vendor):
                     continue
             if tag in layer and not layer[tag].is_empty:

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from stillheart.gadgets.files.classification import is_cine
 from stillheart.gadgets.files.dicom.folder import Export
 from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
-from stillheart.gadgets.files.dicom.timing import is_cine
+from stillheart.gadgets.files.dicom.table import describe_frames
 
 
 def missing_counts(slices: list[Slice], export: Export, *, needs_first: bool) -> list[int]:
@@ -46,7 +47,7 @@ def _of_slice(frames: Slice, by_series: dict[tuple[str, str], Slice]) -> int:
     counts = [0, _skipped(positions, ())]
     if len(positions) > 1:
         counts += [min(positions) - 1, round(first.number("NumberOfTemporalPositions")) - len(frames)]
-    if is_cine(frames):
+    if is_cine(describe_frames(frames)):
         counts.append(round(first.number("CardiacNumberOfImages")) - len(frames))
     if len(series) == 1:
         counts.append(_skipped(_numbers(frames), _numbers(by_series[first.series])))
@@ -59,13 +60,11 @@ def _of_slice(frames: Slice, by_series: dict[tuple[str, str], Slice]) -> int:
 def _of_series(frames: Slice, of_each_series: Iterable[set[int]], *, needs_first: bool) -> int:
     """Series that have no number in common may be counted together. A count that lacks half follows another scheme."""
     numbers = _numbers(frames)
-    elsewhere = {number for other in of_each_series if numbers.isdisjoint(other) for number in other}
+    taken = {number for other in of_each_series if numbers.isdisjoint(other) for number in other}
     before = range(min(numbers) - _step(numbers), 0, -_step(numbers))
-    late = len(before) if needs_first and 2 * len(before) < len(numbers) and elsewhere.isdisjoint(before) else 0
+    late = len(before) if needs_first and 2 * len(before) < len(numbers) and taken.isdisjoint(before) else 0
     declared = round(frames[0].number("ImagesInAcquisition")) - len(frames)
-    return max(
-        (count for count in (_skipped(numbers, elsewhere) + late, declared) if 0 < count < len(numbers)), default=0
-    )
+    return max((count for count in (_skipped(numbers, taken) + late, declared) if 0 < count < len(numbers)), default=0)
 
 
 def _numbers(frames: Iterable[DicomFrame], key: str = "InstanceNumber") -> set[int]:
@@ -76,13 +75,13 @@ def _step(numbers: set[int]) -> int:
     return math.gcd(*np.diff(sorted(numbers)).tolist()) or 1
 
 
-def _skipped(numbers: set[int], elsewhere: Iterable[int]) -> int:
-    """How many are left out of numbers that count in even steps, but for those that are found `elsewhere`."""
+def _skipped(numbers: set[int], taken: Iterable[int]) -> int:
+    """How many are left out of numbers that count in even steps, but for those that are `taken` by others."""
     ordered, step = sorted(numbers), _step(numbers)
     if len(ordered) < 3 or np.median(np.diff(ordered)) > 2 * step:
         return 0
     expected = range(ordered[0], ordered[-1] + 1, step)
-    return len(expected) - sum(number in expected for number in numbers.union(elsewhere))
+    return len(expected) - sum(number in expected for number in numbers.union(taken))
 
 
 def _pattern(path: Path) -> tuple[Path, str]:

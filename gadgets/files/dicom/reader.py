@@ -13,13 +13,14 @@ from stillheart.gadgets.files.dicom.choice import choose
 from stillheart.gadgets.files.dicom.folder import Export
 from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
 from stillheart.gadgets.files.dicom.gaps import missing_counts
-from stillheart.gadgets.files.dicom.preparation import prepared_ms, stated_ms
 from stillheart.gadgets.files.dicom.provenance import provenance
 from stillheart.gadgets.files.dicom.scans import KINDS, name_of
 from stillheart.gadgets.files.dicom.slices import within
 from stillheart.gadgets.files.dicom.study import header_fields
+from stillheart.gadgets.files.dicom.table import describe_frames, stated_ms
 from stillheart.gadgets.files.dicom.timing import beat_ms, in_order, numbering, times_s
 from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.preparations import span_a_curve, times_ms
 from stillheart.gadgets.mrd.records import Scan
 from stillheart.gadgets.mrd.timing import INVERSION
 from stillheart.gadgets.series import MISSING_FILES_KEY
@@ -104,15 +105,17 @@ def _prepared_ms(frames: Slice, layout: Frames, choice: Choice) -> list[float] |
         return None
     if preparation is INVERSION and len({frame.echo_ms for frame in frames}) > 1:
         raise ScanError(f"Series {number} has several echo times, which one T1 fit cannot take")
-    each_ms = choice.given_ms(preparation, len(frames)) or prepared_ms(frames, preparation, choice.timing)
-    if each_ms is None:
+    if given_ms := choice.given_ms(preparation, len(frames)):
+        return given_ms
+    each_ms = times_ms(preparation, describe_frames(frames, choice.timing))
+    if each_ms is None or not span_a_curve(preparation, each_ms):
         hint = "if their trigger delays are the inversion times, add --timing trigger; or "
         raise ScanError(
             f"Series {number} has a slice without {layout.fewest} {preparation.name}s; "
             + hint * (preparation is INVERSION and len({frame.trigger_ms for frame in frames}) > 1)
             + preparation.remedy
         )
-    return each_ms
+    return [float(own_ms) for own_ms in each_ms]
 
 
 def _with_phase(frames: Slice, phases: Slice) -> tuple[list[NDArray[Any]], int]:

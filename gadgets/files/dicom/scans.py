@@ -1,4 +1,8 @@
-"""The scans of a DICOM export. A series may hold several scans, and a scan may be spread over many series."""
+"""The scans of a DICOM export. A series may hold several scans, and a scan may be spread over many series.
+
+Each series is cut into parts of one place and time. Parts that continue each other are joined into slices, and slices
+that were taken together make a scan.
+"""
 
 import functools
 import itertools
@@ -6,41 +10,42 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stillheart.gadgets.chain import Traits
-from stillheart.gadgets.files.dicom.enhancement import is_late_enhancement
+from stillheart.gadgets.files.classification import SHORTEST_BEAT_S, classify, is_cine, is_prepared, varied_times
 from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
-from stillheart.gadgets.files.dicom.preparation import PLACES, prepared_ms, stated_ms, varied
 from stillheart.gadgets.files.dicom.slices import (
     SAME_MOVING_SLICE,
-    SHORTEST_BEAT_S,
     delays_differ,
     distance_mm,
     followed,
     places_of,
     within,
 )
-from stillheart.gadgets.files.dicom.timing import in_order, is_cine, numbering, seconds_between
-from stillheart.gadgets.mrd.errors import printable
+from stillheart.gadgets.files.dicom.table import describe_frames, stated_ms
+from stillheart.gadgets.files.dicom.timing import in_order, numbering, seconds_between
+from stillheart.gadgets.mrd.condition import POST_CONTRAST, STRESS, condition_of
+from stillheart.gadgets.mrd.errors import ScanError, printable
+from stillheart.gadgets.mrd.table import FrameTable
 from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
 
 KINDS = ("magnitude", "copy", "corrected")  # of frames that can be processed, the best first
 TOGETHER_S = 10.0  # longer than the rest between two inversions, and shorter than that between two breath-holds
 PAUSE_S = 240.0  # longer than the rest between two breath-holds, and shorter than the wait after an injection
-PAUSE_STEPS = 10  # a phantom's frames may be minutes apart, so a pause is also this many of the usual steps
+PAUSE_STEPS = 10  # a phantom's frames may be minutes apart, so a pause is also this many of the median steps
 LONGEST_NAME = 64  # as DICOM allows
-_BEFORE_CONTRAST = re.compile(r"(?<![a-z])(pre(?!p)|nativ|non?[ _-]?(contrast|gd))")
-_AFTER_CONTRAST = re.compile(r"post(?!er)|(?<![a-z])(gd|gad)")
 
 
 @dataclass(frozen=True)
 class DicomScan:
-    """Slices that were taken together, in the order of their starts. `timing` names the clock that was asked for."""
+    """Slices that were taken together, in the order of their starts, and the traits of the longest."""
 
     slices: list[Slice]
-    timing: str | None
+    traits: Traits
 
     @property
     def kind(self) -> str:
@@ -52,13 +57,43 @@ class DicomScan:
         """What its series are called."""
         return name_of(self.slices)
 
+
+@dataclass(frozen=True)
+class _Part:
+    """Frames of one slice in the order of their times. `timing` names the clock that was asked for."""
+
+    frames: Slice
+    timing: str | None
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    @property
+    def first(self) -> DicomFrame:
+        return self.frames[0]
+
+    @property
+    def last(self) -> DicomFrame:
+        return self.frames[-1]
+
+    @functools.cached_property
+    def table(self) -> FrameTable:
+        return describe_frames(self.frames, self.timing)
+
     @functools.cached_property
     def traits(self) -> Traits:
-        """Those of its longest slice."""
-        frames = max(self.slices, key=len)
-        return Traits(
-            varied(frames, self.timing), is_cine(frames), len(frames), late_enhancement=is_late_enhancement(frames)
-        )
+        return classify(self.table, self._pixels)
+
+    @functools.cached_property
+    def preparations(self) -> list[tuple[float, ...]]:
+        """What each frame states of its preparation."""
+        return [(frame.trigger_ms,) if self.timing == "trigger" else stated_ms(frame) for frame in self.frames]
+
+    def _pixels(self) -> NDArray[Any] | None:
+        try:
+            return np.array([frame.pixels() for frame in self.frames], np.float32)
+        except ScanError:  # the chain will say that they cannot be read
+            return None
 
 
 def name_of(slices: list[Slice]) -> str:
@@ -76,118 +111,132 @@ def scans_in(frames: Iterable[DicomFrame], timing: str | None = None) -> list[Di
         if frame.kind in KINDS:
             by_series[frame.study, frame.series, frame.kind].append(frame)
     placed = [members for members in by_series.values() if any(frame.is_placed for frame in members)]
-    pieces = [piece for members in placed or by_series.values() for piece in _pieces(members)]
-    scans: list[list[Slice]] = []
-    for frames_of_slice in _joined(_by_start(pieces), timing):
-        found = next((scan for scan in reversed(scans) if _belongs(frames_of_slice, scan, timing)), None)
+    parts = [_Part(each, timing) for members in placed or by_series.values() for each in _cut(members)]
+    scans: list[list[_Part]] = []
+    for whole in _joined(_by_start(parts)):
+        found = next((scan for scan in reversed(scans) if _belongs(whole, scan)), None)
         if found is None:
             scans.append(found := [])
-        found.append(frames_of_slice)
-    return [DicomScan(slices, timing) for slices in scans]
+        found.append(whole)
+    return [DicomScan([each.frames for each in scan], max(scan, key=len).traits) for scan in scans]
 
 
-def _is_prepared(frames: Slice, timing: str | None) -> bool:
-    return any(prepared_ms(frames, kind, timing) for kind in PLACES)
-
-
-def _pieces(series: Slice) -> Iterator[Slice]:
+def _cut(series: Slice) -> Iterator[Slice]:
     """The slices of one series, each cut where it pauses."""
     slices = places_of(sorted(series, key=numbering))
-    longest = max(slices, key=len)
-    if len(slices) > 1 and not (is_cine(longest) or _is_prepared(longest, None)):
+    longest = describe_frames(max(slices, key=len))
+    if len(slices) > 1 and not (is_cine(longest) or is_prepared(longest)):
         slices = followed(slices)
     for frames in (in_order(each, "acquisition") for each in slices):
-        steps_s = _steps_s(frames)
-        pauses = np.flatnonzero(np.array(steps_s) > _pause_s(steps_s)) + 1
+        pauses = np.flatnonzero(_steps_s(frames) > _pause_s(frames)) + 1
         yield from (frames[start:end] for start, end in itertools.pairwise([0, *pauses, len(frames)]))
 
 
-def _steps_s(frames: Slice) -> list[float]:
-    return list(itertools.starmap(seconds_between, itertools.pairwise(frames)))
+def _steps_s(frames: Slice) -> NDArray[np.float64]:
+    return np.array([seconds_between(earlier, later) for earlier, later in itertools.pairwise(frames)])
 
 
-def _pause_s(steps_s: list[float]) -> float:
-    return max(PAUSE_S, PAUSE_STEPS * float(np.median(steps_s))) if steps_s else np.inf
+def _pause_s(frames: Slice) -> float:
+    """The longest wait after which these frames may still go on."""
+    return max(PAUSE_S, PAUSE_STEPS * float(np.median(_steps_s(frames)))) if len(frames) > 1 else np.inf
 
 
-def _by_start(pieces: list[Slice]) -> list[Slice]:
-    timed = next((piece[0] for piece in pieces if piece[0].rough_clock_s), None)
+def _by_start(parts: list[_Part]) -> list[_Part]:
+    timed = next((part.first for part in parts if part.first.rough_clock_s), None)
 
-    def start(piece: Slice) -> tuple[object, ...]:
-        first = piece[0]
+    def start(part: _Part) -> tuple[object, ...]:
+        first = part.first
         time_s = seconds_between(timed, first) if timed else 0.0
         return time_s, numbering(first), first.trigger_ms, stated_ms(first), *first.plane.position_mm
 
-    return sorted(pieces, key=start)
+    return sorted(parts, key=start)
 
 
-def _joined(pieces: list[Slice], timing: str | None) -> list[Slice]:
-    """Some exports make a series of each frame, or of each inversion. A piece goes on the slice that it continues."""
-    slices: list[Slice] = []
-    for piece in pieces:
-        near = [each for each in reversed(slices) if within(each[-1], piece[0], SAME_MOVING_SLICE)]
-        near.sort(key=lambda each: round(distance_mm(each[-1], piece[0])))
-        found = next((each for each in near if _continues(each, piece, timing)), None)
+def _joined(parts: list[_Part]) -> list[_Part]:
+    """Some exports make a series of each frame, or of each inversion. A part goes on the slice that it continues."""
+    slices: list[_Part] = []
+    for part in parts:
+        near = [n for n in reversed(range(len(slices))) if within(slices[n].last, part.first, SAME_MOVING_SLICE)]
+        near.sort(key=lambda n: round(distance_mm(slices[n].last, part.first)))
+        found = next((n for n in near if _continues(slices[n], part)), None)
         if found is None:
-            slices.append(found := [])
-        found.extend(piece)
+            slices.append(part)
+        else:
+            slices[found] = _Part(slices[found].frames + part.frames, part.timing)
     return slices
 
 
-def _continues(frames: Slice, piece: Slice, timing: str | None) -> bool:
-    """Names are no guide: an export may put the inversion time or a counter in them."""
-    last, first = frames[-1], piece[0]
-
-    def sequence(frame: DicomFrame) -> tuple[object, ...]:
-        return frame.study, frame.kind, str(frame.get("ImageType")), frame.echo_ms
-
-    def preparation(frame: DicomFrame) -> tuple[float, ...]:
-        return (frame.trigger_ms,) if timing == "trigger" else stated_ms(frame)
-
-    if last.series == first.series or sequence(last) != sequence(first):
+def _continues(earlier: _Part, later: _Part) -> bool:
+    """Whether two parts are of one slice. Names are no guide: an export may put a time or a counter in them."""
+    if earlier.last.series == later.first.series or not _of_one_sequence(earlier, later):
         return False
-    if len(piece) > 2 and (is_cine(frames) or is_cine(piece)):
+    before, after = earlier.preparations[-1], later.preparations[0]
+    if any(before) and any(after) and before != after:
+        return _continues_map(earlier, later)
+    return not (is_prepared(earlier.table) or is_prepared(later.table)) and _continues_in_time(earlier.last, later)
+
+
+def _of_one_sequence(earlier: _Part, later: _Part) -> bool:
+    """Whether one sequence can have made both. A cine is spread only a frame or two at a time."""
+    sequences = {
+        (frame.study, frame.kind, str(frame.get("ImageType")), frame.echo_ms) for frame in (earlier.last, later.first)
+    }
+    if len(sequences) > 1 or (len(later) > 2 and (is_cine(earlier.table) or is_cine(later.table))):
         return False
-    if len({varied(frames, timing), varied(piece, timing)} - {frozenset()}) > 1:
+    kinds_of_map = {kinds for part in (earlier, later) if (kinds := varied_times(part.table))}
+    return len(kinds_of_map) <= 1
+
+
+def _continues_map(earlier: _Part, later: _Part) -> bool:
+    """Whether the later part holds further frames of a map, where it starts with another preparation."""
+    last, first = earlier.last, later.first
+    if not within(last, first):
         return False
     step_s = seconds_between(last, first)
     at_once = 0 < step_s <= TOGETHER_S
-    if any(preparation(last)) and any(preparation(first)) and preparation(last) != preparation(first):
-        # Two whole scans in a row repeat their times. Far apart in time, one of the two must be too short to be a scan.
-        if not within(last, first) or set(map(preparation, frames)) & set(map(preparation, piece)):
-            return at_once and len(piece) == 1 and within(last, first)
-        short = min(len(frames), len(piece)) < MIN_INVERSION_TIMES
-        alike = last.number("FlipAngle") == first.number("FlipAngle") and _condition(last) == _condition(first)
-        return at_once or (short and alike and 0 <= step_s <= _pause_s(_steps_s(frames)))
-    if _is_prepared(frames, timing) or _is_prepared(piece, timing):
-        return False
+    if set(earlier.preparations) & set(later.preparations):  # two whole scans in a row repeat their times
+        return at_once and len(later) == 1
+    # Far apart in time, one of the two must be too short to be a scan.
+    too_short = min(len(earlier), len(later)) < MIN_INVERSION_TIMES
+    alike = last.number("FlipAngle") == first.number("FlipAngle") and _same_condition(earlier, later)
+    return at_once or (too_short and alike and 0 <= step_s <= _pause_s(earlier.frames))
+
+
+def _continues_in_time(last: DicomFrame, later: _Part) -> bool:
+    """Whether a part holds the next beats of a dynamic series, or the next phase of a cine."""
+    first = later.first
+    step_s = seconds_between(last, first)
     if not within(last, first) and (delays_differ(last, first) or step_s < SHORTEST_BEAT_S):
-        return False
-    next_frame = len(piece) == 1 and (not first.clock_s or first.trigger_ms > last.trigger_ms)
-    counts_on = next_frame or first.temporal_position > last.temporal_position
-    return at_once or (step_s == 0 and (counts_on or first.trigger_ms > last.trigger_ms + 1000 * SHORTEST_BEAT_S))
+        return False  # it is a neighbouring slice, and not one that has moved
+    if step_s:
+        return 0 < step_s <= TOGETHER_S
+    # The clock stands still or is missing, so something else must count on.
+    delay_step_ms = first.trigger_ms - last.trigger_ms
+    next_frame = len(later) == 1 and (not first.clock_s or delay_step_ms > 0)
+    return next_frame or first.temporal_position > last.temporal_position or delay_step_ms > 1000 * SHORTEST_BEAT_S
 
 
-def _condition(frame: DicomFrame) -> tuple[bool, bool]:
-    """Whether it follows contrast, and whether it is under stress, as far as it says."""
-    name = frame.description.lower()
-    agent = str(frame.get("ContrastBolusAgent") or "").upper() not in ("", "NO", "NONE")
-    return (agent or bool(_AFTER_CONTRAST.search(name))) and not _BEFORE_CONTRAST.search(name), "stress" in name
+def _same_condition(one: _Part, other: _Part) -> bool:
+    """A scan that does not say is taken to be native and at rest."""
+    conditions = (condition_of(part.table) for part in (one, other))
+    return len({(each.contrast == POST_CONTRAST, each.load == STRESS) for each in conditions}) == 1
 
 
-def _belongs(frames: Slice, scan: list[Slice], timing: str | None) -> bool:
+def _belongs(part: _Part, scan: list[_Part]) -> bool:
     """Whether a slice is a further one of a scan."""
-    first, lead = frames[0], scan[0][0]
+    first, lead = part.first, scan[0].first
     if (first.study, first.kind) != (lead.study, lead.kind):
         return False
-    soon = min(seconds_between(each[-1], first) for each in scan) < PAUSE_S
-    if not soon or any(within(first, each[0]) for each in scan):
+    soon = min(seconds_between(each.last, first) for each in scan) < PAUSE_S
+    if not soon or any(within(first, each.first) for each in scan):
         return False
-    if any(first.series == each[0].series for each in scan):
+    if any(first.series == each.first.series for each in scan):
         return True
     longest = max(scan, key=len)
-    kind, its_kind = ((_is_prepared(each, timing), is_cine(each), varied(each, timing)) for each in (frames, longest))
-    if (kind, _condition(first)) != (its_kind, _condition(lead)):
+    kind, its_kind = ((is_prepared(each.table), each.traits.cine, each.traits.varied) for each in (part, longest))
+    if kind != its_kind or not _same_condition(part, scan[0]):
         return False
-    at_once = abs(seconds_between(lead, first)) <= TOGETHER_S and (len(frames) == 1) == (len(longest) == 1)
-    return any(kind) or at_once or (is_late_enhancement(frames) and is_late_enhancement(longest))
+    # Maps, cines and late enhancement take a slice at a time, but a first pass takes all of its own at once.
+    in_turn = any(kind) or (part.traits.late_enhancement and longest.traits.late_enhancement)
+    at_once = abs(seconds_between(lead, first)) <= TOGETHER_S and (len(part) == 1) == (len(longest) == 1)
+    return in_turn or at_once

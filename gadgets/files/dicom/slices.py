@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import scipy
 
+from stillheart.gadgets.files.classification import SHORTEST_BEAT_S
 from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
 from stillheart.gadgets.files.dicom.timing import in_order, times_s
 from stillheart.models.core.heartbeat import BEAT_RANGE_MS
@@ -14,7 +15,6 @@ from stillheart.models.core.heartbeat import BEAT_RANGE_MS
 SAME_PLACE, SAME_MOVING_SLICE, SAME_TRACKED_SLICE = (0.5, 0.01), (5.0, 0.05), (25.0, 0.3)
 SAME_DELAY_MS = 20.0
 DRIFT_MS = 80.0  # from one beat to the next; the readout of another slice takes longer
-SHORTEST_BEAT_S = BEAT_RANGE_MS[0] / 1000
 STACK_STEP = 0.75  # of the thickness: the slices of a stack overlap by no more than the rest
 OTHER_DELAY_MM2, OUT_OF_REACH_MM2 = 1e4, 1e8  # costs that outweigh any distance within reach
 

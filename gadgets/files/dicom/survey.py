@@ -6,16 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from stillheart.gadgets.chain import Chain
 from stillheart.gadgets.files.arrays import Choice
 from stillheart.gadgets.files.dicom.folder import Export
 from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
 from stillheart.gadgets.files.dicom.reader import scan_from
 from stillheart.gadgets.files.dicom.scans import KINDS, PAUSE_S, DicomScan, scans_in
-from stillheart.gadgets.files.dicom.slices import SAME_MOVING_SLICE, SHORTEST_BEAT_S, within
-from stillheart.gadgets.files.dicom.timing import is_cine, numbering, seconds_between, times_s
+from stillheart.gadgets.files.dicom.slices import SAME_MOVING_SLICE, within
+from stillheart.gadgets.files.dicom.timing import numbering, seconds_between
 from stillheart.gadgets.files.found import Candidate, Origin, PassedOver, Study, without
 from stillheart.gadgets.mrd.errors import describe
 from stillheart.gadgets.mrd.placeholders import is_placeholder
@@ -23,7 +21,7 @@ from stillheart.gadgets.mrd.records import Scan
 from stillheart.gadgets.verdict import Outcome
 
 SECRETS = ("PatientName", "PatientID", "OtherPatientIDs", "PatientBirthDate", "AccessionNumber")
-FEWEST_PHASES = 8
+MADE_FROM_ANOTHER = "a copy or a corrected form of a scan whose originals are here"
 NO_SCAN = {
     "other": "a map or another computed image",
     "phase": "phase images, which serve only beside their magnitudes, or a map that is typed as such",
@@ -53,16 +51,16 @@ def _study(frame: DicomFrame, sources: Sequence[Path]) -> Study:
 
 def _survey(study: Study, export: Export, timing: str | None) -> Iterator[Candidate | PassedOver]:
     try:
-        scans, broken = _scans(export.frames, timing), {}
+        scans, broken = scans_in(export.frames, timing), {}
     except Exception:
         broken = {series: error for series, frames in _by_series(export.frames) if (error := _fault(frames, timing))}
-        scans = _scans([frame for frame in export.frames if frame.series not in broken], timing)
+        scans = scans_in([frame for frame in export.frames if frame.series not in broken], timing)
     for scan in scans:
         frames = [frame for each in scan.slices for frame in each]
         origin = _origin(frames)
         description = without(origin.secrets, scan.name)
-        if reason := _why_not(scan, scans):
-            yield PassedOver(origin, reason, study, description)
+        if any(_is_made_from(scan, other) for other in scans):
+            yield PassedOver(origin, MADE_FROM_ANOTHER, study, description)
         else:
             read = functools.partial(_read, scan, export)
             yield Candidate(origin, study, scan.traits, frames[0].rough_clock_s or None, description, read)
@@ -77,16 +75,11 @@ def _survey(study: Study, export: Export, timing: str | None) -> Iterator[Candid
             yield PassedOver(origin, NO_SCAN.get(frames[0].kind, "it has no place in the patient"), study, description)
 
 
-def _scans(frames: Slice, timing: str | None) -> list[DicomScan]:
-    """Their traits are read here, so that an attribute that is damaged shows now."""
-    return [scan for scan in scans_in(frames, timing) if scan.traits.n_frames]
-
-
 def _fault(frames: Slice, timing: str | None) -> str:
     """Why one series cannot be sorted into scans, or an empty string."""
     try:
         if any(frame.is_placed for frame in frames):
-            _scans(frames, timing)
+            scans_in(frames, timing)
         elif frames[0].kind in KINDS:
             return "it lacks its position, orientation or pixel spacing"
     except Exception as error:
@@ -106,28 +99,6 @@ def _origin(frames: Slice) -> Origin:
     label = f"series {', '.join(map(str, numbers))}" if numbers else "a series without a number"
     secrets = tuple(str(frames[0].dataset.get(keyword) or "") for keyword in SECRETS)
     return Origin(label, tuple(dict.fromkeys(frame.path for frame in frames)), secrets)
-
-
-def _why_not(scan: DicomScan, scans: list[DicomScan]) -> str:
-    """What rules a scan out, although its traits might pass for those of a first pass; or an empty string."""
-    frames = max(scan.slices, key=len)
-    if any(_is_made_from(scan, other) for other in scans):
-        return "a copy or a corrected form of a scan whose originals are here"
-    if frames[0].get("MRAcquisitionType") == "3D":
-        return "a 3D acquisition"
-    if scan.traits.varied or scan.traits.cine or len(frames) == 1:
-        return ""
-    if "DIFFUSION" in str(frames[0].get("FrameType", "ImageType")) or frames[-1].number("DiffusionBValue"):
-        return "a diffusion scan"
-    if len({frame.echo_ms for frame in frames}) == len(frames):
-        return "the echoes of one shot, as a T2* or Dixon scan has"
-    phases = list({frame.trigger_ms: frame for frame in frames}.values())
-    if len(phases) >= FEWEST_PHASES and is_cine(phases):
-        return "several images for each phase of a heartbeat, as a flow scan has"
-    moments_s = np.unique(times_s(frames, scan.timing))
-    if len(moments_s) >= FEWEST_PHASES and np.ptp(moments_s) / (len(moments_s) - 1) < SHORTEST_BEAT_S / 2:
-        return "several frames a beat, as a real-time cine has"
-    return ""
 
 
 def _is_made_from(scan: DicomScan, other: DicomScan) -> bool:

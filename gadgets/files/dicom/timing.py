@@ -8,26 +8,6 @@ from stillheart.models.core.heartbeat import BEAT_RANGE_MS, is_beat
 
 PHILIPS_DYNAMIC_START_S = Private(0x200510A0, "Philips MR Imaging DD 001")
 DAY_S = 24 * 3600
-EVEN_STEPS = 1.5  # the longest step over the shortest
-SHORTEST_PHASE_MS = 4.0  # delays that differ by less are one delay, with jitter
-
-
-def is_cine(frames: Slice) -> bool:
-    """Whether the frames are the phases of one heartbeat: each has a delay of its own, soon after the last.
-
-    Frames of different beats, whose delay jitters, have uneven steps and a clock that runs on.
-    """
-    delays_ms = np.sort([frame.trigger_ms for frame in frames])
-    steps_ms = np.diff(delays_ms)
-    if len(frames) < 2 or steps_ms.min() <= SHORTEST_PHASE_MS or steps_ms.max() >= BEAT_RANGE_MS[0]:
-        return False
-    one_beat = 1000 * np.ptp(times_s(frames, "acquisition")) < BEAT_RANGE_MS[1]
-    return bool(np.ptp(delays_ms) < BEAT_RANGE_MS[1] and (one_beat or is_even(steps_ms)))
-
-
-def is_even(steps: Doubles) -> bool:
-    """Whether steps are alike."""
-    return bool(steps.max() <= EVEN_STEPS * steps.min())
 
 
 def beat_ms(frame: DicomFrame) -> float:

@@ -128,12 +128,25 @@ def test_a_molli_is_no_first_pass_unless_it_is_named(tmp_path):
 
 @pytest.mark.parametrize(
     "later",
-    [{"start_s": 1800}, {"name": "MOLLI post", "AcquisitionTime": [""] * 8}, {"ContrastBolusAgent": ["Gd"] * 8}],
+    [
+        {"start_s": 1800},
+        {"name": "MOLLI post", "AcquisitionTime": [""] * 8},
+        {"ContrastBolusAgent": ["Gd"] * 8},
+        {"name": "MOLLI stress"},
+        {"name": "MOLLI adenosine"},
+        {"ProtocolName": ["T1Regadenoson"] * 8},
+    ],
 )
-def test_other_slices_after_contrast_are_another_scan(tmp_path, later):
+def test_other_slices_after_contrast_or_under_stress_are_another_scan(tmp_path, later):
     save(tmp_path, molli(), molli(**{"number": 9, "offset_mm": 8, "start_s": 60} | later))
     with pytest.raises(ScanError, match="different scans"):
         read_scan(tmp_path, "molli")
+
+
+@pytest.mark.parametrize("names", [("stress base", "adenosine apex"), ("rest base", "pre-stress apex")])
+def test_slices_of_one_condition_are_one_scan_whatever_words_name_it(tmp_path, names):
+    save(tmp_path, molli(5, names[0]), molli(9, names[1], offset_mm=8, start_s=60))
+    assert len(shown(read_scan(tmp_path, "molli"))) == 2
 
 
 @pytest.mark.parametrize("sizes", [[1] * 8, [5, 3], [3, 5], [2, 2, 2, 2]])
@@ -245,7 +258,7 @@ def test_files_without_a_preamble_are_read(tmp_path, form):
             path.write_bytes(path.read_bytes()[128 if form == "marked" else 132 :])
         else:
             pydicom.dcmwrite(path, Dataset(dict(pydicom.dcmread(path).items())), implicit_vr=form == "implicit")
-    (tmp_path / "stray").write_bytes(b"\x08\x00" + bytes(range(200)))
+    (tmp_path / "unrelated").write_bytes(b"\x08\x00" + bytes(range(200)))
     scan = read_scan(tmp_path, "molli")
     np.testing.assert_array_equal([image.physical() for image in scan.items], np.rint(exports.magnitudes()))
 

@@ -11,8 +11,9 @@ from support import by_name
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.preparations import preparation_times_ms
 from stillheart.gadgets.mrd.records import Image, Readout
-from stillheart.gadgets.mrd.timing import Tick, elapsed_ms, inversion_times_ms, times_s
+from stillheart.gadgets.mrd.timing import INVERSION, Tick, elapsed_ms, times_s
 from stillheart.gadgets.output.reply import Reply
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.recon.clock import ClockStage
@@ -93,7 +94,7 @@ LISTED = "<sequenceParameters>" + "".join(f"<TI>{ms}</TI>" for ms in true_ti_ms(
 def test_times_are_right_whatever_gives_the_tick(head, images, settings):
     found = sorted(entered("molli", head, images, **settings), key=lambda each: Tick.of(each).ms > 0)
     numbers = [each.head.set for each in found]
-    assert inversion_times_ms(found, head) == pytest.approx(true_ti_ms(900)[numbers], abs=2)
+    assert preparation_times_ms(INVERSION, found, head) == pytest.approx(true_ti_ms(900)[numbers], abs=2)
     start = found[numbers.index(0)].head.acquisition_time_stamp
     assert times_s(found, start) == pytest.approx(0.9 * BEATS[numbers], abs=0.002)
 
@@ -112,14 +113,14 @@ def test_times_are_right_whatever_gives_the_tick(head, images, settings):
 )
 def test_a_doubtful_tick_gives_no_inversion_times(vendor, images, settings, cause):
     with pytest.raises(ScanError, match=f"{cause}.*tick_ms"):
-        inversion_times_ms(entered("molli", header(vendor), images, **settings), header(vendor))
+        preparation_times_ms(INVERSION, entered("molli", header(vendor), images, **settings), header(vendor))
 
 
 def test_stated_inversion_times_outlast_a_setting_that_they_contradict():
     found = entered("molli", header(), molli(2.5, stated=True), tick_ms=1)
     assert "1 ms by the setting tick_ms but 2.5 ms by the inversion times" in Tick.of(found[-1]).note
     assert not times_s(found, 0).any()
-    assert inversion_times_ms(found, header()) == pytest.approx(true_ti_ms(900))
+    assert preparation_times_ms(INVERSION, found, header()) == pytest.approx(true_ti_ms(900))
 
 
 @pytest.mark.parametrize(

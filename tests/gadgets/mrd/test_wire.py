@@ -9,8 +9,9 @@ import pytest
 from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.preparations import preparation_times_ms
 from stillheart.gadgets.mrd.records import PIXEL_TYPES, Image
-from stillheart.gadgets.mrd.timing import TICKS_PER_DAY, inversion_times_ms
+from stillheart.gadgets.mrd.timing import INVERSION, TICKS_PER_DAY
 
 
 def read(data):
@@ -63,12 +64,12 @@ def test_inversion_times_follow_gadgetrons_rule(transcript, offset):
     _, header, *images = read(transcript("molli.to_gadget.bin"))
     for image in images:
         image.head.acquisition_time_stamp = (image.head.acquisition_time_stamp + offset) % TICKS_PER_DAY
-    assert inversion_times_ms(images, header).tolist() == [100, 1100, 2100, 3100, 4100, 180, 1180, 2180]
+    assert preparation_times_ms(INVERSION, images, header).tolist() == [100, 1100, 2100, 3100, 4100, 180, 1180, 2180]
 
 
-def test_the_headers_list_is_used_only_with_one_entry_a_frame():
+def test_the_headers_list_is_used_only_if_each_frame_has_an_entry():
     header = Header(b"<h><odd/><sequenceParameters><TI>10</TI><TI>20</TI></sequenceParameters></h>")
     images = [Image.of(np.ones((2, 2)), bytes(198), {}, set=n) for n in (1, 0, 2)]
-    assert inversion_times_ms(images[:2], header).tolist() == [20, 10]
+    assert preparation_times_ms(INVERSION, images[:2], header).tolist() == [20, 10]
     with pytest.raises(ScanError, match="no inversion times"):
-        inversion_times_ms(images, header)
+        preparation_times_ms(INVERSION, images, header)

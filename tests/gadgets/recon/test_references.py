@@ -8,6 +8,7 @@ from support import by_name
 
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.files.arrays import scan_from_arrays
+from stillheart.gadgets.files.survey import survey
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.recon.references import references_among
@@ -85,3 +86,12 @@ def test_contrasts_that_differ_only_in_brightness_need_their_inversion_times():
     with pytest.raises(ScanError, match="not which of them had the inversion"):
         found(frames)
     assert found(frames, ti_ms=[0, 300] * 3) == [True, False] * 3
+
+
+@pytest.mark.parametrize("order", [list(range(34)), [n ^ 1 for n in range(34)], [*range(9), *range(10, 34)]])
+@pytest.mark.parametrize("timed", [True, False])
+def test_an_exam_takes_seventeen_pairs_for_late_enhancement(tmp_path, order, timed):
+    frames, pixel_mm = pairs(17)
+    times = {"time_s": 0.9 * np.arange(len(order))} if timed else {}
+    np.savez(tmp_path / "scan.npz", images=frames[order], pixel_mm=pixel_mm, **times)
+    assert [chain for chain, _ in survey([tmp_path]).scans] == ["average"]

@@ -1,0 +1,152 @@
+"""What kind of scan a slice is, by what its frames state and, where that is not enough, by what they show."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stillheart.gadgets.chain import Traits
+from stillheart.gadgets.mrd.preparations import SATURATION, T2_PREPARATION, is_spread, span_a_curve, times_ms
+from stillheart.gadgets.mrd.table import FrameTable
+from stillheart.gadgets.mrd.timing import INVERSION, Preparation
+from stillheart.models.core.arrays import Doubles, Mask
+from stillheart.models.core.heartbeat import BEAT_RANGE_MS
+from stillheart.models.enhancement.contrast import MIN_SHARE, enhances, is_steady, keeps_brightness, second_contrast
+from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
+
+FEWEST_TIMES = {INVERSION: MIN_INVERSION_TIMES, T2_PREPARATION: 3, SATURATION: 2}
+MOST_SATURATED_FRAMES = 29  # a longer series is a first pass, whose frames of proton density state no time
+SHORTEST_NULL_MS = 150.0  # empirical; a first pass states its saturation time in the same tag, and that is shorter
+MOST_SHOTS = 32  # of late enhancement; a first pass has more beats
+SHORTEST_BEAT_S = BEAT_RANGE_MS[0] / 1000
+EVEN_STEPS = 1.5  # the longest step over the shortest
+SHORTEST_PHASE_MS = 4.0  # delays that differ by less are one delay, with jitter
+FEWEST_PHASES = 8
+_SATURATION_RECOVERY = re.compile("sasha|smart1", re.IGNORECASE)
+
+Pixels = Callable[[], NDArray[Any] | None]
+
+
+def classify(table: FrameTable, pixels: Pixels) -> Traits:
+    """The traits of one slice.
+
+    `pixels` gives its frames (frame, row, column), or None if they cannot be had, as from raw data. It is called only
+    if the table leaves the answer open.
+    """
+    varied, cine = varied_times(table), is_cine(table)
+    late, other_kind = False, ""
+    if not (varied or cine or table.n_frames == 1):
+        other_kind = _other_kind(table)
+        if _is_inverted(table):
+            late = _n_contrasts(table, pixels()) > 0
+        elif not (other_kind or table.tagged or table.phase.size) and (n_contrasts := _n_contrasts(table, pixels())):
+            # Plain arrays may have lost an inversion time or the phases of a beat. Their pace or references tell which.
+            steps_s = np.diff(np.sort(table.time_s))
+            late = bool(np.median(steps_s) >= SHORTEST_BEAT_S) if steps_s.any() else n_contrasts == 2
+            other_kind = "" if late else "its frames keep their contrast and state no inversion, as a cine's do"
+    return Traits(varied, cine, table.n_frames, late, "a 3D acquisition" if table.volume else other_kind)
+
+
+def varied_times(table: FrameTable) -> frozenset[Preparation]:
+    """The kinds of time of which the frames have enough for a map."""
+    named = any(map(_SATURATION_RECOVERY.search, table.names))
+    saturates = named or table.pulse is SATURATION or table.states(SATURATION)
+    counts = {kind: _n_times(kind, table) for kind in (SATURATION if saturates else INVERSION, T2_PREPARATION)}
+    # A short first pass also saturates, and has one inversion time beside that of its frames of proton density.
+    borrowed = table.states(INVERSION) and not table.states(SATURATION)
+    if table.n_frames > MOST_SATURATED_FRAMES or (counts.get(SATURATION) == 2 and borrowed and not named):
+        counts.pop(SATURATION, None)
+    return frozenset(kind for kind, count in counts.items() if count >= FEWEST_TIMES[kind])
+
+
+def is_prepared(table: FrameTable) -> bool:
+    """Whether the frames are prepared differently, as those of a map or of a part of one are."""
+    return any(_n_times(kind, table) for kind in (INVERSION, T2_PREPARATION))
+
+
+def is_cine(table: FrameTable) -> bool:
+    """Whether the frames are the phases of one heartbeat, by their numbers or their trigger delays."""
+    return len(set(table.phase)) > 1 or _are_phases(table.trigger_ms, table.time_s)
+
+
+def is_even(steps: Doubles) -> bool:
+    """Whether steps are alike."""
+    return bool(steps.max() <= EVEN_STEPS * steps.min())
+
+
+def _n_times(kind: Preparation, table: FrameTable) -> int:
+    """How many different times of this kind the frames have, if those span a curve."""
+    each_ms = times_ms(kind, table)
+    if each_ms is None or not span_a_curve(kind, each_ms):
+        return 0
+    return len(set(each_ms[np.isfinite(each_ms)]))
+
+
+def _are_phases(trigger_ms: Doubles, time_s: Doubles) -> bool:
+    """Each phase has a delay of its own, soon after the last.
+
+    Frames of different beats, whose delay jitters, have uneven steps and a clock that runs on.
+    """
+    steps_ms = np.diff(np.sort(trigger_ms))
+    if not steps_ms.size or steps_ms.min() <= SHORTEST_PHASE_MS or steps_ms.max() >= BEAT_RANGE_MS[0]:
+        return False
+    one_beat = 1000 * np.ptp(time_s) < BEAT_RANGE_MS[1]
+    return bool(np.ptp(trigger_ms) < BEAT_RANGE_MS[1] and (one_beat or is_even(steps_ms)))
+
+
+def _other_kind(table: FrameTable) -> str:
+    """What a scan is that might otherwise pass for a first pass, or an empty string."""
+    if table.diffusion:
+        return "a diffusion scan"
+    if len(set(table.echo_ms)) == table.n_frames:
+        return "the echoes of one shot, as a T2* or Dixon scan has"
+    delays_ms, firsts = np.unique(table.trigger_ms, return_index=True)
+    if len(delays_ms) >= FEWEST_PHASES and _are_phases(delays_ms, table.time_s[firsts]):
+        return "several images for each phase of a heartbeat, as a flow scan has"
+    moments_s = np.unique(table.time_s)
+    if len(moments_s) >= FEWEST_PHASES and np.diff(moments_s).mean() < SHORTEST_BEAT_S / 2:
+        return "several frames a beat, as a real-time cine has"
+    return ""
+
+
+def _is_inverted(table: FrameTable) -> bool:
+    """Whether the scan states one inversion time, and not the saturation time of a first pass in its place."""
+    if not table.states(INVERSION):
+        return table.protocol_ti_ms >= SHORTEST_NULL_MS
+    stated_ms = np.concatenate(table.stated_ms[INVERSION])
+    long_enough = stated_ms[stated_ms > 0].min() >= SHORTEST_NULL_MS or table.pulse is INVERSION
+    return long_enough and not is_spread(stated_ms)
+
+
+def _n_contrasts(table: FrameTable, frames: NDArray[Any] | None) -> int:
+    """1 if the frames repeat one shot, 2 if unmarked references repeat too, and 0 if they are no repeats.
+
+    A first pass may state what shots do, and a faint bolus does not show. So only the scanner's own tags, or
+    references, vouch for a series that is long or whose brightness changes.
+    """
+    shots = _unmarked(table)
+    if shots.sum() < max(2, MIN_SHARE * table.n_frames):
+        return 0
+    short = bool(shots.sum() <= MOST_SHOTS)
+    if frames is None:
+        return int(short or table.tagged)
+    frames = np.nan_to_num(frames[shots], posinf=0, neginf=0)
+    second = second_contrast(frames)
+    if _are_repeats(frames[second]) and _are_repeats(frames[~second]):
+        return 2
+    return int(_are_repeats(frames) and (table.tagged or (short and keeps_brightness(frames))))
+
+
+def _are_repeats(frames: NDArray[Any]) -> bool:
+    return len(frames) > 1 and is_steady(frames) and not enhances(frames)
+
+
+def _unmarked(table: FrameTable) -> Mask:
+    """(frame,): those that neither their number nor their lack of an inversion time marks as references."""
+    if table.contrast.any():
+        return np.asarray(table.contrast == 0)
+    if table.states(INVERSION):
+        return np.asarray(np.any(np.array(table.stated_ms[INVERSION]) > 0, axis=0))
+    return np.ones(table.n_frames, bool)

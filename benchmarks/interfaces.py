@@ -10,7 +10,7 @@ from benchmarks.common import command_s, show, timed
 from benchmarks.server import as_bytes, dial, executed, server, whole_scan
 from stillheart.gadgets.files.arrays import Picture, scan_of
 from stillheart.gadgets.files.mrd import write_scan
-from stillheart.gadgets.mrd.preparations import SATURATION, T2_PREPARATION, saturation_times_ms, t2_preparation_times_ms
+from stillheart.gadgets.mrd.preparations import SATURATION, T2_PREPARATION, preparation_times_ms
 from stillheart.gadgets.mrd.records import Scan
 from stillheart.gadgets.mrd.timing import INVERSION, trigger_delay_ms
 from stillheart.gadgets.pipeline import process
@@ -41,8 +41,8 @@ LONGER = {"perfusion": {"n_beats": 400}, "breathing": {"n_beats": 300}, "average
 # The preparation of each of those that have one, and how its times are read.
 PREPARED = {
     "molli": (INVERSION, lambda images, _: [image.number("InversionTime") for image in images]),
-    "t2": (T2_PREPARATION, t2_preparation_times_ms),
-    "sasha": (SATURATION, saturation_times_ms),
+    "t2": (T2_PREPARATION, functools.partial(preparation_times_ms, T2_PREPARATION)),
+    "sasha": (SATURATION, functools.partial(preparation_times_ms, SATURATION)),
 }
 
 

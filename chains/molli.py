@@ -12,8 +12,9 @@ from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, Se
 from stillheart.gadgets.maps.t1 import T1, T1SD, T1Settings, T1Stage
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.preparations import preparation_times_ms
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.timing import INVERSION, inversion_times_ms
+from stillheart.gadgets.mrd.timing import INVERSION
 from stillheart.gadgets.online import Frame, OnlineStage
 from stillheart.gadgets.pairs.ecv import ECV, FIT_SETTINGS, EcvSettings, EcvStage
 from stillheart.gadgets.recon.given_times import GivenTimesStage
@@ -48,7 +49,7 @@ class MolliRefineStage(RefineStage):
     def model(self, sources: list[Image], time_s: Doubles) -> Inversions | None:
         """Frames without inversion times are corrected all the same, and the T1 stage says why they have no map."""
         try:
-            return Inversions(inversion_times_ms(sources, self._header), time_s)
+            return Inversions(preparation_times_ms(INVERSION, sources, self._header), time_s)
         except ScanError:
             return None
 

@@ -10,7 +10,7 @@ from stillheart.gadgets.maps.relaxation import RelaxationRefineStage, SashaStage
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
 from stillheart.gadgets.maps.t1 import T1, T1SD
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.preparations import SATURATION, saturation_times_ms
+from stillheart.gadgets.mrd.preparations import SATURATION, preparation_times_ms
 from stillheart.gadgets.online import OnlineStage
 from stillheart.gadgets.pairs.ecv import ECV, EcvSettings, SashaEcvStage
 from stillheart.gadgets.recon.given_times import GivenTimesStage
@@ -37,7 +37,7 @@ def stages(header: Header, settings: SashaSettings, store: Store | None) -> list
         GivenTimesStage(SATURATION, settings.ts_ms),
         OriginalsStage(),
         OnlineStage(header, settings),
-        RelaxationRefineStage(header, settings, saturation_times_ms, model_of),
+        RelaxationRefineStage(header, settings, functools.partial(preparation_times_ms, SATURATION), model_of),
         MaskStage(settings.mask),
         SashaStage(header, settings),
         SashaEcvStage(header, settings, store, native),

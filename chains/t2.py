@@ -1,5 +1,6 @@
 """T2 preparation: motion correction, then T2 and SD maps."""
 
+import functools
 from dataclasses import dataclass
 
 from stillheart.gadgets.chain import Chain, Frames
@@ -7,7 +8,7 @@ from stillheart.gadgets.files.masks import MaskStage
 from stillheart.gadgets.maps.relaxation import T2, T2SD, RelaxationRefineStage, T2Stage
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.preparations import T2_PREPARATION, t2_preparation_times_ms
+from stillheart.gadgets.mrd.preparations import T2_PREPARATION, preparation_times_ms
 from stillheart.gadgets.online import OnlineStage
 from stillheart.gadgets.recon.given_times import GivenTimesStage
 from stillheart.gadgets.recon.originals import OriginalsStage
@@ -31,7 +32,7 @@ def stages(header: Header, settings: T2Settings, store: Store | None) -> list[St
         GivenTimesStage(T2_PREPARATION, settings.te_ms),
         OriginalsStage(),
         OnlineStage(header, settings),
-        RelaxationRefineStage(header, settings, t2_preparation_times_ms, t2_model),
+        RelaxationRefineStage(header, settings, functools.partial(preparation_times_ms, T2_PREPARATION), t2_model),
         MaskStage(settings.mask),
         T2Stage(header),
         SegmentStage(header, settings),

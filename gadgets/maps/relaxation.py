@@ -9,7 +9,7 @@ from stillheart.gadgets.maps.stage import MapStage
 from stillheart.gadgets.maps.t1 import Display, mapped, t1_display
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.preparations import saturation_times_ms, t2_preparation_times_ms
+from stillheart.gadgets.mrd.preparations import SATURATION, T2_PREPARATION, preparation_times_ms
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.refine import POOR_QUALITY, RefinedSlice, RefineSettings, RefineStage
 from stillheart.gadgets.results import Series
@@ -81,7 +81,7 @@ class T2Stage(MapStage):
 
     def analyse(self, item: RefinedSlice) -> Iterator[object]:
         """Fit one slice."""
-        images, te_ms = item.finite_images, t2_preparation_times_ms(item.sources, self._header)
+        images, te_ms = item.finite_images, preparation_times_ms(T2_PREPARATION, item.sources, self._header)
         fit = fit_t2(images, te_ms, used=item.usable)
         if doubt := recovery_doubt(item.time_s, te_ms):
             yield item.finding(POOR_QUALITY, doubt, Outcome.UNRELIABLE)
@@ -102,7 +102,7 @@ class SashaStage(MapStage):
 
     def analyse(self, item: RefinedSlice) -> Iterator[object]:
         """Fit one slice."""
-        images, ts_ms = item.finite_images, saturation_times_ms(item.sources, self._header)
+        images, ts_ms = item.finite_images, preparation_times_ms(SATURATION, item.sources, self._header)
         fit = fit_sasha(images, ts_ms, n_parameters=self._n_parameters, used=item.usable)
         heart = item.segmentation or segment_heart(images[fit.used], item.pixel_mm, t1_ms=fit.t1_ms)
         yield from mapped(item, heart, sasha_fit(images, fit), t1_display(fit.t1_ms))

@@ -13,7 +13,8 @@ from stillheart.gadgets.maps.stage import MapStage
 from stillheart.gadgets.measurements import USED, Figure
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.timing import inversion_times_ms
+from stillheart.gadgets.mrd.preparations import preparation_times_ms
+from stillheart.gadgets.mrd.timing import INVERSION
 from stillheart.gadgets.refine import RefinedSlice
 from stillheart.gadgets.results import Series, window
 from stillheart.gadgets.settings import Settings
@@ -94,7 +95,7 @@ class T1Stage(MapStage):
     def analyse(self, item: RefinedSlice) -> Iterator[object]:
         """Fit one slice."""
         refuse_saturation(item)
-        ti_ms = inversion_times_ms(item.sources, self._header)
+        ti_ms = preparation_times_ms(INVERSION, item.sources, self._header)
         if (untimed := np.isnan(ti_ms)).any():
             message = "an inversion whose first frame may be missing was left out"
             yield item.finding("inversion_untimed", message, Outcome.INCOMPLETE, untimed)

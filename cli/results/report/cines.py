@@ -4,7 +4,7 @@ import base64
 import contextlib
 import io
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.results import FRAME_SERIES, LEFT_OUT_KEY, MOCO, MOCO_ONLINE, ORIG, PARTIAL_KEY
 from stillheart.gadgets.verdict import Verdict
-from stillheart.models.core.arrays import Doubles, Floats, magnitude
+from stillheart.models.core.arrays import Floats, magnitude
 from stillheart.models.relaxometry.sasha import UNPREPARED_TS_MS
 
 WHITE_QUANTILE, N_WHITE_FRAMES = 0.995, 30
@@ -26,11 +26,6 @@ GAMMA = 0.7  # lifts the myocardium, which is dark beside fat and the bolus
 JPEG_QUALITY = 80
 TITLES = {series.name: series.title for series in (ORIG, MOCO, MOCO_ONLINE)}  # before and after are neighbours
 LEFT_OUT_BY_MAPS = {"frames_stray": "it does not fit the curves", "inversion_untimed": "its inversion time is unknown"}
-_PREPARATION_TIMES: dict[timing.Preparation, Callable[[Sequence[Image], Header], Doubles]] = {
-    timing.INVERSION: timing.inversion_times_ms,
-    preparations.T2_PREPARATION: preparations.t2_preparation_times_ms,
-    preparations.SATURATION: preparations.saturation_times_ms,
-}
 
 Moment = dict[str, Image]  # one frame, as each series has it
 
@@ -120,8 +115,9 @@ def times(images: Sequence[Image], header: Header, frames: Frames, since: int) -
         elif np.ptp(time_s):
             columns.append([f"{each:.2f} s" for each in time_s])
     with contextlib.suppress(ScanError):
-        if (preparation := frames.preparation) and preparation in _PREPARATION_TIMES:
-            columns.append([_prepared(preparation, each) for each in _PREPARATION_TIMES[preparation](images, header)])
+        if (preparation := frames.preparation) and preparation in preparations.PREPARATIONS:
+            times_ms = preparations.preparation_times_ms(preparation, images, header)
+            columns.append([_prepared(preparation, each) for each in times_ms])
     return [" · ".join(filter(None, (column[n] for column in columns))) for n in range(len(images))]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.common import SHARED
 
 NAMES = (
+    "real",
     "speed",
     "server",
     "interfaces",

@@ -39,7 +39,7 @@ class AlignmentStage(MapStage):
         if item.key.arterial or not item.usable.any():
             yield item.finding("not_checked", NOT_CHECKED)
             return
-        heart = item.segmentation or segment_heart(item.images[item.usable], item.pixel_mm)
+        heart = item.segmentation or segment_heart(item.images[item.usable], item.pixel_mm, location=item.location)
         quality = judge_slice(item, heart)
         yield from quality_items(item, quality)
         if quality.motion_left_mm is None:

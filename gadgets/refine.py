@@ -38,6 +38,7 @@ from stillheart.gadgets.series import FrameSeries, physical_frames
 from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.verdict import Finding, Outcome, Verdict, counted, findings_of
 from stillheart.models import Correction, Segmentation, SlicePlane, correct_series, load_network
+from stillheart.models.anatomy.location import Location
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize, magnitude
 from stillheart.models.correction import BLANK, check_options, checked_correction
 
@@ -117,6 +118,8 @@ class RefinedSlice:
         The scan has no series of the other role. Arterial frames that are alone are all that there is to map.
     segmentation
         The user's own, if there is one.
+    location
+        Where registration has found the heart, if it has.
     """
 
     key: SliceKey
@@ -130,6 +133,7 @@ class RefinedSlice:
     revision: int
     alone: bool
     segmentation: Segmentation | None = None
+    location: Location | None = None
 
     @property
     def usable(self) -> Mask:
@@ -305,6 +309,7 @@ class RefineStage:
             Verdict(tuple(findings)) | self._known[key] | self._known[None],
             revision,
             alone=all(other.role is key.role for other in self._series),
+            location=corrected.location,
         )
 
     def _results(self, item: RefinedSlice) -> Iterator[Result]:

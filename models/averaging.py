@@ -1,7 +1,7 @@
 """Free-breathing late enhancement: single shots are registered and averaged (Kellman, PMC2034271)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,7 +40,7 @@ class ShotAverage(Correction, Means):
 
     Attributes
     ----------
-    images, displacement_mm, worse, why_left_out
+    images, displacement_mm, worse, why_left_out, location
         As in `Correction`, for shots and references alike.
     average
         (row, column), at the scale of the shots: the magnitude of their complex mean, or the mean of real ones.
@@ -136,7 +136,7 @@ def correct_shots(
     images[~is_reference] = shots.images
     for t in np.flatnonzero(is_reference):
         images[t] = warp_cubic(frames[t], fields_mm[t], pixel_mm)
-    return checked_correction(images, fields_mm, False, list(reasons), pixel_mm)
+    return replace(checked_correction(images, fields_mm, False, list(reasons), pixel_mm), location=shots.location)
 
 
 def mean_of_shots(images: NDArray[Any], is_reference: Mask, used: Mask, pixel_mm: PixelSize) -> Means:

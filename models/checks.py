@@ -33,6 +33,8 @@ class Rule(enum.Enum):
     WALL_UNCLEAR = "there is a heart, but its wall is too unclear for the result to be checked", HOLD_STILL
     # A quarter of a wall, which brings its borders into its middle half.
     MOTION_LEFT = "the heart still moves by {value:.1f} mm", HOLD_STILL, 2.0
+    FRAME_OFF = "the heart of frame {frame} still lies {value:.1f} mm from that of the others", HOLD_STILL, 3.5
+    OUTLIER_KEPT = "frame {numbers} does not fit the others, but the map cannot do without it: {reason}", HOLD_STILL
 
     # Maps of T1 and T2. The region is the mid-wall or, where there is no heart, the body.
     # Simulated deep breaths reach 1.15, and a frame in systole gives 1.33 or more.

@@ -3,13 +3,17 @@
 Images are (frame, row, column), real or complex, in any order and at any scale. Results keep that order.
 """
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from stillheart.models.alignment import Aligner, Alignment
+from stillheart.models.anatomy.location import Location
+from stillheart.models.anatomy.wall import LEFT_CAVITY, WALL
 from stillheart.models.checks import Check, Checked, Rule, doubt_of
 from stillheart.models.core.arrays import (
     Doubles,
@@ -20,7 +24,7 @@ from stillheart.models.core.arrays import (
     checked_pixel_size,
     checked_times,
 )
-from stillheart.models.core.compute import in_parallel, serial_blas
+from stillheart.models.core.compute import serial_blas
 from stillheart.models.core.extras import require_extra
 from stillheart.models.deformation.resample import warp_cubic
 from stillheart.models.quality.gradual import GradualChange
@@ -28,7 +32,9 @@ from stillheart.models.quality.interference import spoilt_frames
 from stillheart.models.quality.judgement import series_checks, share_left_out
 from stillheart.models.quality.outliers import (
     MIN_FRAMES,
+    ODD_HEART,
     Detector,
+    Outliers,
     Signal,
     SignalModel,
     Suspects,
@@ -37,11 +43,9 @@ from stillheart.models.quality.outliers import (
     odd_hearts,
 )
 from stillheart.models.quality.second_opinion import disagreement
-from stillheart.models.registration.groupwise import Backbone, align, images_made_worse
+from stillheart.models.registration.groupwise import Backbone, images_made_worse
 from stillheart.models.registration.online import OnlineRegistration
-from stillheart.models.registration.optimiser import Optimiser
-from stillheart.models.registration.progressive import align_low_rank
-from stillheart.models.registration.pyramid import Pyramid, pyramid_for
+from stillheart.models.registration.pyramid import pyramid_for
 from stillheart.models.registration.retrospective import register_to_last
 
 if TYPE_CHECKING:
@@ -73,12 +77,15 @@ class Correction(Checked):
         For each frame, why it does not belong with the others, or an empty string if it does.
     checks
         Those of the series as a whole. They give `doubt`.
+    location
+        Where registration has found the heart, if it has. `segment_heart` can start from there.
     """
 
     images: NDArray[Any]
     displacement_mm: Floats
     worse: bool
     why_left_out: tuple[str, ...]
+    location: Location | None = field(default=None, kw_only=True, repr=False)
 
     @property
     def why_misaligned(self) -> str:
@@ -146,53 +153,88 @@ def correct_series(
     if method == "paper" and start_mm is not None:
         raise ValueError("the method paper starts from rest, and takes no start_mm")
     starts_mm = None if start_mm is None else _filled_in(start_mm, (len(frames), 2, *pyramid.grid.shape))
-    chosen = _backbone(backbone, rpca, starts_mm is not None)
-    reasons = _known_reasons(frames, why_left_out)
+    aligner = Aligner(pyramid, frames, starts_mm, model, _network(backbone, rpca), low_rank=method == "paper")
+    corrected = _without_outliers(aligner, _known_reasons(frames, why_left_out), seek=rpca)
+    used = ~corrected.left_out
+    if method == "paper" and used.sum() > 1 and not corrected.worse:
+        default = correct_series(frames[used], pixel, rpca=False)
+        check = disagreement(corrected.displacement_mm[used], default.displacement_mm, default.images, pixel)
+        return dataclasses.replace(corrected, checks=(*corrected.checks, check))
+    return corrected
+
+
+def _without_outliers(aligner: Aligner, reasons: list[str], *, seek: bool) -> Correction:
+    """Register the frames that have no reason to be left out. With `seek`, do so again without each new outlier.
+
+    An outlier first gets a second try, from another start. It stays in use if the wall or the blood needs it.
+    A frame that is left out keeps the deformation of the last pass that it took part in.
+    """
+    frames, pixel_mm = aligner.frames, aligner.pyramid.pixel_mm
     # In order of brightness, so that the order in which they came cannot change a bit.
     by_brightness = np.argsort([np.abs(frame).sum(dtype=float) for frame in frames], kind="stable")
 
     def remaining() -> NDArray[np.intp]:
-        return by_brightness[[not reasons[t] for t in by_brightness]]
+        return by_brightness[_in_use(reasons)[by_brightness]]
 
-    def leave_out(detectors: Sequence[Detector], images: NDArray[Any], signal: Signal) -> bool:
-        """Whether any outlier was found."""
-        used = remaining()
-        suspects = Suspects(np.abs(images[used]), pixel, signal)
-        outliers = next(filter(None, (detect(suspects) for detect in detectors)), {})
-        for n, reason in outliers.items():
-            reasons[used[n]] = reason
-        return bool(outliers)
+    def leave_out(outliers: Outliers, among: NDArray[np.intp]) -> None:
+        for place, reason in outliers.items():
+            reasons[among[place]] = reason
 
-    if rpca:
-        leave_out(BEFORE_REGISTRATION, frames, Signal())
-    # A frame that is left out keeps the deformation of the last pass that it took part in.
-    control_mm, worse = np.zeros((len(frames), 2, *pyramid.grid.shape), np.float32), False
-    corrected = frames.copy()
-    for n_passes in range(1, MAX_PASSES + 1):
-        if len(used := remaining()) < 2:
+    if seek and len(used := remaining()):
+        unlabelled = np.zeros(frames.shape[1:], np.uint8)
+        leave_out(_detect(BEFORE_REGISTRATION, Suspects(np.abs(frames[used]), pixel_mm, Signal(), unlabelled)), used)
+    passes: list[tuple[NDArray[np.intp], Alignment]] = []
+    checks, retried = [], False
+    while len(used := remaining()) > 1:
+        aligned = aligner(used, np.zeros(len(used), bool))
+        seeking = seek and len(passes) + 1 < MAX_PASSES and len(used) >= MIN_FRAMES
+        outliers = _outliers(aligned, pixel_mm) if seeking and not share_left_out(_in_use(reasons)).failed else {}
+        if ODD_HEART in outliers.values() and not retried:
+            again, retried = aligner(used, np.isin(np.arange(len(used)), list(outliers))), True
+            if not (again.worse or _outliers(again, pixel_mm)):
+                aligned, outliers = again, {}
+        if outliers and not _can_spare(aligned, list(outliers), pixel_mm):
+            numbers, reason = used[list(outliers)], next(iter(outliers.values()))
+            checks.append(
+                Rule.OUTLIER_KEPT.check(True, frames=numbers, numbers=" and ".join(map(str, numbers)), reason=reason)
+            )
+            outliers = {}
+        if not outliers:
+            passes.append((used, aligned))
             break
-        if method == "paper":
-            control_mm[used], worse = align_low_rank(pyramid, frames[used], chosen)
-        else:
-            start = None if starts_mm is None else starts_mm[used]
-            control_mm[used], worse = align(pyramid, frames[used], start, chosen, search=True)
-        if worse:
-            control_mm[:], corrected[:] = 0, frames
-        else:
-            _resample(pyramid, frames, control_mm, used, out=corrected)
-        if not rpca or n_passes == MAX_PASSES or len(used) < MIN_FRAMES or share_left_out(_in_use(reasons)).failed:
-            break
-        if not leave_out(AFTER_REGISTRATION, corrected, model(corrected, used) if model else Signal()):
-            break
+        kept = list(outliers)
+        passes.append(
+            (
+                used[kept],
+                dataclasses.replace(
+                    aligned, images=aligned.images[kept], displacement_mm=aligned.displacement_mm[kept]
+                ),
+            )
+        )
+        leave_out(outliers, used)
 
-    displacement_mm = np.empty((len(frames), 2, *frames.shape[1:]), np.float32)
-    for field_mm, control in zip(displacement_mm, control_mm):
-        field_mm[:] = pyramid.at_pixels(control)
-    checks = []
-    if method == "paper" and len(used) > 1 and not worse:
-        default = correct_series(frames[used], pixel, rpca=False)
-        checks.append(disagreement(displacement_mm[used], default.displacement_mm, default.images, pixel))
-    return checked_correction(corrected, displacement_mm, worse, reasons, pixel, checks)
+    images, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
+    worse = bool(passes) and passes[-1][1].worse
+    for numbers, aligned in () if worse else passes:
+        images[numbers], displacement_mm[numbers] = aligned.images, aligned.displacement_mm
+    corrected = checked_correction(images, displacement_mm, worse, reasons, pixel_mm, checks)
+    return dataclasses.replace(corrected, location=passes[-1][1].location if passes and not worse else None)
+
+
+def _detect(detectors: Sequence[Detector], suspects: Suspects) -> Outliers:
+    return next(filter(None, (detect(suspects) for detect in detectors)), {})
+
+
+def _outliers(aligned: Alignment, pixel_mm: PixelSize) -> Outliers:
+    return _detect(
+        AFTER_REGISTRATION, Suspects(np.abs(aligned.images), pixel_mm, aligned.signal, aligned.labels(pixel_mm))
+    )
+
+
+def _can_spare(aligned: Alignment, places: list[int], pixel_mm: PixelSize) -> bool:
+    labels = aligned.labels(pixel_mm)
+    tissues = (np.abs(aligned.images[:, labels == label]) for label in (WALL, LEFT_CAVITY) if (labels == label).any())
+    return all(aligned.signal.can_spare(samples / (samples.max() or 1), places) for samples in tissues)
 
 
 def checked_correction(
@@ -208,16 +250,6 @@ def checked_correction(
     # Frames of noise have nothing to agree on, so another failed check is the better reason.
     checks.append(Rule.MADE_WORSE.check(worse and not doubt_of(checks)))
     return Correction(images, displacement_mm, worse, tuple(reasons), checks=(*checks, *more_checks))
-
-
-def _resample(
-    pyramid: Pyramid, frames: NDArray[Any], control_mm: Floats, numbers: NDArray[np.intp], out: NDArray[Any]
-) -> None:
-    def resample(run: slice) -> None:
-        for t in numbers[run]:
-            out[t] = pyramid.apply(frames[t], control_mm[t])[0]
-
-    in_parallel(resample, len(numbers))
 
 
 def _known_reasons(frames: NDArray[Any], given: Sequence[str] | None) -> list[str]:
@@ -271,9 +303,9 @@ def _filled_in(start_mm: Sequence[Floats | None] | Floats, shape: tuple[int, ...
     return np.array([mean_mm if control_mm is None else control_mm for control_mm in start_mm], np.float32)
 
 
-def _backbone(choice: "str | Network", rpca: bool, started: bool) -> Backbone:
+def _network(choice: "str | Network", rpca: bool) -> Backbone | None:
     if choice == "optimiser":
-        return Optimiser(started=started)
+        return None
     network = load_network() if isinstance(choice, str) else choice
     from stillheart.models.network.learned import Learned
 

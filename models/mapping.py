@@ -39,7 +39,7 @@ class MapCorrection(Correction, Generic[Map]):
 
     Attributes
     ----------
-    images, displacement_mm, worse, why_left_out, checks
+    images, displacement_mm, worse, why_left_out, checks, location
         As in `Correction`.
     sequence
         How the frames were prepared.
@@ -70,7 +70,9 @@ class MapCorrection(Correction, Generic[Map]):
     def heart(self) -> Segmentation:
         """The `mask`, or else our segmentation, which is made when it is first asked for."""
         t1_ms = self.fit.time_ms if self.sequence.quantity == "T1" else None
-        return self.mask or segment_heart(self.images[self.fit.used], self.pixel_mm, t1_ms=t1_ms)
+        return self.mask or segment_heart(
+            self.images[self.fit.used], self.pixel_mm, t1_ms=t1_ms, location=self.location
+        )
 
     @functools.cached_property
     def quality(self) -> Quality:
@@ -101,7 +103,7 @@ class MolliCorrection(MapCorrection[T1Map]):
 
     Attributes
     ----------
-    images, displacement_mm, worse, why_left_out, checks, sequence, fit, pixel_mm, mask
+    images, displacement_mm, worse, why_left_out, checks, location, sequence, fit, pixel_mm, mask
         As in `MapCorrection`.
     """
 
@@ -116,7 +118,7 @@ class SashaCorrection(MapCorrection[SashaMap]):
 
     Attributes
     ----------
-    images, displacement_mm, worse, why_left_out, checks, sequence, fit, pixel_mm, mask
+    images, displacement_mm, worse, why_left_out, checks, location, sequence, fit, pixel_mm, mask
         As in `MapCorrection`.
     """
 
@@ -131,7 +133,7 @@ class T2Correction(MapCorrection[T2Map]):
 
     Attributes
     ----------
-    images, displacement_mm, worse, why_left_out, checks, sequence, fit, pixel_mm, mask
+    images, displacement_mm, worse, why_left_out, checks, location, sequence, fit, pixel_mm, mask
         As in `MapCorrection`.
     """
 

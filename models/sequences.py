@@ -49,7 +49,7 @@ class Sequence(ABC, Generic[Map]):
 
     @abstractmethod
     def model(self, images: NDArray[Any], used: Mask) -> CurveModel:
-        """The curves that `fit` would choose for the magnitudes, found quickly. It raises as `fit` does."""
+        """The curves that `fit` would choose for these images. It raises as `fit` does."""
 
     @abstractmethod
     def checks(self, images: NDArray[Any], found: Map, labels: Labels) -> Iterator[Check]:
@@ -73,9 +73,12 @@ class Sequence(ABC, Generic[Map]):
         return np.where(self.unpredictable(), np.inf, USUAL_GAIN)
 
     def signal(self, images: NDArray[Any], numbers: NDArray[np.intp]) -> Signal:
-        """A `SignalModel`: the curves of the frames with these `numbers`."""
+        """A `SignalModel`: the curves of magnitude `images`, which are the frames with these `numbers`."""
+        step = max(1, int(np.sqrt(images[0].size / SAMPLE_PIXELS)))
+        sample = np.zeros((len(self.prepared_ms), *images[0, ::step, ::step].shape), np.float32)
+        sample[numbers] = images[:, ::step, ::step]
         try:
-            model = self.model(images, np.isin(np.arange(len(images)), numbers))
+            model = self.model(sample, np.isin(np.arange(len(sample)), numbers))
         except ValueError:  # these frames allow no map, which the map's own fit will report
             return Signal()
         return Curves(model.of(numbers), self.expected_gains()[numbers])
@@ -104,9 +107,8 @@ class Molli(Sequence[T1Map]):
         )
 
     def model(self, images: NDArray[Any], used: Mask) -> CurveModel:
-        """That of a sample of the pixels."""
-        step = max(1, int(np.sqrt(images[0].size / SAMPLE_PIXELS)))
-        return self.fit(np.abs(images[:, ::step, ::step]), used).recovery
+        """The pixels show what kind of series it is."""
+        return self.fit(images, used).recovery
 
     def of(self, kept: Mask) -> "Molli":
         """The rests stay known only if the other frames came last: nobody knows what their inversion left."""

@@ -62,7 +62,7 @@ class AverageStage(MapStage):
         shots = item.usable & ~is_reference
         _check_inversion_times([source for source, used in zip(item.sources, shots) if used])
         means = mean_of_shots(item.images, is_reference, item.usable, item.pixel_mm)
-        heart = item.segmentation or segment_heart(means.average[None], item.pixel_mm)
+        heart = item.segmentation or segment_heart(means.average[None], item.pixel_mm, location=item.location)
         quantities = []
         for series, values in ((AVERAGE, means.average), (PSIR, means.psir_percent)):
             if values is not None:

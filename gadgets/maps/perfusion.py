@@ -171,6 +171,7 @@ class PerfusionStage(MapStage):
             sequence,
             n_proton_density(item.sources, self._header),
             segmentation=item.segmentation,
+            location=item.location,
             left_out=~usable,
             second_echo=pair.second if pair else None,
             echo_times_ms=pair.times_ms if pair else None,

@@ -24,6 +24,7 @@ def quality_items(item: RefinedSlice, quality: Quality, units: str | None = None
     figures = [
         ("motion_found_mm", quality.motion_found_mm, "Motion found at the heart", "mm"),
         ("motion_left_mm", quality.motion_left_mm, "Motion left at the heart", "mm"),
+        ("worst_frame_mm", quality.worst_frame_mm, "Motion left in the worst frame", "mm"),
     ]
     if units is not None:
         figures += [
@@ -36,5 +37,6 @@ def quality_items(item: RefinedSlice, quality: Quality, units: str | None = None
             yield Figure(item.key, (SUMMARY_KEY, name), None, units=unit)
         else:
             yield Figure(item.key, (SUMMARY_KEY, name), rounded(value, DIGITS), title, unit)
+    yield Figure(item.key, (SUMMARY_KEY, "worst_frame"), quality.worst_frame)
     yield Figure(item.key, (SUMMARY_KEY, "frames_left_out"), tuple(np.flatnonzero(~item.usable).tolist()))
     yield from findings_of(quality.checks, item.key)

@@ -97,7 +97,9 @@ def _mapped(item: RefinedSlice, sequence: Sequence[Any], timed: Mask) -> MapCorr
     if not timed.all():
         sequence, images, displacement_mm = sequence.of(timed), images[timed], displacement_mm[timed]
     fit, reasons = sequence.fit(images, item.usable[timed]), tuple(np.array(item.why_left_out)[timed])
-    return MapCorrection(images, displacement_mm, False, reasons, sequence, fit, item.pixel_mm, item.segmentation)
+    return MapCorrection(
+        images, displacement_mm, False, reasons, sequence, fit, item.pixel_mm, item.segmentation, location=item.location
+    )
 
 
 def _display(quantity: str, time_ms: Floats) -> Display:

@@ -9,6 +9,7 @@ from scipy import ndimage
 from stillheart.models.anatomy import bolus
 from stillheart.models.anatomy.bolus import NoBolusError
 from stillheart.models.anatomy.inference import Search
+from stillheart.models.anatomy.location import Location
 from stillheart.models.anatomy.segmentation import Segmentation, possible_hearts
 from stillheart.models.anatomy.wall import LEFT_CAVITY, NOTHING, RIGHT_CAVITY, WALL, midwall
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize
@@ -46,7 +47,11 @@ class Heart:
 
 @serial_blas()
 def find_heart(
-    frames: Floats, time_s: Doubles, pixel_mm: PixelSize, given: Segmentation | None = None
+    frames: Floats,
+    time_s: Doubles,
+    pixel_mm: PixelSize,
+    given: Segmentation | None = None,
+    location: Location | None = None,
 ) -> tuple[Heart, Segmentation]:
     """The heart in aligned `frames` (frame, row, column) with rising times. Raises `NoBolusError`.
 
@@ -54,7 +59,7 @@ def find_heart(
     """
     filling = bolus.filling_of(frames, time_s, pixel_mm)
     rise = filling.rise
-    found = given or _segmented(frames, filling, pixel_mm)
+    found = given or _segmented(frames, filling, pixel_mm, location)
     left, right, wall = (found.labels == label for label in (LEFT_CAVITY, RIGHT_CAVITY, WALL))
     if found.why_no_wall and not (given and left.any()):
         right, left = bolus.ventricles(filling, pixel_mm)
@@ -64,9 +69,9 @@ def find_heart(
     return Heart(left, right, pure, wall, midwall(found.labels, pixel_mm), n_baseline), found
 
 
-def _segmented(frames: Floats, filling: bolus.Filling, pixel_mm: PixelSize) -> Segmentation:
+def _segmented(frames: Floats, filling: bolus.Filling, pixel_mm: PixelSize, location: Location | None) -> Segmentation:
     """The likeliest heart whose cavity fills as a left ventricle does: faster than its wall, and after the right."""
-    hearts = possible_hearts(Search(frames, None, pixel_mm, None))
+    hearts = possible_hearts(Search(frames, None, pixel_mm, None), location)
     best = next(hearts)
     if best.why_no_wall:
         return best

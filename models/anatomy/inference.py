@@ -3,7 +3,6 @@
 import functools
 import math
 import os
-from collections.abc import Iterator
 from importlib import resources
 from typing import Any, NamedTuple
 
@@ -80,19 +79,20 @@ class Search:
         """The whole image, coarsely."""
         return self._look(View.overview(self.shape, self.pixel_mm), self._some, FLIPS[:1])
 
-    def close_ups(self, overview: Sighting) -> Iterator[Sighting]:
-        """Each candidate that still looks like a left ventricle from close by, the most certain first.
-
-        One look corrects its centre and size. The result is the mean of four more, mirrored.
-        """
-        first_looks = [self._look(view, self._some, FLIPS[:1]) for view in _candidates(overview)]
-        if len(first_looks) > 1:
+    def first_looks(self, overview: Sighting) -> list[Sighting]:
+        """Each candidate that still looks like a left ventricle from close by, the most certain first."""
+        looks = [self._look(view, self._some, FLIPS[:1]) for view in _candidates(overview)]
+        looks = [
+            look for look in looks if largest(look.ventricle > 0.5).sum() * look.view.pixel_mm**2 >= MIN_VENTRICLE_MM2
+        ]
+        if len(looks) > 1:
             # Any solid lump passes for the very apex with great certainty, so a candidate with a cavity counts double.
-            first_looks.sort(key=lambda look: -look.certainty * (1 + look.cavity_certainty))
-        for first in first_looks:
-            ventricle = largest(first.ventricle > 0.5)
-            if ventricle.sum() * first.view.pixel_mm**2 >= MIN_VENTRICLE_MM2:
-                yield self._look(first.close_up_of(ventricle), self._all, FLIPS)
+            looks.sort(key=lambda look: -look.certainty * (1 + look.cavity_certainty))
+        return looks
+
+    def close_up(self, first: Sighting) -> Sighting:
+        """The mean of four mirrored looks, at the centre and the size that the `first` has found."""
+        return self._look(first.close_up_of(largest(first.ventricle > 0.5)), self._all, FLIPS)
 
     def _look(self, view: View, frames: Images, flips: tuple[tuple[int, ...], ...]) -> Sighting:
         """The view is first brought to a standard pose, so that a turned or mirrored image gives the same heart."""

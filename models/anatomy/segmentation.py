@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 
 from stillheart.models.anatomy.inference import MIN_VENTRICLE_MM2, Search, Sighting, largest, left_ventricle
+from stillheart.models.anatomy.location import HEART_CERTAINTY, Location
 from stillheart.models.anatomy.views import t1_layers
 from stillheart.models.anatomy.wall import LEFT_CAVITY, NOTHING, RIGHT_CAVITY, WALL, Labels
 from stillheart.models.core.arrays import (
@@ -26,7 +27,7 @@ MAX_GAP_MM = 4.0  # of the cavity's border without a wall; a thin wall may miss 
 MIN_CAVITY_MM2 = 40.0  # 7 mm across
 MAX_ELONGATION = 1.7  # the left ventricle's length over its width; it is about 2 along the long axis
 MIN_CERTAINTY = 0.75  # of a wall that is trusted
-HEART_CERTAINTY, HEART_CAVITY_CERTAINTY = 0.5, 0.92  # below either, a candidate is some other organ
+HEART_CAVITY_CERTAINTY = 0.92  # below it, a candidate is some other organ
 BEYOND_DOUBT = 0.85  # the certainty of a wall that needs no clear cavity, as in a hypertrophic heart
 MIN_THICKNESS_MM = 2.25  # the outflow tract is closed too, but by a thinner wall
 N_RAYS, N_THIN_RAYS = 48, 2  # the thickness is measured along rays, of which a few may fall short
@@ -109,7 +110,12 @@ class Segmentation:
 
 @serial_blas()
 def segment_heart(
-    images: ArrayLike, pixel_mm: ArrayLike, *, t1_ms: ArrayLike | None = None, network: bytes | None = None
+    images: ArrayLike,
+    pixel_mm: ArrayLike,
+    *,
+    t1_ms: ArrayLike | None = None,
+    network: bytes | None = None,
+    location: Location | None = None,
 ) -> Segmentation:
     """Segment a short-axis slice of any contrast, with a network that has learned from drawn slices alone.
 
@@ -123,6 +129,8 @@ def segment_heart(
         (row, column): the T1 map of those frames if there is one, with NaN where it has no value.
     network
         The content of a file that `stillheart train --network heart` wrote. By default, the shipped network is used.
+    location
+        That of the frames' `Correction`. The heart is then sought anew only if there is no wall there.
 
     Returns
     -------
@@ -139,16 +147,21 @@ def segment_heart(
     if t1_ms is not None and np.shape(t1_ms) != frames.shape[1:]:
         raise ValueError(f"t1_ms is shaped {np.shape(t1_ms)}, and the frames {frames.shape[1:]}")
     t1 = None if t1_ms is None else t1_layers(np.asarray(t1_ms, np.float32))
-    return next(possible_hearts(Search(frames, t1, checked_pixel_size(pixel_mm), network)))
+    hearts = possible_hearts(Search(frames, t1, checked_pixel_size(pixel_mm), network), location)
+    return next(hearts)
 
 
-def possible_hearts(search: Search) -> Iterator[Segmentation]:
+def possible_hearts(search: Search, location: Location | None = None) -> Iterator[Segmentation]:
     """Segmentations for a caller who has other evidence by which to choose: the best first, and last an empty one."""
     shape = search.shape
     check_geometry(shape, search.pixel_mm)
+    if location:
+        found = _judged(search.close_up(location.look), location.overview, shape, search.pixel_mm)
+        if not found.why_no_wall:
+            yield found
     overview = search.overview()
-    for close_up in search.close_ups(overview):
-        if (found := _judged(close_up, overview, shape, search.pixel_mm)).why_no_wall != NO_HEART:
+    for look in search.first_looks(overview):
+        if (found := _judged(search.close_up(look), overview, shape, search.pixel_mm)).why_no_wall != NO_HEART:
             yield found
     yield _nothing(shape, NO_HEART)
 

@@ -67,11 +67,10 @@ def _resampled(images: Images, pixel_mm: PixelSize, to_mm: list[Doubles], to_pix
         _interpolation(to_mm[axis], to_pixel_mm[axis], images[0].shape[axis], pixel_mm[axis]) for axis in (0, 1)
     )
     # Only the part that is needed is filtered, which in a close-up of a large matrix is a small one.
-    part = tuple(slice(band.first[0], band.first[-1] + band.weights.shape[1]) for band in (rows, columns))
-    rows, columns = (Banded(band.first - band.first[0], band.weights) for band in (rows, columns))
+    (part_rows, rows), (part_columns, columns) = rows.trimmed(), columns.trimmed()
     resampled = np.empty((len(images), len(to_mm[0]), len(to_mm[1])), np.float32)
     for image, out in zip(images, resampled):
-        out[:] = separable(rows, np.ascontiguousarray(image[part]), columns)
+        out[:] = separable(rows, np.ascontiguousarray(image[part_rows, part_columns]), columns)
     resampled *= np.outer(rows_inside, columns_inside)
     return resampled
 

@@ -1,5 +1,6 @@
 """Separable linear filters whose matrices are banded, so that the cost grows only with the pixel count."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from stillheart.models.core.compute import kernel
 
 NEGLIGIBLE_WEIGHT = 1e-5  # of a row's largest, and far below the noise of any image
 MAX_SQUARED_SIGMAS = 60  # the least weight is then exp(-30), which single precision still holds as a normal number
+GAUSSIAN_REACH = 3.0  # in SDs
 WEIGHT_DECIMALS = 4  # empirical; rounding a dense Gaussian matrix to these makes its far tails zero
 
 
@@ -27,6 +29,20 @@ class Banded(NamedTuple):
         first = np.minimum(kept.argmax(axis=1), matrix.shape[1] - width)
         weights = np.take_along_axis(matrix * kept, first[:, None] + np.arange(width), axis=1)
         return cls(first, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
+
+    @classmethod
+    def around(cls, places: Doubles, sigma: float, count: int) -> "Banded":
+        """Gaussian means of `count` samples, around `places` (in samples) that rise. Beyond the ends, those repeat."""
+        places, width = np.clip(places, 0, count - 1), min(count, 2 * math.ceil(GAUSSIAN_REACH * sigma))
+        first = np.clip(np.ceil(places - width / 2).astype(np.intp), 0, count - width)
+        weights = np.exp(-0.5 * ((first[:, None] + np.arange(width) - places[:, None]) / sigma) ** 2)
+        return cls(first, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
+
+    def trimmed(self) -> tuple[slice, "Banded"]:
+        """The samples that the band reads, and the same band for those alone."""
+        return slice(self.first[0], self.first[-1] + self.weights.shape[1]), Banded(
+            self.first - self.first[0], self.weights
+        )
 
 
 def centres_mm(count: int, extent_mm: float) -> Doubles:

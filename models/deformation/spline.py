@@ -68,6 +68,17 @@ class SplineGrid:
         """The map from control points to the field at the pixel centres of an image of `shape`."""
         return Separable(*(self._basis(axis, centres_mm(shape[axis], self.extent_mm[axis])) for axis in (0, 1)))
 
+    def at_places(self, rows_mm: Doubles, columns_mm: Doubles) -> Separable:
+        """The same at any rows and columns, measured from the image's middle. Beyond the image, the field is held."""
+        places_mm = (
+            np.clip(at_mm, -side_mm / 2, side_mm / 2) for at_mm, side_mm in zip((rows_mm, columns_mm), self.extent_mm)
+        )
+        return Separable(*(self._basis(axis, at_mm) for axis, at_mm in enumerate(places_mm)))
+
+    def points_mm(self, axis: int) -> Doubles:
+        """Where the control points lie along an axis, measured from the image's middle."""
+        return centres_mm(self.shape[axis], self.shape[axis] * self._spacings_mm[axis])
+
     def fitted_to(self, other: "SplineGrid") -> Callable[[Floats], Floats]:
         """The map from a deformation on `other` to the nearest one on this grid, by least squares."""
         if other.spacing_mm == self.spacing_mm:

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from stillheart.models.anatomy.bolus import NoBolusError
 from stillheart.models.anatomy.heart import NoWallError, find_heart, spread
+from stillheart.models.anatomy.location import Location
 from stillheart.models.anatomy.segmentation import Segmentation
 from stillheart.models.core.arrays import (
     TINY,
@@ -54,6 +55,8 @@ class FirstPass:
     segmentation
         A user's own, on the pixels of `images`. By default the frames are segmented, and the result is held against
         the timing of the bolus.
+    location
+        That of their `Correction`, from which the segmentation then starts.
     left_out
         (frame,), boolean: frames that must not be used, such as the `left_out` of their `Correction`. They leave gaps.
     second_echo, echo_times_ms
@@ -103,6 +106,7 @@ class FirstPass:
         n_proton_density: int | None = None,
         *,
         segmentation: Segmentation | None = None,
+        location: Location | None = None,
         left_out: ArrayLike | None = None,
         second_echo: ArrayLike | None = None,
         echo_times_ms: tuple[float, float] | None = None,
@@ -115,7 +119,7 @@ class FirstPass:
             raise ValueError(f"left_out must be true or false for each of the {len(frames)} frames")
         later = _checked_echo(second_echo, echo_times_ms, frames)
         times_s = np.zeros(len(frames)) if time_s is None else checked_times(time_s, len(frames), "time_s")
-        self.pixel_mm, self.sequence = checked_pixel_size(pixel_mm), sequence
+        self.pixel_mm, self.sequence, self._location = checked_pixel_size(pixel_mm), sequence, location
 
         scale = float(max(frames.max(), -frames.min())) or 1.0
         unsaturated, self.order, times_s, self.timed = order_frames(frames, scale, times_s, ~unusable, n_proton_density)
@@ -149,7 +153,7 @@ class FirstPass:
         self.gains = display_gains(self.frames)
         self.frames /= self.gains[:, None, None]
         self.time_s: Doubles = times_s[self.order]
-        self.heart, self.segmentation = find_heart(self.frames, self.time_s, self.pixel_mm, given)
+        self.heart, self.segmentation = find_heart(self.frames, self.time_s, self.pixel_mm, given, self._location)
 
     def _relaxed(self, frames: Floats) -> Floats:
         """The mean of proton-density frames, at the first one's level in the wall. Each readout dims the next."""

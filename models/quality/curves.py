@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from stillheart.models.checks import Rule
 from stillheart.models.core.arrays import Doubles, Floats
 from stillheart.models.quality.outliers import Outliers, Signal
 from stillheart.models.relaxometry.curve_model import CurveModel
@@ -29,6 +30,16 @@ class Curves(Signal):
     def signed(self, samples: Floats) -> Floats:
         """Each sample takes the sign of its curve."""
         return np.copysign(samples, self._model.fitted(samples, self._all)) if self._model.inverts else samples
+
+    def predicted(self, samples: Floats) -> Floats:
+        """By the curves of the other frames, with the sign that they give each sample."""
+        return np.abs(self._model.predicted(samples))
+
+    def can_spare(self, samples: Floats, places: list[int]) -> bool:
+        """Whether the rest still fix the curves of this tissue."""
+        rest = ~np.isin(np.arange(len(samples)), places)
+        trial = self._trial(samples)[0]
+        return self._model.can_fit(rest) and self._model.precision_lost(trial, rest) <= Rule.PRECISION_LOST.limit
 
     def exchanged(self, samples: Floats) -> Outliers:
         """Try each pair of frames with their times exchanged. That must help more than leaving one out does."""

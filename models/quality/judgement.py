@@ -1,5 +1,6 @@
 """The judgement on one corrected slice and its map."""
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.models.anatomy.segmentation import UNCERTAIN, Segmentation
-from stillheart.models.anatomy.wall import midwall
+from stillheart.models.anatomy.wall import LEFT_CAVITY, midwall
 from stillheart.models.checks import Check, Checked, Rule
-from stillheart.models.core.arrays import Floats, Mask, PixelSize, magnitude
+from stillheart.models.core.arrays import Floats, Mask, PixelSize
 from stillheart.models.quality.motion import motion_found_mm, motion_left_mm
-from stillheart.models.quality.regions import near_the_wall, wall_of
+from stillheart.models.quality.regions import wall_of
+from stillheart.models.registration.heart_search import Disc
 
 BLOCK_MM = 12.0  # empirical: anatomy survives a mean over blocks of this size, and noise does not
 
@@ -46,7 +48,9 @@ class Quality(Checked):
     motion_found_mm
         The greatest distance between the wall's places in two frames, as acquired.
     motion_left_mm
-        The mean distance of each corrected frame's wall from that of the others.
+        The RMS distance of each corrected frame's heart from that of the others.
+    worst_frame, worst_frame_mm
+        The number of the frame whose heart lies furthest off, and that distance.
     valid_share, sd, misfit
         Of the mid-wall: the share of its pixels that have a value, and their median `Fit.sd` and `Fit.misfit`.
     suspect
@@ -57,6 +61,8 @@ class Quality(Checked):
 
     motion_found_mm: float | None = None
     motion_left_mm: float | None = None
+    worst_frame: int | None = None
+    worst_frame_mm: float | None = None
     valid_share: float | None = None
     sd: float | None = None
     misfit: float | None = None
@@ -73,20 +79,22 @@ def judge(
 ) -> Quality:
     """Judge corrected `images` (frame, row, column), of which those marked `used` (frame,) made the map `fit`."""
     checks = [*series_checks(images, used, pixel_mm), Rule.WALL_UNCLEAR.check(heart.why_no_wall == UNCERTAIN)]
-    found_mm = left_mm = None
-    wall = wall_of(heart.labels, pixel_mm)
+    quality, wall = Quality(), wall_of(heart.labels, pixel_mm)
     if wall.any() and used.sum() > 1:
-        found_mm = motion_found_mm(displacement_mm[:, :, wall][used])
-        left_mm = float(motion_left_mm(magnitude(images), used, near_the_wall(heart.labels, pixel_mm), pixel_mm).mean())
-        checks.append(Rule.MOTION_LEFT.check(left_mm))
+        left_mm = motion_left_mm(images, used, Disc.of(wall | (heart.labels == LEFT_CAVITY), pixel_mm), pixel_mm)
+        rms_mm, worst = float(np.sqrt(np.mean(left_mm[used] ** 2))), int(left_mm.argmax())
+        quality = Quality(motion_found_mm(displacement_mm[:, :, wall][used]), rms_mm, worst, float(left_mm[worst]))
+        checks += [Rule.MOTION_LEFT.check(rms_mm), Rule.FRAME_OFF.check(left_mm[worst], frames=[worst], frame=worst)]
     if fit is None:
-        return Quality(found_mm, left_mm, checks=tuple(checks))
+        return dataclasses.replace(quality, checks=tuple(checks))
 
     middle = midwall(heart.labels, pixel_mm)
     valid = middle & np.isfinite(fit.values)
     valid_share = float(valid.sum() / middle.sum()) if middle.any() else None
     sd, misfit = (float(np.median(each[valid])) if valid.any() else None for each in (fit.sd, fit.misfit))
-    return Quality(found_mm, left_mm, valid_share, sd, misfit, fit.suspect, checks=(*checks, *fit.checks))
+    return dataclasses.replace(
+        quality, valid_share=valid_share, sd=sd, misfit=misfit, suspect=fit.suspect, checks=(*checks, *fit.checks)
+    )
 
 
 def share_left_out(used: Mask) -> Check:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stillheart.models.anatomy.wall import Labels, midwall
 from stillheart.models.checks import Check, Rule
-from stillheart.models.core.arrays import TINY, Floats, Mask, PixelSize
+from stillheart.models.core.arrays import TINY, Mask, PixelSize
 from stillheart.models.quality.judgement import Fit
 from stillheart.models.quality.regions import bright_pixels, wall_of
 from stillheart.models.relaxometry.curve_model import CurveModel, RelaxationMap
@@ -47,22 +47,10 @@ def _region_checks(
     time_ms, sd_ms, misfit = (float(np.median(each[region])) for each in (fit.values, fit.sd, fit.misfit))
     if not model.used.all():
         # A smaller loss counts as much as the limit if the SD that it adds reaches the tolerance.
-        loss = max(float(np.median(_precision_lost(np.abs(images[:, region]), model))), 1)
+        loss = model.precision_lost(np.abs(images[:, region]), model.used)
         added_ms = sd_ms * np.sqrt(1 - 1 / loss**2)
         harm = max(loss, Rule.PRECISION_LOST.limit * added_ms / tolerance_ms)
         yield Rule.PRECISION_LOST.check(harm, frames=np.flatnonzero(~model.used), loss=loss)
     # Noise alone gives a misfit of 1. A greater one does no harm while the SD, which it raises, stays small.
     yield Rule.MISFIT.check(min(misfit, 1 + 2 * sd_ms / tolerance_ms), region=name, misfit=misfit)
     yield Rule.TOO_NOISY.check(sd_ms / time_ms, region=name)
-
-
-def _precision_lost(samples: Floats, model: CurveModel) -> Floats:
-    """For `samples` (frame, pixel): the SD from the frames that were used over that from all, under the same noise."""
-    exact = model.fitted(samples / samples[model.used].max(), model.used)
-
-    def sd_ms(frames: Mask) -> Floats:
-        curves = model.curves(np.abs(exact), frames)
-        return model.time_and_sd_ms(curves._replace(robust_residual=np.ones_like(curves.residual)))[1]
-
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.nan_to_num(sd_ms(model.used) / sd_ms(np.ones_like(model.used)), nan=1)

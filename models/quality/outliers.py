@@ -1,9 +1,8 @@
 """The frames of a registered series that do not belong with the others.
 
 Aligned frames of any contrast are mixtures of a few tissues, so within a region they form a matrix of low rank. What
-the other frames cannot predict of one is its sparse part (`rpca.sparse_part`). That is measured in tiles all over the
-image, which costs little. But breathing also carries other organs through the slice, so a frame that stands out in
-some tile is only a suspect. The heart is then found, and the suspicion is tested there.
+the other frames cannot predict of one is its sparse part (`rpca.sparse_part`). That is measured round the wall,
+since breathing carries other organs through the slice. Only a frame of other anatomy is sought all over the image.
 """
 
 import functools
@@ -16,9 +15,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from stillheart.models.anatomy.segmentation import segment_heart
+from stillheart.models.anatomy.wall import Labels
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
-from stillheart.models.core.rpca import SparsePart, sparse_part, sparse_part_in_groups
+from stillheart.models.core.rpca import sparse_part, sparse_part_in_groups
 from stillheart.models.quality.regions import box_of, bright_pixels, near_the_wall
 
 FOREIGN = "it shows other anatomy than the rest"
@@ -29,9 +28,7 @@ FOREIGN_SHARE = 0.5**0.5  # of a frame's SD, unexplained: more than half of its 
 
 # The rest are empirical. A ratio is that of a frame's sparse part to the median frame's.
 SCREEN_PIXEL_MM, TILE_MM = 4.0, 64.0  # tiles overlap by half, and one covers a left ventricle
-MIN_UNEXPLAINED = 0.01  # of the usual SD in a tile: the least that a ratio is divided by, for images without noise
 FOREIGN_RATIO = 1.5  # of the unexplained shares, for a series in which all frames are noisy
-SUSPECT_RATIO = 2.2  # in any one tile
 HEART_RATIO = 2.7  # most clean series stay under 2.2
 HEART_BLUR_MM = 1.4  # takes out most of the noise, and leaves a wall
 MAX_SECTORS, FRAME_SECTORS = 4, 48  # a sector has fewer tissues than the ring, but too few pixels for many frames
@@ -51,6 +48,14 @@ class Signal:
         """The samples with any sign restored, so that a pixel of two tissues is a mixture of their curves."""
         return samples
 
+    def predicted(self, samples: Floats) -> Floats | None:
+        """What the other frames predict for each sample, if a signal model says so."""
+        return None
+
+    def can_spare(self, samples: Floats, places: list[int]) -> bool:
+        """Whether the tissue of these samples can do without the frames in these `places`."""
+        return True
+
     def exchanged(self, samples: Floats) -> Outliers:
         """The frames that would fit another place in the series."""
         return {}
@@ -64,7 +69,7 @@ class Signal:
         return np.ones(len(samples))
 
 
-# From all corrected images (frame, row, column) and the numbers of some, to the `Signal` of those in that order.
+# From aligned magnitudes (frame, row, column) and their numbers in the whole series, to their `Signal`.
 SignalModel = Callable[[NDArray[Any], NDArray[np.intp]], Signal]
 
 
@@ -80,23 +85,19 @@ class Suspects:
         The (row, column) pixel size.
     signal
         What is known of how they follow each other.
+    labels
+        The left cavity and its wall, roughly. They are all zero if no heart is known.
     """
 
     frames: Floats
     pixel_mm: PixelSize
     signal: Signal
+    labels: Labels
 
     @functools.cached_property
     def coarse(self) -> tuple[Floats, Doubles]:
         """The frames in blocks of about `SCREEN_PIXEL_MM`, scaled to at most 1, and the size of those."""
         return _pooled(self.frames, self.pixel_mm)
-
-    @functools.cached_property
-    def tiles(self) -> SparsePart:
-        """The sparse part (tile, frame) of tiles all over the image."""
-        coarse, coarse_mm = self.coarse
-        signed = _signed(coarse, self.signal)
-        return sparse_part_in_groups(lambda group: _tiles(signed[group], coarse_mm), len(signed))
 
 
 Detector = Callable[[Suspects], Outliers]
@@ -104,7 +105,9 @@ Detector = Callable[[Suspects], Outliers]
 
 def foreign_frames(suspects: Suspects) -> Outliers:
     """Those that the others cannot explain, judged in the half of the tiles that show the most."""
-    tiles = suspects.tiles
+    coarse, coarse_mm = suspects.coarse
+    signed = _signed(coarse, suspects.signal)
+    tiles = sparse_part_in_groups(lambda group: _tiles(signed[group], coarse_mm), len(signed))
     detail = np.median(tiles.total, axis=1)
     shown = detail >= np.median(detail)
     shares = _rms(tiles.unique[shown]) / (_rms(tiles.total[shown]) + TINY)
@@ -120,11 +123,8 @@ def exchanged_frames(suspects: Suspects) -> Outliers:
 
 def odd_hearts(suspects: Suspects) -> Outliers:
     """Those whose heart is in another phase or plane."""
-    ratios, frames, pixel_mm = _tile_ratios(suspects.tiles), suspects.frames, suspects.pixel_mm
-    if ratios.max() <= SUSPECT_RATIO:
-        return {}
-    heart = segment_heart(np.delete(frames, ratios.argmax(), axis=0), pixel_mm)
-    return _odd_hearts(frames, near_the_wall(heart.labels, pixel_mm), pixel_mm, suspects.signal)
+    pixel_mm = suspects.pixel_mm
+    return _odd_hearts(suspects.frames, near_the_wall(suspects.labels, pixel_mm), pixel_mm, suspects.signal)
 
 
 def _pooled(frames: Floats, pixel_mm: PixelSize) -> tuple[Floats, Doubles]:
@@ -146,13 +146,6 @@ def _tiles(frames: Floats, pixel_mm: Doubles) -> Floats:
     down, across = np.clip(np.rint(TILE_MM / 2 / pixel_mm), 1, np.array(frames.shape[1:]) // 2).astype(int)
     tiles = sliding_window_view(frames, (2 * down, 2 * across), axis=(1, 2))[:, ::down, ::across]
     return np.asarray(np.moveaxis(tiles, 0, 2).reshape(-1, len(frames), 4 * down * across))
-
-
-def _tile_ratios(tiles: SparsePart) -> Doubles:
-    """(frame,): the highest ratio in any tile."""
-    usual = np.median(tiles.standardised, axis=1, keepdims=True)
-    least = max(np.median(usual), MIN_UNEXPLAINED * np.median(tiles.total), TINY)
-    return np.asarray((tiles.standardised / np.maximum(usual, least)).max(axis=0))
 
 
 def _odd_hearts(frames: Floats, ring: Mask, pixel_mm: PixelSize, signal: Signal) -> Outliers:

@@ -4,6 +4,7 @@ Each round warps the frames as they now lie, lets a backbone move them, and remo
 accumulate over the rounds, and no frame is resampled twice.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -44,44 +45,37 @@ class Backbone(Protocol):
         """What to add to `now.control_mm`, in mm and of the same shape."""
 
 
-class Alignment(NamedTuple):
-    """Each frame's deformation, and whether the frames now agree less than they did as acquired."""
+def align(pyramid: Pyramid, images: NDArray[Any], start_mm: Floats | None, backbone: Backbone) -> Floats:
+    """The deformations (frame, 2, control row, control column) that register two or more `images` to each other.
 
-    control_mm: Floats
-    worse: bool
-
-
-def align(
-    pyramid: Pyramid, images: NDArray[Any], start_mm: Floats | None, backbone: Backbone, *, search: bool = False
-) -> Alignment:
-    """Register two or more `images` (frame, row, column) to each other.
-
-    `start_mm` holds deformations (frame, 2, control row, control column) on the pyramid's grid, as the result does.
-    Without it, the frames start undeformed. With `search`, each starts where a wide search puts it, unless its given
-    start is as good.
+    Each frame starts where a wide search puts it, unless its `start_mm` on the pyramid's grid is as good.
     """
-    n_frames = len(images)
-    undeformed_mm = np.zeros((n_frames, 2, *pyramid.grid.shape), np.float32)
-    sources = _sources(pyramid, images)
-    if search:
-        start_mm = _searched(pyramid, sources[SEARCHED_LEVEL], start_mm)
-    control_mm = undeformed_mm if start_mm is None else pyramid.grid.recentred(start_mm)
+    searched = _sources(pyramid.levels[SEARCHED_LEVEL], images)
+    return descend(pyramid, images, _searched(pyramid, searched, start_mm), backbone, {SEARCHED_LEVEL: searched})
+
+
+def descend(
+    pyramid: Pyramid,
+    images: NDArray[Any],
+    start_mm: Floats,
+    backbone: Backbone,
+    blurred: Mapping[int, Floats] | None = None,
+) -> Floats:
+    """The same from `start_mm` alone. `blurred` holds the sources of any level for which they are already made."""
+    control_mm = pyramid.grid.recentred(start_mm)
     for depth, (level, n_rounds) in enumerate(zip(pyramid.levels, backbone.rounds)):
-        control_mm = _rounds(backbone, n_rounds, level, depth, sources[depth], control_mm)
-    control_mm = np.array([pyramid.grid.unfolded(control) for control in control_mm])
+        if n_rounds:
+            sources = blurred[depth] if blurred and depth in blurred else _sources(level, images)
+            control_mm = _rounds(backbone, n_rounds, level, depth, sources, control_mm)
+    return np.array([pyramid.grid.unfolded(control) for control in control_mm])
 
-    level, source = pyramid.levels[JUDGED_LEVEL], sources[JUDGED_LEVEL]
-    return Alignment(control_mm, made_worse(level, level.warp(source, undeformed_mm), level.warp(source, control_mm)))
 
-
-def _sources(pyramid: Pyramid, images: NDArray[Any]) -> list[Floats]:
-    """The frames as blurred for each level."""
-    sources = [np.empty((len(images), *level.source_shape), np.float32) for level in pyramid.levels]
+def _sources(level: Level, images: NDArray[Any]) -> Floats:
+    """The frames as blurred for a level."""
+    sources = np.empty((len(images), *level.source_shape), np.float32)
 
     def prepare(run: slice) -> None:
-        frames = normalised(images[run])
-        for level, source in zip(pyramid.levels, sources):
-            source[run] = level.sources(frames)
+        sources[run] = level.sources(normalised(images[run]))
 
     in_parallel(prepare, len(images), at_most=FRAMES_AT_ONCE)
     return sources
@@ -115,20 +109,11 @@ def _searched(pyramid: Pyramid, sources: Floats, start_mm: Floats | None) -> Flo
     return np.where(gains > CLEAR_GAIN, found_mm, start_mm)
 
 
-def made_worse(level: Level, before: Floats, after: Floats) -> bool:
-    """Whether frames (frame, row, column), on the pixels of a level, agree less after registration than before."""
-    return not _misfit(level, after) <= _misfit(level, before) + WORSE_BY  # NaN is worse too
-
-
-def _misfit(level: Level, warped: Floats) -> float:
-    return level.misfit(warped, Guides(warped)[:])
-
-
 def images_made_worse(pyramid: Pyramid, acquired: NDArray[Any], corrected: NDArray[Any]) -> bool:
-    """`made_worse`, for whole images (frame, row, column) that have already been resampled."""
+    """Whether whole images (frame, row, column) agree less after registration than before."""
     level, undeformed_mm = pyramid.levels[JUDGED_LEVEL], np.zeros((len(acquired), 2, *pyramid.grid.shape), np.float32)
-    before, after = (level.warp(level.sources(normalised(images)), undeformed_mm) for images in (acquired, corrected))
-    return made_worse(level, before, after)
+    before, after = (_warped(level, _sources(level, images), undeformed_mm) for images in (acquired, corrected))
+    return not level.misfit(after, Guides(after)[:]) <= level.misfit(before, Guides(before)[:]) + WORSE_BY  # NaN too
 
 
 def _warped(level: Level, sources: Floats, control_mm: Floats) -> Floats:

@@ -4,6 +4,8 @@ This departs from the rPCA paper (arXiv 2311.01916), which registers the low-ran
 are the guides, and the frames keep their own edges. `progressive` runs the paper's scheme on this backbone.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from stillheart.models.core.arrays import Floats
@@ -11,10 +13,11 @@ from stillheart.models.core.compute import in_parallel
 from stillheart.models.core.rpca import principal_directions
 from stillheart.models.deformation.stiffness import low_rank_downdate, restoring_force
 from stillheart.models.registration.groupwise import FRAMES_AT_ONCE, LIGHT_FRAMES_AT_ONCE, Round
-from stillheart.models.registration.guides import Guides, LeaveOneOut
+from stillheart.models.registration.guides import N_GUIDES, Guides, LeaveOneOut
+from stillheart.models.registration.similarity import CELL_PX
 
 # All are empirical.
-ROUNDS_FROM_REST, ROUNDS_FROM_ONLINE = (3, 6, 6), (2, 3, 7)  # at each level, coarsest first
+PREDICTED_ROUNDS = 2  # the last ones, in which a signal model gives the first guide
 N_MODES = 3  # breathing in, breathing out, and the depth of contraction
 TYPICAL_ENERGY = 0.23  # see `Stiffness.adapted`
 # Frames of like contrast follow each other. Whole steps would make a pair swap places for ever, and without
@@ -27,10 +30,26 @@ MOVING_QUANTILE = 0.9  # of the control points' distances; most of an image is s
 
 
 class Optimiser:
-    """A `Backbone` for one series at a time. `started` says that the deformations are already close."""
+    """A `Backbone` for one series at a time.
 
-    def __init__(self, *, started: bool) -> None:
-        self.rounds: tuple[int, ...] = ROUNDS_FROM_ONLINE if started else ROUNDS_FROM_REST
+    Parameters
+    ----------
+    rounds
+        Their number at each level, coarsest first.
+    focus
+        Gives the weight of the image in each cell, from the number of (rows, columns) of cells.
+    predict
+        Gives, from the warped frames (frame, pixel), what a fit of the other frames predicts for each, or None.
+    """
+
+    def __init__(
+        self,
+        rounds: tuple[int, ...],
+        *,
+        focus: Callable[[tuple[int, int]], Floats] | None = None,
+        predict: Callable[[Floats], Floats | None] | None = None,
+    ) -> None:
+        self.rounds, self._focus, self._predict = rounds, focus, predict
         self._boldness: Floats = np.ones(1, np.float32)
         self._change_mm: Floats = np.zeros(1, np.float32)
 
@@ -44,16 +63,22 @@ class Optimiser:
         restoring = restoring_force(stencil, own_mm)
         downdate = _free_shared_modes(own_mm, restoring, min(N_MODES, n_frames - 2) if finest else 0)
 
-        if now.depth == now.number == 0:
+        if now.number == 0 and not any(self.rounds[: now.depth]):
             self._boldness = _boldness(now.control_mm)
+        weights = np.ones_like(self._boldness) if finest else self._boldness
+        if self._focus:
+            weights = weights * self._focus((level.shape[0] // CELL_PX, level.shape[1] // CELL_PX))
+        predicted = None
+        if self._predict and finest and now.number >= self.rounds[-1] - PREDICTED_ROUNDS:
+            predicted = self._predict(now.warped.reshape(n_frames, -1))
         steps = np.empty_like(now.control_mm)
 
         def step(run: slice) -> None:
-            found = level.compare(now.warped[run], guides[run])
-            if not finest:
-                found = found._replace(
-                    force=found.force * self._boldness[run], curvature=found.curvature * self._boldness[run]
-                )
+            own = guides[run]
+            if predicted is not None:
+                own = np.concatenate([predicted[run, None], own[:, : N_GUIDES - 1]], axis=1)
+            found = level.compare(now.warped[run], own)
+            found = found._replace(force=found.force * weights[run], curvature=found.curvature * weights[run])
             steps[run] = level.step(found, stencil, restoring[run], downdate[run])
 
         in_parallel(step, n_frames, at_most=FRAMES_AT_ONCE if finest else LIGHT_FRAMES_AT_ONCE)

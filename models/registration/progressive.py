@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stillheart.models.core.arrays import Floats
 from stillheart.models.core.rpca import SPARSITY, converged_low_rank
-from stillheart.models.registration.groupwise import Alignment, Backbone, align, images_made_worse
+from stillheart.models.registration.groupwise import Backbone, align
 from stillheart.models.registration.pyramid import Pyramid
 
 N_ROUNDS = 5  # the paper states no number; its method takes 5.6 times as long as its backbone alone
 MIN_RANK = 2  # the frames of a matrix of rank one differ only in brightness, and show no motion
 
 
-def align_low_rank(pyramid: Pyramid, images: NDArray[Any], backbone: Backbone) -> Alignment:
-    """Register two or more `images` (frame, row, column), none of them blank, by their low-rank part.
+def align_low_rank(pyramid: Pyramid, images: NDArray[Any], backbone: Backbone) -> Floats:
+    """The deformations that register two or more `images` (frame, row, column), none blank, by their low-rank part.
 
-    Each round resamples the originals once. Whether the result is worse is judged on the frames themselves, since
-    those of L can agree while they do not.
+    Each round resamples the originals once.
     """
     grid, rank = pyramid.grid, max(MIN_RANK, len(images) // 2)
     acquired = np.abs(images)
@@ -32,7 +32,7 @@ def align_low_rank(pyramid: Pyramid, images: NDArray[Any], backbone: Backbone) -
     warped, control_mm = acquired, np.zeros((len(images), 2, *grid.shape), np.float32)
     for _ in range(N_ROUNDS):
         low_rank = converged_low_rank(warped.reshape(len(warped), -1), rank, SPARSITY).reshape(warped.shape)
-        change_mm = align(pyramid, low_rank, None, backbone, search=True).control_mm
+        change_mm = align(pyramid, low_rank, None, backbone)
         control_mm = np.array([grid.unfolded(grid.composed(*pair)) for pair in zip(control_mm, change_mm)])
         warped = np.array([pyramid.apply(frame, control)[0] for frame, control in zip(acquired, control_mm)])
-    return Alignment(control_mm, images_made_worse(pyramid, acquired, warped))
+    return control_mm

@@ -33,7 +33,7 @@ class Scale(NamedTuple):
 SCALES = (
     Scale(pixel_mm=8.0, spacing_mm=56.0, bending=500.0, membrane_per_mm2=0.3),
     Scale(pixel_mm=4.0, spacing_mm=28.0, bending=1000.0, membrane_per_mm2=0.3),
-    Scale(pixel_mm=1.3, spacing_mm=14.0, bending=500.0, membrane_per_mm2=10.0),
+    Scale(pixel_mm=1.3, spacing_mm=14.0, bending=500.0, membrane_per_mm2=20.0),
 )
 BLUR_PX = 0.35  # the sigma of the filter against aliasing
 OVERSAMPLING = 2  # a source is finer than its level, so that linear interpolation blurs it alike at every shift
@@ -127,7 +127,7 @@ class Pyramid:
 
     def __init__(self, shape: Shape, pixel_mm: PixelSize) -> None:
         check_geometry(shape, pixel_mm)
-        self._pixel_mm = pixel_mm
+        self.pixel_mm = pixel_mm
         self.grid = SplineGrid((shape[0] * pixel_mm[0], shape[1] * pixel_mm[1]), SCALES[-1].spacing_mm)
         self.levels = [Level(shape, self.grid, scale) for scale in SCALES]
         self.search = Search(self.levels[SEARCHED_LEVEL].shape, self.levels[SEARCHED_LEVEL].pixel_mm, self.grid)
@@ -136,10 +136,10 @@ class Pyramid:
     def apply(self, image: NDArray[Any], control_mm: Floats) -> tuple[NDArray[Any], Floats]:
         """An original frame (row, column) under its deformation, and the displacement (2, row, column) in mm."""
         displacement_mm = self.at_pixels(control_mm)
-        return warp_cubic(image, displacement_mm, self._pixel_mm), displacement_mm
+        return warp_cubic(image, displacement_mm, self.pixel_mm), displacement_mm
 
 
-pyramid_for = functools.lru_cache(8)(Pyramid)
+pyramid_for = functools.lru_cache(16)(Pyramid)
 
 
 def normalised(images: NDArray[Any]) -> Floats:

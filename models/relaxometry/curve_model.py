@@ -12,6 +12,8 @@ from stillheart.models.core.arrays import Floats, Mask
 from stillheart.models.relaxometry.exponential import ExponentialFit, signals
 from stillheart.models.relaxometry.steps import Timing
 
+MAX_LEVERAGE = 0.75  # empirical; the others say next to nothing of a frame with more
+
 Model = TypeVar("Model", bound="CurveModel")
 
 
@@ -53,6 +55,32 @@ class CurveModel(ABC):
         """The signed curves (frame, pixel) that the `used` frames give, at the times of all."""
         curves = self.curves(samples, used)
         return signals(curves.a, curves.b, curves.time_ms, self.timing)
+
+    def predicted(self, magnitudes: Floats) -> Floats:
+        """For each sample of `magnitudes` (frame, pixel), the signed value that the fit of the other frames predicts.
+
+        One fit serves all. Without frame t, its residual r would be r / (1 - h), where the leverage h is the variance
+        of the fitted value under noise of SD 1.
+        """
+        curves = self.curves(magnitudes, self.used)
+        fitted = signals(curves.a, curves.b, curves.time_ms, self.timing)
+        elapsed = self.timing.time_ms[:, None] / curves.time_ms
+        remaining = np.exp(-elapsed)
+        with np.errstate(invalid="ignore", over="ignore"):
+            leverage = curves.variance(1.0, -remaining, -curves.b * elapsed * remaining)
+        samples = np.copysign(magnitudes, fitted)
+        return np.asarray(samples - (samples - fitted) / (1 - np.nan_to_num(leverage).clip(0, MAX_LEVERAGE)))
+
+    def precision_lost(self, magnitudes: Floats, used: Mask) -> float:
+        """The usual SD of `magnitudes` (frame, pixel) from the frames that are `used`, over that from all frames."""
+        exact = np.abs(self.fitted(magnitudes / magnitudes[used].max(), used))
+
+        def sd_ms(frames: Mask) -> Floats:
+            curves = self.curves(exact, frames)
+            return self.time_and_sd_ms(curves._replace(robust_residual=np.ones_like(curves.residual)))[1]
+
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return max(float(np.median(np.nan_to_num(sd_ms(used) / sd_ms(np.ones_like(used)), nan=1))), 1.0)
 
     def in_order(self, used: Mask) -> NDArray[np.intp]:
         """The numbers of these frames by their times, so that the order in which they came changes no bit."""

@@ -70,13 +70,16 @@ class ExponentialFit(NamedTuple):
 
     def sd(self, by_a: Floats | float, by_b: Floats | float, by_log_time: Floats | float) -> Floats:
         """The standard deviation of a quantity that has these derivatives by A, B and log T."""
+        return np.asarray(self.robust_residual * np.sqrt(self.variance(by_a, by_b, by_log_time)))
+
+    def variance(self, by_a: Floats | float, by_b: Floats | float, by_log_time: Floats | float) -> Floats:
+        """The variance of such a quantity under noise of SD 1."""
         aa, ab, ar, bb, br, rr = self.covariance
-        variance = (
+        return np.asarray(
             by_a * (by_a * aa + 2 * (by_b * ab - by_log_time * ar))
             + by_b * (by_b * bb - 2 * by_log_time * br)
             + by_log_time**2 * rr
         )
-        return np.asarray(self.robust_residual * np.sqrt(variance))
 
 
 @dataclass(frozen=True)

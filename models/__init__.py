@@ -30,6 +30,7 @@ from stillheart.models.mapping import (
     correct_sasha,
     correct_t2,
 )
+from stillheart.models.online import OnlineFrame, OnlineRegistration
 from stillheart.models.pairs.ecv import EcvMap, map_ecv
 from stillheart.models.pairs.overlay import PairedMap
 from stillheart.models.pairs.reserve import map_reserve
@@ -39,7 +40,6 @@ from stillheart.models.perfusion.concentration import SaturationRecovery
 from stillheart.models.perfusion.deconvolution import FlowFit, fit_flow
 from stillheart.models.perfusion.first_pass import FirstPass
 from stillheart.models.perfusion.maps import PerfusionMaps, map_perfusion
-from stillheart.models.registration.online import OnlineFrame, OnlineRegistration
 from stillheart.models.relaxometry.curve_model import RelaxationMap
 from stillheart.models.relaxometry.sasha import SashaMap, fit_sasha
 from stillheart.models.relaxometry.t1 import T1Map, fit_t1

@@ -14,7 +14,7 @@ from stillheart.models.deformation.resample import warp_cubic, warp_linear
 from stillheart.models.quality.outliers import Signal, SignalModel
 from stillheart.models.registration.groupwise import Backbone, align, descend, images_made_worse
 from stillheart.models.registration.heart import align_heart
-from stillheart.models.registration.heart_search import LEAST_RESIDUAL, Disc, patches, residual_shares
+from stillheart.models.registration.heart_search import Disc, DiscFit, inside_disc, patches
 from stillheart.models.registration.optimiser import Optimiser
 from stillheart.models.registration.progressive import align_low_rank
 from stillheart.models.registration.pyramid import Pyramid
@@ -131,9 +131,9 @@ def _resampled(pyramid: Pyramid, frames: NDArray[Any], displacement_mm: Floats) 
 
 
 def _heart_made_worse(pyramid: Pyramid, acquired: NDArray[Any], corrected: NDArray[Any], heart: Disc) -> bool:
-    at_rest_mm = np.zeros((len(acquired), 2))
-    before, after = (
-        np.log(residual_shares(patches(images, pyramid.pixel_mm, heart, at_rest_mm), heart) + LEAST_RESIDUAL).mean()
-        for images in (acquired, corrected)
-    )
-    return not after <= before + WORSE_BY  # NaN is worse too
+    def misfit(images: NDArray[Any]) -> float:
+        near = patches(images, pyramid.pixel_mm, heart, np.zeros((len(images), 2)))
+        fits, discs = DiscFit.of_others(near, heart), inside_disc(near, heart)
+        return float(np.mean([np.log(fit.residual_share(disc)) for fit, disc in zip(fits, discs)]))
+
+    return not misfit(corrected) <= misfit(acquired) + WORSE_BY  # NaN is worse too

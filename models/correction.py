@@ -27,6 +27,7 @@ from stillheart.models.core.arrays import (
 from stillheart.models.core.compute import serial_blas
 from stillheart.models.core.extras import require_extra
 from stillheart.models.deformation.resample import warp_cubic
+from stillheart.models.online import OnlineRegistration
 from stillheart.models.quality.gradual import GradualChange
 from stillheart.models.quality.interference import spoilt_frames
 from stillheart.models.quality.judgement import series_checks, share_left_out
@@ -44,7 +45,6 @@ from stillheart.models.quality.outliers import (
 )
 from stillheart.models.quality.second_opinion import disagreement
 from stillheart.models.registration.groupwise import Backbone, images_made_worse
-from stillheart.models.registration.online import OnlineRegistration
 from stillheart.models.registration.pyramid import pyramid_for
 from stillheart.models.registration.retrospective import register_to_last
 

@@ -10,6 +10,7 @@ from stillheart.models.anatomy.wall import LEFT_CAVITY, WALL, Labels
 from stillheart.models.core.arrays import Floats, PixelSize, Shape
 
 HEART_CERTAINTY = 0.5  # empirical; below it, a candidate is some other organ
+SURE_CERTAINTY, SURE_CAVITY_CERTAINTY = 0.8, 0.99  # empirical
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,11 @@ class Location:
 
     overview: Sighting
     look: Sighting
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether it can be nothing but the left ventricle. Before a bolus, a stomach may look more like one."""
+        return self.look.certainty >= SURE_CERTAINTY and self.look.cavity_certainty >= SURE_CAVITY_CERTAINTY
 
     @property
     def centre_mm(self) -> tuple[float, float]:

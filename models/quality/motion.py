@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize
-from stillheart.models.registration.heart_search import STEP_MM, Disc, patches, shifts_mm
+from stillheart.models.registration.heart_search import STEP_MM, Disc, DiscFit, patches
 
 
 def motion_found_mm(displacement_mm: Floats) -> float:
@@ -23,7 +23,9 @@ def motion_left_mm(images: NDArray[Any], used: Mask, heart: Disc, pixel_mm: Pixe
     clearly better, since a frame without contrast fits about as well anywhere.
     """
     aligned = patches(images, pixel_mm, heart, np.zeros((len(images), 2)))[used]
-    best_mm, clear = shifts_mm(aligned, aligned, heart)
-    distances_mm, left_mm = np.linalg.norm(best_mm, axis=1), np.zeros(len(images))
-    left_mm[used] = np.where(clear | (distances_mm < STEP_MM), distances_mm, 0)
+    left_mm = np.zeros(len(images))
+    for t, patch, fit in zip(np.flatnonzero(used), aligned, DiscFit.of_others(aligned, heart)):
+        shift_mm, clear = fit.best_shift_mm(patch)
+        if (distance_mm := np.hypot(*shift_mm)) < STEP_MM or clear:
+            left_mm[t] = distance_mm
     return left_mm

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
-from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize
+from stillheart.models.core.arrays import MIN_SIDE_PX, Doubles, Floats, Mask
 from stillheart.models.core.filters import centres_mm
 from stillheart.models.registration.groupwise import descend
-from stillheart.models.registration.heart_search import Disc, other_shifts_mm, patches, shifts_mm
+from stillheart.models.registration.heart_search import STEP_MM, Disc, DiscFit, inside_disc, patches, surroundings
 from stillheart.models.registration.optimiser import Optimiser
-from stillheart.models.registration.pyramid import Pyramid, pyramid_for
+from stillheart.models.registration.pyramid import Level, Pyramid, pyramid_for
 
 # All are empirical. Distances are from the outer border of the wall.
 WINDOW_MM, WINDOW_STEP_MM = 16.0, 16.0  # the window's margin; its side is rounded up, so that few pyramids are built
@@ -30,40 +31,97 @@ Predictor = Callable[[Floats], Floats | None]  # from magnitudes (frame, pixel),
 
 
 class Window:
-    """A square of the image's pixels round the `heart`, with a `pyramid` of its own."""
+    """A square of pixels round the `heart` in the images of a `whole` pyramid. It has a `pyramid` of its own."""
 
-    def __init__(self, heart: Disc, pixel_mm: PixelSize) -> None:
-        self._heart, self._pixel_mm = heart, np.array(pixel_mm)
-        self._side_mm = WINDOW_STEP_MM * math.ceil(2 * (heart.radius_mm + WINDOW_MM) / WINDOW_STEP_MM)
-        n_rows, n_columns = np.maximum(np.rint(self._side_mm / self._pixel_mm), 8).astype(int).tolist()
-        self.pyramid = pyramid_for((n_rows, n_columns), pixel_mm)
+    def __init__(self, heart: Disc, whole: Pyramid, margin_mm: float = WINDOW_MM) -> None:
+        self.heart, self._whole, self._pixel_mm = heart, whole, np.array(whole.pixel_mm)
+        self._side_mm = WINDOW_STEP_MM * math.ceil(2 * (heart.radius_mm + margin_mm) / WINDOW_STEP_MM)
+        n_rows, n_columns = np.maximum(np.rint(self._side_mm / self._pixel_mm), MIN_SIDE_PX).astype(int).tolist()
+        self.pyramid = pyramid_for((n_rows, n_columns), whole.pixel_mm)
         corner = np.rint(heart.centre_mm / self._pixel_mm - np.subtract((n_rows, n_columns), 1) / 2).astype(int)
         self._rows, self._columns = corner[0] + np.arange(n_rows), corner[1] + np.arange(n_columns)
+        self.middle_mm: Doubles = [self._rows.mean(), self._columns.mean()] * self._pixel_mm  # from the first pixel
 
-    @property
-    def middle_mm(self) -> Doubles:
-        """(2,), from the image's first pixel."""
-        return np.asarray([self._rows.mean(), self._columns.mean()] * self._pixel_mm)
+        grid, self._whole_middle_mm = self.pyramid.grid, (whole.grid.extent_mm - self._pixel_mm) / 2
+        offset_mm = self.middle_mm - self._whole_middle_mm
+        # From a deformation of the whole image to the same one on the window's grid.
+        self.from_whole = whole.grid.at_places(*(offset_mm[axis] + grid.points_mm(axis) for axis in (0, 1)))
+        across_mm = np.array([-0.7, 0, 0.7]) * heart.radius_mm
+        self._across_heart = grid.at_places(across_mm, across_mm)
+        self._places_mm = np.reshape(np.meshgrid(across_mm, across_mm, indexing="ij"), (2, -1))
+
+    def shift_mm(self, control_mm: Floats) -> Doubles:
+        """The heart's mean displacement (frame, 2) under deformations on the window's grid."""
+        return np.asarray(self._across_heart(control_mm).mean(axis=(2, 3), dtype=float))
+
+    def shear_mm(self, control_mm: Floats) -> float:
+        """How far one deformation moves the heart beyond a shift and a turn, as an RMS distance."""
+        rest_mm = self._across_heart(control_mm).reshape(2, -1) - self.shift_mm(control_mm).T
+        turn_mm = np.array([self._places_mm[1], -self._places_mm[0]])
+        rest_mm -= turn_mm * np.sum(rest_mm * turn_mm) / np.sum(turn_mm**2)
+        return float(np.sqrt(np.mean(np.sum(rest_mm**2, axis=0))))
+
+    def whole_pixels(self, shifts_mm: Doubles) -> tuple[NDArray[np.intp], Floats]:
+        """The whole pixels (frame, 2) at which windows are cut out, and the same as deformations in mm."""
+        shifts_px = np.rint(shifts_mm / self._pixel_mm).astype(np.intp)
+        return shifts_px, (shifts_px * self._pixel_mm)[:, :, None, None].astype(np.float32)
+
+    def carried(self, whole_mm: Floats, move_mm: Doubles) -> Floats:
+        """A deformation of the whole image with its heart moved. A longer move reaches further, so that nothing folds."""
+        grid, centre_mm = self._whole.grid, self.heart.centre_mm - self._whole_middle_mm
+        if (length_mm := math.hypot(*move_mm)) < STEP_MM:
+            return whole_mm
+        rows_mm, columns_mm = (grid.points_mm(axis) - centre_mm[axis] for axis in (0, 1))
+        beyond_mm = np.maximum(np.hypot(rows_mm[:, None], columns_mm) - self.heart.radius_mm - OWN_FIELD_MM, 0)
+        share = np.exp(-0.5 * (beyond_mm / max(CARRIED_MM, 2 * length_mm)) ** 2)
+        return grid.unfolded(whole_mm + np.multiply.outer(move_mm, share).astype(np.float32))
 
     def cut(self, frame: NDArray[Any], shift_px: NDArray[np.intp]) -> NDArray[Any]:
         """The window's pixels in a `frame`, read a whole `shift_px` (2,) away. Beyond its edges, those repeat."""
         rows = frame.take(self._rows + shift_px[0], axis=0, mode="clip")
-        return rows.take(self._columns + shift_px[1], axis=1, mode="clip")
+        return np.asarray(rows.take(self._columns + shift_px[1], axis=1, mode="clip"))
+
+    def of_level(self, images: Floats, level: Level) -> Floats:
+        """Flattened `images` on the pixels of the whole pyramid's finest `level`, as those on the window's."""
+        own = self.pyramid.levels[-1]
+        rows_px, columns_px = (
+            (self.middle_mm[axis] - self._whole_middle_mm[axis] + centres_mm(own.shape[axis], side_mm))
+            / level.pixel_mm[axis]
+            + (level.shape[axis] - 1) / 2
+            for axis, side_mm in enumerate(self.pyramid.grid.extent_mm)
+        )
+        at_px = np.meshgrid(rows_px, columns_px, indexing="ij")
+        return np.array(
+            [ndimage.map_coordinates(each.reshape(level.shape), at_px, mode="nearest").ravel() for each in images]
+        )
+
+    def patch(self, frame: Floats, shift_mm: Doubles) -> Floats:
+        """The heart's `surroundings` (row, column) in a whole `frame` (1, row, column), read `shift_mm` (2,) away."""
+        return np.asarray(surroundings(frame, self._whole.pixel_mm, self.heart, shift_mm[None])[0])
+
+    def discs(self, images: Floats) -> Floats:
+        """The heart's disc (image, pixel) in `images` on the pixels of the window's finest level."""
+        level = self.pyramid.levels[-1]
+        corner_mm = self.middle_mm - np.subtract(level.shape, 1) * level.pixel_mm / 2
+        return inside_disc(
+            surroundings(images, level.pixel_mm, self.heart, np.tile(-corner_mm, (len(images), 1))), self.heart
+        )
 
     def focus(self, shape: tuple[int, int]) -> Floats:
         """The weight of the image in each of so many equal parts of the window."""
         rows_mm, columns_mm = (centres_mm(n, side) for n, side in zip(shape, self.pyramid.grid.extent_mm))
-        beyond_mm = np.hypot(rows_mm[:, None], columns_mm) - self._heart.radius_mm
+        beyond_mm = np.hypot(rows_mm[:, None], columns_mm) - self.heart.radius_mm
         return np.interp(beyond_mm, FOCUS_MM, (1, FAR_WEIGHT)).astype(np.float32)
 
-    def blend(self, own_mm: Floats, into_mm: Floats) -> None:
-        """Lay the window's displacements (frame, 2, row, column) over the whole image's, in place."""
+    def blend(self, control_mm: Floats, into_mm: Floats) -> None:
+        """Lay the window's deformations over the whole image's displacements (frame, 2, row, column), in place."""
+        own_mm = self.pyramid.at_pixels(control_mm)
         inside = [(at >= 0) & (at < count) for at, count in zip((self._rows, self._columns), into_mm.shape[2:])]
         rows, columns = self._rows[inside[0]], self._columns[inside[1]]
         rows_mm, columns_mm = (
-            at * side - centre for at, side, centre in zip((rows, columns), self._pixel_mm, self._heart.centre_mm)
+            at * side - centre for at, side, centre in zip((rows, columns), self._pixel_mm, self.heart.centre_mm)
         )
-        span_mm = (self._heart.radius_mm + OWN_FIELD_MM, self._side_mm / 2)
+        span_mm = (self.heart.radius_mm + OWN_FIELD_MM, self._side_mm / 2)
         share = np.interp(np.hypot(rows_mm[:, None], columns_mm), span_mm, (1, 0)).astype(np.float32)
         whole_mm = into_mm[:, :, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
         whole_mm += share**2 * (3 - 2 * share) * (own_mm[:, :, inside[0]][..., inside[1]] - whole_mm)
@@ -89,44 +147,33 @@ def align_heart(
     restarted
         (frame,): those whose heart is to start from another place than the one that fits best.
     """
-    grid, pixel_mm, window = pyramid.grid, pyramid.pixel_mm, Window(heart, pyramid.pixel_mm)
-    image_middle_mm = (np.array(grid.extent_mm) - pixel_mm) / 2
-    across_mm = np.add.outer(heart.centre_mm - image_middle_mm, np.linspace(-0.6, 0.6, 3) * heart.radius_mm)
-    coarse_mm = grid.at_places(*across_mm)(control_mm).mean(axis=(2, 3), dtype=float)
-    rigid = patches(frames, pixel_mm, heart, coarse_mm)
-    present = patches(aligned, pixel_mm, heart, np.zeros_like(coarse_mm))
-    moves_mm, clear = shifts_mm(present, rigid, heart)
-    if restarted.any():
-        moves_mm[restarted] = other_shifts_mm(present, rigid, heart, moves_mm * clear[:, None])[restarted]
-    moved = clear | restarted
-    moves_mm[~moved] = 0
+    window = Window(heart, pyramid)
+    start_mm = window.from_whole(control_mm)
+    coarse_mm = window.shift_mm(start_mm)
+    present = patches(aligned, pyramid.pixel_mm, heart, np.zeros_like(coarse_mm))
+    searches = zip(
+        DiscFit.of_others(present, heart),
+        patches(frames, pyramid.pixel_mm, heart, coarse_mm),
+        inside_disc(present, heart),
+    )
+    for t, (fit, patch, disc) in enumerate(searches):
+        move_mm, clear = fit.best_shift_mm(patch, disc)
+        if restarted[t]:
+            move_mm = fit.other_shift_mm(patch, move_mm * clear)
+        if clear or restarted[t]:
+            start_mm[t] = (coarse_mm[t] + move_mm)[:, None, None]
 
-    own = window.pyramid
-    points_mm = (window.middle_mm[axis] - image_middle_mm[axis] + own.grid.points_mm(axis) for axis in (0, 1))
-    start_mm = grid.at_places(*points_mm)(control_mm)
-    start_mm[moved] = (coarse_mm + moves_mm)[moved, :, None, None]
     # Each window is cut out at its heart's shift in whole pixels, so that only the rest is deformed.
-    whole_px = np.rint((coarse_mm + moves_mm) / pixel_mm).astype(np.intp)
-    whole_mm = (whole_px * pixel_mm)[:, :, None, None].astype(np.float32)
+    whole_px, whole_mm = window.whole_pixels(window.shift_mm(start_mm))
     windows = np.array([window.cut(frame, shift_px) for frame, shift_px in zip(frames, whole_px)])
     optimiser = Optimiser(ROUNDS, focus=window.focus, predict=_on_normalised(predict, windows))
-    own_mm = descend(own, windows, start_mm - whole_mm, optimiser) + whole_mm - whole_mm.mean(axis=0)
+    own_mm = descend(window.pyramid, windows, start_mm - whole_mm, optimiser) + whole_mm - whole_mm.mean(axis=0)
 
     displacement_mm = np.empty((len(frames), 2, *frames.shape[1:]), np.float32)
-    for field_mm, control, move_mm in zip(displacement_mm, control_mm, moves_mm):
-        field_mm[:] = pyramid.at_pixels(_carried(pyramid, control, move_mm, heart) if move_mm.any() else control)
-    window.blend(own.at_pixels(own_mm), displacement_mm)
+    for field_mm, control, move_mm in zip(displacement_mm, control_mm, window.shift_mm(own_mm) - coarse_mm):
+        field_mm[:] = pyramid.at_pixels(window.carried(control, move_mm))
+    window.blend(own_mm, displacement_mm)
     return displacement_mm
-
-
-def _carried(pyramid: Pyramid, control_mm: Floats, move_mm: Doubles, heart: Disc) -> Floats:
-    """One deformation, with its heart moved. A longer move reaches further, so that no tissue folds."""
-    grid = pyramid.grid
-    centre_mm = heart.centre_mm - (np.array(grid.extent_mm) - pyramid.pixel_mm) / 2
-    rows_mm, columns_mm = (grid.points_mm(axis) - centre_mm[axis] for axis in (0, 1))
-    beyond_mm = np.maximum(np.hypot(rows_mm[:, None], columns_mm) - heart.radius_mm - OWN_FIELD_MM, 0)
-    share = np.exp(-0.5 * (beyond_mm / max(CARRIED_MM, 2 * math.hypot(*move_mm))) ** 2)
-    return grid.unfolded(control_mm + np.multiply.outer(move_mm, share).astype(np.float32))
 
 
 def _on_normalised(predict: Predictor, windows: NDArray[Any]) -> Predictor:

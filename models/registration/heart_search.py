@@ -5,6 +5,7 @@ every shift within reach. The same mixture must serve the whole disc. A measure 
 to place can take the dark line on one side of a wall for that on the other; this one cannot.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +15,13 @@ from scipy import ndimage
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
 from stillheart.models.core.filters import Banded, separable
-from stillheart.models.registration.guides import Guides
+from stillheart.models.registration.guides import N_GUIDES, Guides
 
 # All are empirical.
 STEP_MM, REACH_STEPS, BLUR_MM = 2.2, 7, 1.2
 MARGIN_MM = 6.0  # beyond the wall
 CLEAR_GAIN = 0.8  # a pose is clearly better than another if it leaves at most this share of the other's residual
+MAX_RESIDUAL = 0.35  # a pose that leaves more of a frame's variance has not found its heart, however much better it is
 LEAST_RESIDUAL = 0.01  # of a frame's variance; a gain below it means nothing
 
 
@@ -36,18 +38,14 @@ class Disc(NamedTuple):
         return cls((row_mm, column_mm), float(np.sqrt(ventricle.sum() * pixel_mm[0] * pixel_mm[1] / np.pi)))
 
 
-class Shifts(NamedTuple):
-    """The shifts (frame, 2) in mm that fit best, and whether each (frame,) fits `clear`ly better than the present pose."""
-
-    best_mm: Doubles
-    clear: Mask
-
-
 def patches(frames: NDArray[Any], pixel_mm: PixelSize, heart: Disc, shifts_mm: Doubles) -> Floats:
-    """The heart and its surroundings (frame, row, column) in each of the `frames`, read `shifts_mm` (frame, 2) away.
+    """`surroundings` as square roots of magnitudes, so that bright fat or a full stomach does not outweigh the wall."""
+    near = surroundings(np.abs(frames), pixel_mm, heart, shifts_mm)
+    return np.asarray(np.sqrt(near / (near.max() + np.float32(TINY))))
 
-    They are square roots of the magnitudes, so that bright fat or a full stomach does not outweigh the wall.
-    """
+
+def surroundings(frames: Floats, pixel_mm: PixelSize, heart: Disc, shifts_mm: Doubles) -> Floats:
+    """The heart with a margin (frame, row, column) in each of the `frames`, read `shifts_mm` (frame, 2) away."""
     half = _radius_steps(heart) + REACH_STEPS
     offsets_mm = STEP_MM * np.arange(-half, half + 1)
     out = np.empty((len(frames), len(offsets_mm), len(offsets_mm)), np.float32)
@@ -56,69 +54,74 @@ def patches(frames: NDArray[Any], pixel_mm: PixelSize, heart: Disc, shifts_mm: D
             Banded.around((centre_mm + by_mm + offsets_mm) / side_mm, max(BLUR_MM / side_mm, 0.5), count).trimmed()
             for centre_mm, by_mm, side_mm, count in zip(heart.centre_mm, shift_mm, pixel_mm, frame.shape)
         )
-        patch[:] = separable(down, np.abs(frame[rows, columns]), across)
-    return np.sqrt(out / (out.max() + np.float32(TINY)))
+        patch[:] = separable(down, np.ascontiguousarray(frame[rows, columns]), across)
+    return out
 
 
-def residual_shares(aligned: Floats, heart: Disc) -> Doubles:
-    """(frame,): the share of each of the `aligned` patches' variance that the others do not explain."""
-    return _mixtures(aligned, _disc(heart))[1]
+def inside_disc(patches: Floats, heart: Disc) -> Floats:
+    """The disc (frame, pixel) in the middle of each of the `patches`."""
+    return patches[:, REACH_STEPS:-REACH_STEPS, REACH_STEPS:-REACH_STEPS][:, _disc(_radius_steps(heart))]
 
 
-def shifts_mm(aligned: Floats, rigid: Floats, heart: Disc) -> Shifts:
-    """Lay each of the `rigid` patches on the other frames' `aligned` ones. Its own aligned one is its present pose."""
-    disc = _disc(heart)
-    bases, present = _mixtures(aligned, disc)
-    best_mm, least = np.empty((len(rigid), 2)), np.empty(len(rigid))
-    for t, (patch, basis) in enumerate(zip(rigid, bases)):
-        residuals = _residuals(patch, disc, basis)
+class DiscFit(NamedTuple):
+    """Fits one frame's `disc` (row, column) as a constant and a mixture of an orthonormal `basis` (pixel, K)."""
+
+    disc: Mask
+    basis: Floats
+
+    @classmethod
+    def of_guides(cls, guides: Floats, heart: Disc) -> "DiscFit":
+        """From `guides` (K, pixel) of the disc."""
+        return cls(_disc(_radius_steps(heart)), np.linalg.qr((guides - guides.mean(axis=1, keepdims=True)).T)[0])
+
+    @classmethod
+    def of_others(cls, aligned: Floats, heart: Disc) -> list["DiscFit"]:
+        """For each of the `aligned` patches, from the leading components of the others."""
+        discs = inside_disc(aligned, heart)
+        discs = discs - discs.mean(axis=1, keepdims=True)
+        if len(discs) <= N_GUIDES:
+            return [cls.of_guides(np.delete(discs, t, axis=0), heart) for t in range(len(discs))]
+        return [cls.of_guides(guides[1:], heart) for guides in Guides(discs)[:]]
+
+    def residual_share(self, samples: Floats) -> Floats:
+        """The share of the variance of each disc in `samples` (..., pixel) that the fit leaves, and a little more."""
+        variance = np.einsum("...k,...k->...", samples, samples) - samples.sum(axis=-1) ** 2 / len(self.basis)
+        explained = np.sum((samples @ self.basis) ** 2, axis=-1) / np.maximum(variance, LEAST_RESIDUAL**2)
+        return np.asarray(np.maximum(1 - explained, 0) + LEAST_RESIDUAL)
+
+    def best_shift_mm(self, patch: Floats, present: Floats | None = None) -> tuple[Doubles, bool]:
+        """Where (2,) the heart lies in a `patch`, and whether that fits clearly better than its `present` disc does.
+
+        By default that is the patch's own middle.
+        """
+        residuals = self._at_each_shift(patch)
         row, column = np.unravel_index(residuals.argmin(), residuals.shape)
         (down, fall_down), (across, fall_across) = _trough(residuals[:, column], row), _trough(residuals[row], column)
-        best_mm[t] = STEP_MM * (np.array([row + down, column + across]) - REACH_STEPS)
-        least[t] = max(residuals[row, column] - fall_down - fall_across, 0)
-    return Shifts(best_mm, least + LEAST_RESIDUAL < CLEAR_GAIN * (present + LEAST_RESIDUAL))
+        least = max(residuals[row, column] - fall_down - fall_across, LEAST_RESIDUAL)
+        now = residuals[REACH_STEPS, REACH_STEPS] if present is None else self.residual_share(present)
+        return STEP_MM * (np.array([row + down, column + across]) - REACH_STEPS), bool(
+            least < min(CLEAR_GAIN * now, MAX_RESIDUAL)
+        )
 
-
-def other_shifts_mm(aligned: Floats, rigid: Floats, heart: Disc, tried_mm: Doubles) -> Doubles:
-    """(frame, 2): the best trough that is not that of the shift which was `tried_mm`, or that shift if there is none."""
-    disc, others_mm = _disc(heart), tried_mm.copy()
-    for patch, basis, other_mm in zip(rigid, _mixtures(aligned, disc)[0], others_mm):
-        residuals = _residuals(patch, disc, basis)
+    def other_shift_mm(self, patch: Floats, tried_mm: Doubles) -> Doubles:
+        """The best trough (2,) that is not that of the shift which was `tried_mm`, or that shift if there is none."""
+        residuals = self._at_each_shift(patch)
         troughs = residuals == ndimage.minimum_filter(residuals, 3)
         troughs_mm = STEP_MM * (np.argwhere(troughs) - REACH_STEPS)[np.argsort(residuals[troughs])]
-        other_mm[:] = next((at_mm for at_mm in troughs_mm if np.hypot(*(at_mm - other_mm)) > STEP_MM), other_mm)
-    return others_mm
+        return next((at_mm for at_mm in troughs_mm if np.hypot(*(at_mm - tried_mm)) > STEP_MM), tried_mm)
+
+    def _at_each_shift(self, patch: Floats) -> Floats:
+        """The `residual_share` (row shift, column shift)."""
+        return self.residual_share(sliding_window_view(patch - patch.mean(), self.disc.shape)[:, :, self.disc])
 
 
 def _radius_steps(heart: Disc) -> int:
     return round((heart.radius_mm + MARGIN_MM) / STEP_MM)
 
 
-def _disc(heart: Disc) -> Mask:
-    radius = _radius_steps(heart)
+@functools.cache
+def _disc(radius: int) -> Mask:
     return np.asarray(np.hypot(*(np.indices((2 * radius + 1,) * 2) - radius)) <= radius)
-
-
-def _mixtures(aligned: Floats, disc: Mask) -> tuple[Floats, Doubles]:
-    """Each frame's orthonormal basis (frame, pixel, K) from the others' discs, and the share of its own that is left."""
-    inside = aligned[:, REACH_STEPS:-REACH_STEPS, REACH_STEPS:-REACH_STEPS][:, disc]
-    inside = inside - inside.mean(axis=1, keepdims=True)
-    guides = Guides(inside)[:]
-    components = guides[:, 1:] if len(inside) > guides.shape[1] + 1 else _all_others(inside)
-    bases = np.linalg.qr(components.swapaxes(1, 2))[0]
-    explained = np.sum((inside[:, None] @ bases) ** 2, axis=(1, 2), dtype=float)
-    return bases, np.maximum(1 - explained / (np.sum(inside**2, axis=1) + TINY), 0)
-
-
-def _all_others(rows: Floats) -> Floats:
-    return np.array([np.delete(rows, t, axis=0) for t in range(len(rows))])
-
-
-def _residuals(patch: Floats, disc: Mask, basis: Floats) -> Floats:
-    """(row shift, column shift): the share of the disc's variance that the orthonormal `basis` (pixel, K) leaves."""
-    shifted = sliding_window_view(patch - patch.mean(), disc.shape)[:, :, disc]
-    variance = np.einsum("ijk,ijk->ij", shifted, shifted) - shifted.sum(axis=2) ** 2 / len(basis)
-    return np.asarray(1 - np.sum((shifted @ basis) ** 2, axis=2) / np.maximum(variance, LEAST_RESIDUAL**2))
 
 
 def _trough(values: Floats, index: np.intp) -> tuple[float, float]:

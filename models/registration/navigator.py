@@ -1,6 +1,7 @@
 """The subject's own relation between breathing and deformation, learned as frames arrive."""
 
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -36,6 +37,10 @@ class BreathingModel:
         change = np.log(edge_strength + MIN_EDGE_STRENGTH_PER_MM2) - self._mean_log_strength
         self._mean_log_strength = self._mean_log_strength + change / len(self._readings)
         self._deformations.append(control_mm)
+
+    def convert(self, to_grid: Callable[[Floats], Floats]) -> None:
+        """Carry what has been learned over to another grid of control points."""
+        self._deformations = deque(map(to_grid, self._deformations), maxlen=MAX_EXAMPLES)
 
     def predict(self, reading_mm: Floats) -> Floats | None:
         """The deformation in mm that goes with a reading (2, window), or None while there are too few examples."""

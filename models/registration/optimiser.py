@@ -14,7 +14,6 @@ from stillheart.models.core.rpca import principal_directions
 from stillheart.models.deformation.stiffness import low_rank_downdate, restoring_force
 from stillheart.models.registration.groupwise import FRAMES_AT_ONCE, LIGHT_FRAMES_AT_ONCE, Round
 from stillheart.models.registration.guides import N_GUIDES, Guides, LeaveOneOut
-from stillheart.models.registration.similarity import CELL_PX
 
 # All are empirical.
 PREDICTED_ROUNDS = 2  # the last ones, in which a signal model gives the first guide
@@ -67,7 +66,7 @@ class Optimiser:
             self._boldness = _boldness(now.control_mm)
         weights = np.ones_like(self._boldness) if finest else self._boldness
         if self._focus:
-            weights = weights * self._focus((level.shape[0] // CELL_PX, level.shape[1] // CELL_PX))
+            weights = weights * self._focus(level.cells)
         predicted = None
         if self._predict and finest and now.number >= self.rounds[-1] - PREDICTED_ROUNDS:
             predicted = self._predict(now.warped.reshape(n_frames, -1))
@@ -77,8 +76,7 @@ class Optimiser:
             own = guides[run]
             if predicted is not None:
                 own = np.concatenate([predicted[run, None], own[:, : N_GUIDES - 1]], axis=1)
-            found = level.compare(now.warped[run], own)
-            found = found._replace(force=found.force * weights[run], curvature=found.curvature * weights[run])
+            found = level.compare(now.warped[run], own).weighted(weights[run])
             steps[run] = level.step(found, stencil, restoring[run], downdate[run])
 
         in_parallel(step, n_frames, at_most=FRAMES_AT_ONCE if finest else LIGHT_FRAMES_AT_ONCE)

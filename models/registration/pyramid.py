@@ -54,13 +54,14 @@ def _antialiasing(n_image: int, n_level: int, side_mm: float) -> Banded:
 class Resolution:
     """Frames of one `shape`, warped by deformations on one `grid` and compared on pixels of about `pixel_mm`.
 
-    The attributes `shape` and `pixel_mm` are those of the compared images, whose sides are whole cells. `at_cells`
+    The attributes `shape` and `pixel_mm` are those of the compared images, whose sides are whole `cells`. `at_cells`
     maps a deformation to its displacement at the centre of each cell. `source_shape` is that of the `sources`.
     """
 
     def __init__(self, shape: Shape, grid: SplineGrid, pixel_mm: float) -> None:
         extent = self._extent_mm = grid.extent_mm
         rows, columns = (max(2, round(min(n, side / pixel_mm) / CELL_PX)) for n, side in zip(shape, extent))
+        self.cells: Shape = (rows, columns)
         self.shape: Shape = (rows * CELL_PX, columns * CELL_PX)
         self.pixel_mm = (extent[0] / self.shape[0], extent[1] / self.shape[1])
         self._blur = [_antialiasing(n, n_level, side) for n, n_level, side in zip(shape, self.shape, extent)]
@@ -97,13 +98,12 @@ class Level(Resolution):
 
     def __init__(self, shape: Shape, finest: SplineGrid, scale: Scale) -> None:
         super().__init__(shape, finest, scale.pixel_mm)
-        cells = (self.shape[0] // CELL_PX, self.shape[1] // CELL_PX)
         self._step_limit_mm = MAX_STEP_PX * scale.pixel_mm
-        self._cell_mm2 = np.float32(finest.extent_mm[0] * finest.extent_mm[1] / (cells[0] * cells[1]))
+        self._cell_mm2 = np.float32(finest.extent_mm[0] * finest.extent_mm[1] / (self.cells[0] * self.cells[1]))
         grid = self.grid = SplineGrid(finest.extent_mm, scale.spacing_mm)
         self.stiffness = Stiffness(grid, scale.bending, scale.membrane_per_mm2)
         self.coarsen, self.refine = grid.fitted_to(finest), finest.fitted_to(grid)
-        own_cells = grid.at_pixels(cells)
+        own_cells = grid.at_pixels(self.cells)
         self._gather, self._overlaps = own_cells.adjoint(), overlaps(own_cells)
 
     def step(self, found: Evidence, stencil: Floats, restoring: Floats, downdate: Floats | None = None) -> Floats:

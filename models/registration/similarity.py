@@ -48,6 +48,10 @@ class Evidence(NamedTuple):
     curvature: Floats
     residual: Floats
 
+    def weighted(self, weights: Floats) -> "Evidence":
+        """The terms of a cost in which each frame or cell has one of these `weights`."""
+        return self._replace(force=self.force * weights, curvature=self.curvature * weights)
+
 
 @kernel
 def evidence(frames: Floats, guides: Floats, pixel_mm: PixelSize) -> Evidence:

@@ -37,7 +37,7 @@ class OnlineFrame:
     displacement_mm
         (2, row, column), row component first: how far away each corrected pixel was read.
     control_mm
-        (2, control row, control column): the field without its detail at the heart, as B-spline coefficients.
+        (2, control row, control column): the same field, a little smoother at the heart, as B-spline coefficients.
     worse
         Whether the frame agrees less with the earlier ones than it did as acquired. If so, nothing was learned
         from it, but `image` is deformed all the same.
@@ -158,7 +158,7 @@ class OnlineRegistration:
         control_mm = window.carried(reading.control_mm[0], move_mm)
         displacement_mm = pyramid.at_pixels(control_mm)
         window.blend(heart.control_mm, displacement_mm[None])
-        return control_mm, displacement_mm, heart.worse
+        return window.merged(heart.control_mm[0], control_mm), displacement_mm, heart.worse
 
     def _look_for_heart(self, pyramid: Pyramid, corrected: Floats) -> None:
         assert self._image is not None

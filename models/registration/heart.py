@@ -40,12 +40,15 @@ class Window:
         self.pyramid = pyramid_for((n_rows, n_columns), whole.pixel_mm)
         corner = np.rint(heart.centre_mm / self._pixel_mm - np.subtract((n_rows, n_columns), 1) / 2).astype(int)
         self._rows, self._columns = corner[0] + np.arange(n_rows), corner[1] + np.arange(n_columns)
-        self.middle_mm: Doubles = [self._rows.mean(), self._columns.mean()] * self._pixel_mm  # from the first pixel
+        self.middle_mm = np.multiply([self._rows.mean(), self._columns.mean()], self._pixel_mm)  # from the first pixel
 
         grid, self._whole_middle_mm = self.pyramid.grid, (whole.grid.extent_mm - self._pixel_mm) / 2
         offset_mm = self.middle_mm - self._whole_middle_mm
         # From a deformation of the whole image to the same one on the window's grid.
         self.from_whole = whole.grid.at_places(*(offset_mm[axis] + grid.points_mm(axis) for axis in (0, 1)))
+        points_mm = [whole.grid.points_mm(axis) - offset_mm[axis] for axis in (0, 1)]
+        self._to_whole = grid.at_places(*points_mm)
+        self._own_points = self._own_share(np.hypot(points_mm[0][:, None], points_mm[1]))
         across_mm = np.array([-0.7, 0, 0.7]) * heart.radius_mm
         self._across_heart = grid.at_places(across_mm, across_mm)
         self._places_mm = np.reshape(np.meshgrid(across_mm, across_mm, indexing="ij"), (2, -1))
@@ -121,10 +124,17 @@ class Window:
         rows_mm, columns_mm = (
             at * side - centre for at, side, centre in zip((rows, columns), self._pixel_mm, self.heart.centre_mm)
         )
-        span_mm = (self.heart.radius_mm + OWN_FIELD_MM, self._side_mm / 2)
-        share = np.interp(np.hypot(rows_mm[:, None], columns_mm), span_mm, (1, 0)).astype(np.float32)
         whole_mm = into_mm[:, :, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        whole_mm += share**2 * (3 - 2 * share) * (own_mm[:, :, inside[0]][..., inside[1]] - whole_mm)
+        share = self._own_share(np.hypot(rows_mm[:, None], columns_mm))
+        whole_mm += share * (own_mm[:, :, inside[0]][..., inside[1]] - whole_mm)
+
+    def merged(self, control_mm: Floats, whole_mm: Floats) -> Floats:
+        """Like `blend`, but as a deformation on the whole image's grid, which is a little smoother."""
+        return whole_mm + self._own_points * (self._to_whole(control_mm) - whole_mm)
+
+    def _own_share(self, from_heart_mm: Doubles) -> Floats:
+        share = np.interp(from_heart_mm, (self.heart.radius_mm + OWN_FIELD_MM, self._side_mm / 2), (1, 0))
+        return np.asarray(share**2 * (3 - 2 * share), np.float32)
 
 
 def align_heart(

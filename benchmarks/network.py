@@ -37,9 +37,7 @@ def by(**options):
 def network_control(case, network, rpca=True):
     frames = case["images"].astype(np.float32)
     pyramid = pyramid_for(frames.shape[1:], tuple(case["pixel_mm"].tolist()))
-    return pyramid.grid.at_pixels(frames.shape[1:]), align(
-        pyramid, frames, None, Learned(network, rpca=rpca)
-    ).control_mm
+    return pyramid.grid.at_pixels(frames.shape[1:]), align(pyramid, frames, None, Learned(network, rpca=rpca))
 
 
 def unguarded(network, rpca=True):

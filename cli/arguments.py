@@ -145,6 +145,8 @@ def _add_disturbances(parser: argparse.ArgumentParser) -> None:
     add("--ectopic", dest="ectopic_s", metavar="TIME", type=float, nargs="+", help="cut these beats short")
     add("--fibrillation", action="store_true")
     add("--cough", dest="cough_s", metavar="TIME", type=float, nargs="+")
+    add("--slip", dest="slip_s", metavar="TIME", type=float, nargs="+", help="move the heart alone")
+    add("--blood-t1", dest="contrast_blood_t1_ms", metavar="MS", type=float, help="after contrast")
     add("--hold-lost", dest="hold_lost_s", metavar="TIME", type=float, help="hold the breath, then breathe deeply")
     add("--step", dest="step_s", metavar="TIME", type=float, help="move the diaphragm to another level")
     add("--step-mm", type=float, help="how far")

@@ -22,6 +22,8 @@ DISTURBANCES = (
     "spike",
     "noise",
     "earlier_dose",
+    "slip",
+    "bolus_breath",
 )
 BAD_FRAMES = ("ectopic", "cough", "spike", "noise")  # those that spoil one or two frames
 
@@ -103,6 +105,10 @@ def _disturbed(disturbance: str, clean: Scanner, random: np.random.Generator) ->
             return {disturbance: True}
         case "cough":
             return {"cough_s": tuple(shots[n].time_s + random.uniform(-0.1, 0.1) for n in one_or_two)}
+        case "slip":
+            return {"slip_s": (first.time_s,)}
+        case "bolus_breath":
+            return {"hold_lost_s": clean.patient.agent.right_arrival_s}
         case "lost_hold":
             return {"hold_lost_s": shots[int(random.choice(frames[len(frames) // 3 : -2] or frames[:1]))].time_s}
         case "step":

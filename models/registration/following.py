@@ -48,7 +48,7 @@ class Recent:
 
 
 class Reading(NamedTuple):
-    """What the coarse levels found: a deformation, its displacement (2, window), and how sharply each window fixed it."""
+    """From the coarse levels: a deformation, its displacement (2, window), and how sharply each window fixed it."""
 
     control_mm: Floats
     displacement_mm: Floats
@@ -125,7 +125,7 @@ class ImageFollower:
         self.fine: FineLevel | None = FineLevel(pyramid.levels[-1], BreathingModel() if plsr else None)
 
     def hand_over(self, heart: Disc) -> "HeartFollower":
-        """Pass on what the finest level has learned. Only the coarse levels run from now on, as the heart's navigator."""
+        """Pass on what the finest level has learned. From now on only the coarse levels run, as a navigator."""
         assert self.fine is not None
         window, whole = Window(heart, self._pyramid, MARGIN_MM), self._levels[-1]
         appearance = self._appearance.converted([-1], lambda components: window.of_level(components, whole))
@@ -208,7 +208,8 @@ class HeartFollower:
 
         def placed(control_mm: Floats) -> Floats:
             """The same shape at the heart's shift, within the window that was cut out."""
-            return control_mm - whole_mm + (shift_mm - window.shift_mm(control_mm)[0]).astype(np.float32)[:, None, None]
+            lacking_mm = (shift_mm - window.shift_mm(control_mm)[0])[:, None, None]
+            return np.asarray(control_mm - whole_mm + lacking_mm, np.float32)
 
         mean_mm, predicted_mm = placed(self._mean_mm), self._fine.predicted(reading)
         prior_mm = mean_mm if predicted_mm is None else placed(predicted_mm)

@@ -70,7 +70,7 @@ class Window:
         return shifts_px, (shifts_px * self._pixel_mm)[:, :, None, None].astype(np.float32)
 
     def carried(self, whole_mm: Floats, move_mm: Doubles) -> Floats:
-        """A deformation of the whole image with its heart moved. A longer move reaches further, so that nothing folds."""
+        """A deformation of the whole image with its heart moved. A longer move reaches further, lest it fold."""
         grid, centre_mm = self._whole.grid, self.heart.centre_mm - self._whole_middle_mm
         if (length_mm := math.hypot(*move_mm)) < STEP_MM:
             return whole_mm

@@ -18,7 +18,7 @@ from stillheart.models.registration.guides import N_GUIDES, Guides, LeaveOneOut
 # All are empirical.
 PREDICTED_ROUNDS = 2  # the last ones, in which a signal model gives the first guide
 N_MODES = 3  # breathing in, breathing out, and the depth of contraction
-TYPICAL_ENERGY = 0.23  # see `Stiffness.adapted`
+TYPICAL_ENERGY = 0.2  # see `Stiffness.adapted`
 # Frames of like contrast follow each other. Whole steps would make a pair swap places for ever, and without
 # momentum such a group drifts toward the rest only slowly.
 RELAXATION, MOMENTUM = 0.8, 0.4

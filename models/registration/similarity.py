@@ -106,6 +106,8 @@ def _cell_sums(frame: Floats, guides: Floats, pixel_mm: PixelSize, sums: Floats)
                 band[n - 1, k, j] = here[j]
             for j in range(width - 2):
                 band[n - 2, k, j + 1] = (here[j + 2] - here[j]) * per_column
+            band[n - 2, k, 0] = (here[1] - here[0]) * per_column
+            band[n - 2, k, width - 1] = (here[width - 1] - here[width - 2]) * per_column
         for a in range(n):
             for b in range(a, n):
                 for j in range(width):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from stillheart.models.core.arrays import Doubles
+from stillheart.simulator.anatomy import Tissue
 from stillheart.simulator.phantom.agent import Agent, draw_agent
 from stillheart.simulator.phantom.physiology import Physiology, Subject
 from stillheart.simulator.phantom.tissues import Tissues, draw_tissues
@@ -20,6 +21,9 @@ class Patient:
 
     def agent_at_start_mmol_l(self, *, post_contrast: bool = False) -> Doubles:
         """The agent in each tissue when a scan starts."""
+        if post_contrast and (blood_t1_ms := self.physiology.subject.contrast_blood_t1_ms):
+            added_per_s = 1000 / blood_t1_ms - self.tissues.native.r1_per_s[Tissue.LEFT_BLOOD]
+            return self.tissues.settled_mmol_l(added_per_s / self.tissues.relaxivities_l_mmol_s[0])
         earlier_mmol_l = self.physiology.subject.earlier_dose * self.agent.earlier_dose_mmol_l
         return self.tissues.settled_mmol_l(earlier_mmol_l + post_contrast * self.agent.post_contrast_mmol_l)
 

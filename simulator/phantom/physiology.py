@@ -23,6 +23,7 @@ GASP_DEPTH = 2.0
 BREATHLESS_MM = 22.0  # the breaths after a hold is lost
 COUGH_S, COUGH_DIAPHRAGM_MM = 0.8, -15.0
 COUGH_IN_PLANE_MM, COUGH_THROUGH_PLANE_MM = (6.0, 14.0), (7.0, 13.0)  # the jolt, for a short-axis slice
+SLIP_S, SLIP_MM = 0.5, 7.0  # how long and how far a heart lies aside within a short-axis slice
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,16 @@ class Subject:
         Beats of random length, each of which may start before the ventricle has filled.
     cough_s
         The height of each cough, which jolts the heart in and through the plane.
+    slip_s
+        At each of these times the heart lies aside, while the chest stays where it is.
     hold_lost_s
         The breath is held until then, and deep breaths follow.
     step_s, step_mm
         From then on the diaphragm lies that much lower, as after a fresh breath-hold.
     earlier_dose
         Contrast is left from an earlier first pass.
+    contrast_blood_t1_ms
+        The blood's T1 in a post-contrast scan, if it is not the usual one of about 300 ms.
     individual
         The seed draws this heart's own `Traits`, and each kind of scan has other breaths and beats and its own time
         of day. Unless it is stated, that is so for scans with navigators.
@@ -68,6 +73,8 @@ class Subject:
     earlier_dose: bool = False
     individual: bool | None = None
     drift_mm_s: float = DRIFT_MM_S
+    slip_s: Sequence[float] = ()
+    contrast_blood_t1_ms: float | None = None
 
     def __post_init__(self) -> None:
         if not 30 <= self.heart_rate_bpm <= 150:
@@ -78,8 +85,10 @@ class Subject:
             raise ValueError(f"The basal descent is {self.descent_mm:g} mm; it must be from 0 to 20")
         if not abs(self.step_mm) <= MAX_BREATH_MM:
             raise ValueError(f"The step is {self.step_mm:g} mm; it must be at most {MAX_BREATH_MM:g} either way")
+        if self.contrast_blood_t1_ms is not None and not 50 <= self.contrast_blood_t1_ms <= 1000:
+            raise ValueError(f"The blood's T1 is {self.contrast_blood_t1_ms:g} ms; it must be from 50 to 1000")
         longest_s = MAX_BEATS // 2 * self.beat_s
-        for time_s in (*self.ectopic_s, *self.cough_s, self.hold_lost_s, self.step_s):
+        for time_s in (*self.ectopic_s, *self.cough_s, *self.slip_s, self.hold_lost_s, self.step_s):
             if time_s is not None and not 0 <= time_s <= longest_s:
                 raise ValueError(f"An event is at {time_s:g} s; it must be from 0 to {longest_s:.0f}")
 
@@ -100,6 +109,7 @@ class Subject:
             earlier_dose=self.earlier_dose,
             individual=self.individual,
             drift_mm_s=self.drift_mm_s,
+            contrast_blood_t1_ms=self.contrast_blood_t1_ms,
         )
 
 
@@ -111,6 +121,7 @@ class Physiology:
         self._draw_beats(random)
         self._draw_breaths(random)
         self._jolts_mm = [_draw_jolt_mm(random) for _ in subject.cough_s]
+        self._slips_mm = [_draw_slip_mm(random) for _ in subject.slip_s]
 
     def triggers(self, busy_s: float) -> Iterator[float]:
         """The R waves that start a sequence which is deaf for `busy_s` after each."""
@@ -127,13 +138,16 @@ class Physiology:
         x, y, z = sum((share * jolt_mm for share, jolt_mm in zip(coughs, self._jolts_mm)), np.zeros(3)).tolist()
         diaphragm_mm = self._diaphragm_mm(time_s) + squeeze_mm
         ribs_mm = self._diaphragm_mm(time_s - self.traits.lag_s) + squeeze_mm
+        own_mm = np.array(self.traits.own_shift_mm(diaphragm_mm, ribs_mm))
+        for at_s, slip_mm in zip(self.subject.slip_s, self._slips_mm):
+            own_mm += slip_mm * (abs(time_s - at_s) < SLIP_S / 2)
         return Pose(
             diaphragm_mm,
             ribs_mm,
             self._contraction(time_s) * self.traits.depth(self.subject.heart_rate_bpm),
             float(self.subject.descent_mm),
             (x, y, z),
-            self.traits.own_shift_mm(diaphragm_mm, ribs_mm),
+            tuple(own_mm.tolist()),
         )
 
     def planned_contraction(self, trigger_ms: float) -> float:
@@ -196,6 +210,11 @@ def _draw_jolt_mm(random: np.random.Generator) -> Doubles:
     angle, in_plane_mm = random.uniform(0, 2 * np.pi), random.uniform(*COUGH_IN_PLANE_MM)
     in_heart_mm = [in_plane_mm * np.cos(angle), in_plane_mm * np.sin(angle), random.uniform(*COUGH_THROUGH_PLANE_MM)]
     return np.asarray(in_heart_mm @ HEART_AXES)
+
+
+def _draw_slip_mm(random: np.random.Generator) -> Doubles:
+    angle = random.uniform(0, 2 * np.pi)
+    return np.asarray(SLIP_MM * np.array([np.cos(angle), np.sin(angle), 0]) @ HEART_AXES)
 
 
 def ecg(since_s: Doubles, length_s: float) -> Doubles:

@@ -7,7 +7,7 @@ import pytest
 from support import Client, configuration, exchange, mrd_header, mrd_images, pixels, residual_mm, sample
 
 from stillheart.gadgets import online
-from stillheart.models import correction
+from stillheart.models import alignment
 
 MOLLI = disc.molli()
 WALL = disc.myocardium(MOLLI.material_mm.mean(axis=0))
@@ -108,14 +108,11 @@ def test_a_failure_on_one_frame_is_stated_and_the_scan_goes_on(port, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("aligned", "verdict"),
-    [
-        (lambda *a, **k: 1 / 0, "failed"),
-        (lambda pyramid, images, *a, **k: (np.ones((len(images), 2, *pyramid.grid.shape)), True), "worse"),
-    ],
+    ("made_worse", "verdict"), [(lambda *arguments: 1 / 0, "failed"), (lambda *arguments: True, "worse")]
 )
-def test_a_slice_that_is_not_improved_comes_back_uncorrected_and_says_so(port, monkeypatch, aligned, verdict):
-    monkeypatch.setattr(correction, "align", aligned)
+def test_a_slice_that_is_not_improved_comes_back_uncorrected_and_says_so(port, monkeypatch, made_worse, verdict):
+    for judge in ("_heart_made_worse", "images_made_worse"):
+        monkeypatch.setattr(alignment, judge, made_worse)
     series = exchange(port, "molli", mrd_header(set=8), molli_images())
     assert verdicts(series["MOCO"] + series["T1"]) == [verdict] * 9
     np.testing.assert_array_equal(pixels(series["MOCO"]), pixels(series["ORIG"]))

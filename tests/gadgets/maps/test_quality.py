@@ -52,6 +52,8 @@ def test_the_summary_has_the_figures_that_python_gives(shared, tmp_path):
         {
             "motion_found_mm": quality.motion_found_mm,
             "motion_left_mm": quality.motion_left_mm,
+            "worst_frame": quality.worst_frame,
+            "worst_frame_mm": quality.worst_frame_mm,
             "wall_valid_share": quality.valid_share,
             "wall_sd": quality.sd,
             "misfit": quality.misfit,

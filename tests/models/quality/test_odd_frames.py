@@ -57,9 +57,9 @@ def test_without_the_sparse_part_a_systolic_frame_spoils_the_map(patient, score,
         found = sparse_part(blocks)
         return found._replace(residual=0 * found.residual, unique=0 * found.unique, standardised=0 * found.standardised)
 
+    sound_ms = t1_error_ms(score, data := patient("systole"), corrected(data))
     monkeypatch.setattr(outliers, "sparse_part", nothing_sparse)
-    result = corrected(data := patient("systole"))
-    assert t1_error_ms(score, data, result) > 50
+    assert t1_error_ms(score, data, corrected(data)) > 2 * sound_ms
 
 
 def test_a_real_series_loses_only_a_foreign_frame_or_two_whose_times_are_exchanged(case):

@@ -30,7 +30,6 @@ class Rule(enum.Enum):
         "use method=groupwise",
         1.0,
     )
-    WALL_UNCLEAR = "there is a heart, but its wall is too unclear for the result to be checked", HOLD_STILL
     # A quarter of a wall, which brings its borders into its middle half.
     MOTION_LEFT = "the heart still moves by {value:.1f} mm", HOLD_STILL, 2.0
     FRAME_OFF = "the heart of frame {frame} still lies {value:.1f} mm from that of the others", HOLD_STILL, 3.5
@@ -45,25 +44,29 @@ class Rule(enum.Enum):
         1.0,
     )
     CURVE_UNSAMPLED = "{lost} was left out", REPEAT
-    WALL_COVERAGE = "only {value:.0%} of the wall has a value", REPEAT, 0.9, 1.0  # a sound real wall has 0.97 or more
-    BODY_COVERAGE = "only {value:.0%} of the body has a value", REPEAT, 0.5, 1.0
+    FRAMES_SCALED = "each frame was stored at a scale of its own", "export the frames with their scale, or without any"
+    COVERAGE = "only {value:.0%} of the {region} has a value", REPEAT, 0.5, 1.0
     # Beyond it the fit extrapolates, and the model's own errors outgrow those of the noise.
-    PRECISION_LOST = "the frames that remain fix the curve {loss:.1f} times less well than all would", REPEAT, 2.5
-    MISFIT = "the {region} misfits its curve by {misfit:.1f} times the noise", HOLD_STILL, 2.0, 1.0
-    TOO_NOISY = "the SD in the {region} is {value:.0%} of its value", MORE_SIGNAL, 0.15  # sound STONE reaches 0.11
-    PATCHY_MISFIT = "{value:.0%} of the wall fits its curve badly", HOLD_STILL, 0.2  # sound real walls reach 0.03
+    PRECISION_LOST = "the frames that remain fix the curve {value:.1f} times less well than all would", REPEAT, 2.5
+    # These four mark their pixels as suspect however few they are, and cost the slice if they are most.
+    MISFIT = "{value:.0%} of the {region} fits its curve badly", HOLD_STILL, 0.5
+    TOO_NOISY = "{value:.0%} of the {region} has too large an SD", MORE_SIGNAL, 0.5
+    WEAK_INVERSION = "the inversion was weak in {value:.0%} of the {region}", f"check the shim, and {REPEAT}", 0.95
+    NO_SUCH_TISSUE = "{value:.0%} of the {region} has a value that no muscle has", REPEAT, 0.5
+    # Real blood reaches 0.028. Wrong times that cost 5% of T1 give about 0.04.
+    BLOOD_MISFIT = (
+        "all the blood misfits its curve by {value:.0%} or more, as when the stated times are wrong",
+        f"check the ECG, and {REPEAT}",
+        0.032,
+    )
     # About the difference in ms between health and diffuse disease.
     RESTS_UNKNOWN = (
         "the frames have no usable times, so T1 does not allow for short rests; {evidence}",
         "give the frames' times, or set short_rests=false to accept the plain fit",
         50.0,
     )
-    # A frame takes about half the magnetisation, so this changes the signal by about 5%.
-    RESTS_UNEVEN = (
-        "the rests between the frames were unequal, as after an early trigger",
-        f"check the ECG, and {REPEAT}",
-        0.09,
-    )
+    # Half of the allowance is uncertain, and this much of it would move T2 by a tenth.
+    RESTS_SHORT = "short rests cost a frame {value:.0%} of its signal", f"{REPEAT} with more beats of rest", 0.2
 
     # Late enhancement. Eight pairs of unrelated phases agree to about 0.3.
     CONTRAST_CHANGES = "the shots differ in contrast, as in a first pass or a T1 map", "use the chain moco for those"
@@ -110,7 +113,7 @@ class Rule(enum.Enum):
 
     # One segment. With fewer or patchier pixels, a median says more about which pixels failed than about the tissue.
     SEGMENT_COVERAGE = "only {n_valid} of its {n_pixels} pixels have a value", "", 0.7, 1.0
-    SEGMENT_MISFIT = "{value:.0%} of its pixels fit badly", "", 0.4
+    SEGMENT_SUSPECT = "{value:.0%} of its pixels cannot be trusted", "", 1 / 3
     SEPTUM_UNSEEN = "no right ventricle was found, so its place is from patient geometry alone", ""
 
     def __init__(self, message: str, remedy: str, limit: float = 0.0, ideal: float = 0.0) -> None:
@@ -144,7 +147,7 @@ class Check:
     frames
         The numbers of the frames that it concerns, if it concerns only some.
     pixels
-        (row, column): the same for pixels.
+        (row, column): the pixels that it makes suspect, whether or not it has failed.
     """
 
     rule: Rule

@@ -1,6 +1,5 @@
 """Motion correction of a prepared series, followed by its map of T1 or T2."""
 
-import dataclasses
 import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 from stillheart.models.anatomy.segmentation import Segmentation, segment_heart
 from stillheart.models.checks import Rule, doubt_of
 from stillheart.models.core.arrays import (
+    TINY,
     Floats,
     Mask,
     PixelSize,
@@ -21,8 +21,8 @@ from stillheart.models.core.arrays import (
 )
 from stillheart.models.correction import Correction, correct_series
 from stillheart.models.quality.cavity import cavity_ratio
-from stillheart.models.quality.judgement import Quality, judge
-from stillheart.models.quality.maps import checked_map
+from stillheart.models.quality.judgement import Fit, Quality, judge
+from stillheart.models.quality.maps import Regions
 from stillheart.models.relaxometry.recovery import check_inversion_times
 from stillheart.models.relaxometry.sasha import SashaMap
 from stillheart.models.relaxometry.t1 import T1Map, check_efficiency
@@ -78,14 +78,18 @@ class MapCorrection(Correction, Generic[Map]):
     def quality(self) -> Quality:
         """The figures at the heart, and the checks on the map."""
         sequence, used, labels = self.sequence, self.fit.used, self.heart.labels
-        fit = checked_map(self.images, self.fit, sequence.tolerance_ms, labels, self.pixel_mm)
-        checks = [*sequence.checks(self.images, self.fit, labels), *fit.checks]
+        regions = Regions.of(self.images[used], labels, self.pixel_mm)
+        checks = list(sequence.checks(self.images, self.fit, regions, self.pixel_mm))
         if (unpredictable := sequence.unpredictable()[used]).any():
             frames = magnitude(self.images[used])
             ratio = cavity_ratio(frames, self.displacement_mm[used], unpredictable, labels, self.pixel_mm)
             checks.append(Rule.CAVITY_CHANGES.check(ratio))
-        fit = dataclasses.replace(fit, checks=tuple(checks))
-        return judge(self.images, self.displacement_mm, used, self.pixel_mm, self.heart, fit)
+        suspect = np.any(
+            [np.zeros_like(self.valid), *(each.pixels for each in checks if each.pixels is not None)], axis=0
+        )
+        misfit = self.fit.residual / (self.fit.noise + np.float32(TINY))
+        fit = Fit(self.fit.time_ms, self.sd_ms, misfit, suspect, checks=tuple(checks))
+        return judge(self.images, self.displacement_mm, used, self.pixel_mm, self.heart, fit, self.location)
 
     @property
     def doubt(self) -> str:
@@ -152,6 +156,7 @@ def correct_molli(
     look_locker: bool | None = None,
     short_rests: bool = True,
     inversion_efficiency: float = 1.0,
+    denoise: bool = True,
     rpca: bool = True,
     backbone: "str | Network" = "optimiser",
     method: str = "groupwise",
@@ -170,6 +175,8 @@ def correct_molli(
         (frame,): when each frame was taken, from any origin. With it, the fit allows for short rests.
     look_locker, short_rests, inversion_efficiency
         As in `fit_t1`. By default, a sequence with one image to an inversion (STONE) is recognised.
+    denoise
+        Fit each pixel with the neighbours that follow the same curve. If false, fit it alone, as a scanner does.
     rpca, backbone, method
         As in `correct_series`.
 
@@ -186,7 +193,12 @@ def correct_molli(
     frames = checked_frames(images)
     times_s = None if time_s is None else checked_times(time_s, len(frames), "time_s")
     sequence = Molli(
-        checked_times(ti_ms, len(frames), "ti_ms"), times_s, look_locker, short_rests, inversion_efficiency
+        checked_times(ti_ms, len(frames), "ti_ms"),
+        times_s,
+        look_locker,
+        short_rests,
+        inversion_efficiency,
+        denoise=denoise,
     )
     check_inversion_times(sequence.prepared_ms)
     check_efficiency(inversion_efficiency)
@@ -199,6 +211,7 @@ def correct_sasha(
     pixel_mm: ArrayLike,
     *,
     n_parameters: int = 3,
+    denoise: bool = True,
     rpca: bool = True,
     backbone: "str | Network" = "optimiser",
 ) -> SashaCorrection:
@@ -214,6 +227,8 @@ def correct_sasha(
         The (row, column) pixel size, or one number for both.
     n_parameters
         As in `fit_sasha`.
+    denoise
+        Fit each pixel with the neighbours that follow the same curve. If false, fit it alone, as a scanner does.
     rpca, backbone
         As in `correct_series`.
 
@@ -227,7 +242,7 @@ def correct_sasha(
     ValueError
         For images, a pixel size or options that `correct_series` refuses, and for whatever `fit_sasha` does.
     """
-    frames, sequence = checked_frames(images), Sasha(np.asarray(ts_ms, float), n_parameters)
+    frames, sequence = checked_frames(images), Sasha(np.asarray(ts_ms, float), n_parameters, denoise=denoise)
     sequence.model(frames, np.ones(len(frames), bool))  # refuses wrong times before the work begins
     return SashaCorrection(**_mapped(frames, sequence, pixel_mm, rpca=rpca, backbone=backbone))
 
@@ -238,6 +253,7 @@ def correct_t2(
     pixel_mm: ArrayLike,
     *,
     time_s: ArrayLike | None = None,
+    denoise: bool = True,
     rpca: bool = True,
     backbone: "str | Network" = "optimiser",
 ) -> T2Correction:
@@ -252,7 +268,9 @@ def correct_t2(
     pixel_mm
         The (row, column) pixel size, or one number for both.
     time_s
-        (frame,): when each frame was taken, from any origin. With it, unequal rests give a `doubt`.
+        (frame,): when each frame was taken, from any origin. With it, the fit allows for short rests.
+    denoise
+        Fit each pixel with the neighbours that follow the same curve. If false, fit it alone, as a scanner does.
     rpca, backbone
         As in `correct_series`.
 
@@ -268,13 +286,14 @@ def correct_t2(
     """
     frames = checked_frames(images)
     times_s = None if time_s is None else checked_times(time_s, len(frames), "time_s")
-    sequence = T2Prepared(np.asarray(te_ms, float), times_s)
+    sequence = T2Prepared(np.asarray(te_ms, float), times_s, denoise=denoise)
     sequence.model(frames, np.ones(len(frames), bool))  # refuses wrong times before the work begins
     return T2Correction(**_mapped(frames, sequence, pixel_mm, rpca=rpca, backbone=backbone))
 
 
 def _mapped(frames: Floats, sequence: Sequence[Any], pixel_mm: ArrayLike, **options: Any) -> dict[str, Any]:
     """The fields of a `MapCorrection`. The `options` are those of `correct_series`."""
+    sequence = sequence.stored_as(frames)
     corrected = correct_series(frames, pixel_mm, model=sequence.signal, **options)
     fit = sequence.fit(corrected.images, ~corrected.left_out)
     return vars(corrected) | {"sequence": sequence, "fit": fit, "pixel_mm": checked_pixel_size(pixel_mm)}

@@ -12,11 +12,12 @@ from stillheart.models.quality.judgement import Fit, Quality, judge
 
 SUMMARY_KEY = "quality"
 DIGITS = 3
+NOTEWORTHY_RISK = 0.3  # of a check that marks pixels: about one segment of six
 
 
 def judge_slice(item: RefinedSlice, heart: Segmentation, fit: Fit | None = None) -> Quality:
     """Judge a slice at its `heart`. Its `usable` frames are taken to be those that made the map `fit`."""
-    return judge(item.images, item.displacement_mm, item.usable, item.pixel_mm, heart, fit)
+    return judge(item.images, item.displacement_mm, item.usable, item.pixel_mm, heart, fit, item.location)
 
 
 def quality_items(item: RefinedSlice, quality: Quality, units: str | None = None) -> Iterator[object]:
@@ -40,3 +41,6 @@ def quality_items(item: RefinedSlice, quality: Quality, units: str | None = None
     yield Figure(item.key, (SUMMARY_KEY, "worst_frame"), quality.worst_frame)
     yield Figure(item.key, (SUMMARY_KEY, "frames_left_out"), tuple(np.flatnonzero(~item.usable).tolist()))
     yield from findings_of(quality.checks, item.key)
+    for check in quality.checks:
+        if check.pixels is not None and NOTEWORTHY_RISK < check.risk <= 1:
+            yield item.finding(check.rule.code, f"{check.message}; see which segments are reliable")

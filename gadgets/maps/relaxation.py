@@ -1,5 +1,6 @@
 """The correction and the stage that map T1 or T2, whatever prepared the frames."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,16 +17,17 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.refine import Acquired, RefinedSlice, RefineSettings
 from stillheart.gadgets.results import Series, window
+from stillheart.gadgets.series import physical_frames
 from stillheart.gadgets.verdict import Outcome
 from stillheart.models import Correction, MapCorrection, Rule, T1Map, correct_series
 from stillheart.models.core.arrays import Doubles, Floats, Mask
+from stillheart.models.relaxometry.tissues import BLOOD_QUANTILE, MIN_NATIVE_BLOOD_MS
 from stillheart.models.sequences import Sequence
 
 T1 = Series("T1", 4, "T1", "ms", "crameri:lipari")
 T1SD = Series("T1SD", 5, "T1 standard deviation", "ms", "bids:viridis")
 T2 = Series("T2", 15, "T2", "ms", "crameri:navia")
 T2SD = Series("T2SD", 16, "T2 standard deviation", "ms", "bids:viridis")
-POST_CONTRAST_BELOW_MS = 800  # the top tenth of a native map is muscle or blood, and longer than this
 
 
 class Display(NamedTuple):
@@ -44,7 +46,9 @@ T2_DISPLAY = Display(T2, (0, 120), T2SD, (0, 20))
 
 @dataclass(frozen=True, kw_only=True)
 class RelaxationSettings(RefineSettings, ABC):
-    """The settings of a chain whose frames sample a relaxation curve."""
+    """The settings of a chain whose frames sample a relaxation curve. `denoise` is as in `correct_molli`."""
+
+    denoise: bool = True
 
     @abstractmethod
     def sequence(self, header: Header, sources: list[Image], time_s: Doubles) -> Sequence[Any]:
@@ -70,6 +74,8 @@ class RelaxationStage(MapStage):
     def analyse(self, item: RefinedSlice) -> Iterator[object]:
         """Fit one slice."""
         sequence = self._settings.sequence(self._header, item.sources, item.time_s)
+        sequence = dataclasses.replace(sequence, denoise=self._settings.denoise)
+        sequence = sequence.stored_as(np.nan_to_num(physical_frames(item.sources), copy=False, posinf=0, neginf=0))
         timed = np.isfinite(sequence.prepared_ms)
         if not timed.all():
             message = "an inversion whose first frame may be missing was left out"
@@ -106,4 +112,4 @@ def _display(quantity: str, time_ms: Floats) -> Display:
     if quantity == T2.name:
         return T2_DISPLAY
     values_ms = time_ms[np.isfinite(time_ms)]
-    return POST_CONTRAST if values_ms.size and np.quantile(values_ms, 0.9) < POST_CONTRAST_BELOW_MS else NATIVE
+    return POST_CONTRAST if values_ms.size and np.quantile(values_ms, BLOOD_QUANTILE) < MIN_NATIVE_BLOOD_MS else NATIVE

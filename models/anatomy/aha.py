@@ -137,10 +137,17 @@ def quarters(angles_deg: Doubles) -> dict[str, Mask]:
     return {name: number == n for n, name in enumerate(APICAL_NAMES)}
 
 
+def cavity_core(labels: Labels, pixel_mm: PixelSize) -> Mask:
+    """The left cavity without its rim. It must not be empty."""
+    core, (box,) = np.zeros(labels.shape, bool), ndimage.find_objects((labels == LEFT_CAVITY).astype(np.uint8))
+    inward_mm = ndimage.distance_transform_edt(np.pad(labels[box] == LEFT_CAVITY, 1), pixel_mm)[1:-1, 1:-1]
+    core[box] = inward_mm > BLOOD_MARGIN * inward_mm.max()
+    return core
+
+
 def blood_pool(image: Floats, labels: Labels, pixel_mm: PixelSize, wall_value: float | None) -> Mask:
     """The cavity without its rim, and without papillary muscles: pixels that are more like the wall than the blood."""
-    inward_mm = ndimage.distance_transform_edt(np.pad(labels == LEFT_CAVITY, 1), pixel_mm)[1:-1, 1:-1]
-    pool: Mask = inward_mm > BLOOD_MARGIN * inward_mm.max()
+    pool = cavity_core(labels, pixel_mm)
     valid = image[pool & np.isfinite(image)]
     if wall_value is None or not valid.size:
         return pool
@@ -173,7 +180,7 @@ def _segment(
     coverage = len(valid) / len(values) if len(valid) >= MIN_PIXELS else 0.0
     checks = (
         Rule.SEGMENT_COVERAGE.check(coverage, n_valid=len(valid), n_pixels=len(values)),
-        Rule.SEGMENT_MISFIT.check(suspect.sum() / max(len(suspect), 1)),
+        Rule.SEGMENT_SUSPECT.check(suspect.sum() / max(len(suspect), 1)),
         *more,
     )
     sd = float(valid.std(ddof=1)) if len(valid) > 1 else None

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from stillheart.models.anatomy.aha import Segment
 from stillheart.models.anatomy.levels import Level
 from stillheart.models.checks import Check, Rule
-from stillheart.models.core.arrays import TINY, Doubles, Floats, PixelSize
+from stillheart.models.core.arrays import Doubles
 from stillheart.models.core.compute import serial_blas
 from stillheart.models.pairs.overlay import PairedMap, overlay
 from stillheart.models.pairs.slices import NoPairError, SliceMap
+from stillheart.models.relaxometry.tissues import BLOOD_QUANTILE, MIN_NATIVE_BLOOD_MS
 
 HAEMATOCRIT_RANGE = (0.1, 0.75)  # from severe anaemia to cyanotic heart disease
 # Hct = a / (native blood T1 in ms) + b, for MOLLI: Treibel et al., JACC Cardiovasc Imaging 2016;9:54, at 1.5 T, and
@@ -24,10 +24,7 @@ HAEMATOCRIT_RANGE = (0.1, 0.75)  # from severe anaemia to cyanotic heart disease
 SYNTHETIC_BY_FIELD_T = {1.5: (866.0, -0.1232), 3.0: (1355.52, -0.310)}
 FIELD_TOLERANCE_T = 0.15  # a "3 T" magnet may have 2.89
 # The rest are empirical.
-MIN_NATIVE_BLOOD_MS = 1100.0  # it is about 1600 ms at 1.5 T, and under 700 ms after a usual dose
-BLOOD_QUANTILE = 0.95  # of a whole map, which stands in for the blood where no cavity was found
 MIN_BLOOD_RISE_PER_S = 0.4  # of R1; with less, 1% of either T1 moves the ECV by a point
-NEAR_MM, ALIKE_POINTS = 1.6, 4.0  # the sigmas of the filter; a pixel's noise is about 1.5 points
 
 
 @dataclass(frozen=True)
@@ -114,7 +111,7 @@ def map_ecv(
     Returns
     -------
     EcvMap
-        In percent, on the pixels of `post`. It is lightly filtered, with its edges kept.
+        In percent, on the pixels of `post`.
 
     Raises
     ------
@@ -141,7 +138,6 @@ def map_ecv(
         return np.asarray(100 * (1 - fraction) * (1 / later_ms - 1 / earlier_ms) / rise_per_ms)
 
     mapped = pair.mapped(percent)
-    mapped = replace(mapped, values=_denoised(mapped.values, post.pixel_mm))
     of_wall = next((_plausibility(each) for each in mapped.segments() if each.segment == "wall"), ())
     return EcvMap(
         **vars(replace(mapped, checks=(*mapped.checks, first_check, second_check, *of_wall))),
@@ -151,16 +147,6 @@ def map_ecv(
         post_blood_ms=post_blood_ms,
         swapped=swapped,
     )
-
-
-def _denoised(percent: Floats, pixel_mm: PixelSize) -> Floats:
-    """A bilateral filter over each pixel's eight neighbours. It does not reach across the border of a scar."""
-    around = sliding_window_view(np.pad(percent, 1, constant_values=np.nan), (3, 3))
-    distances_mm2 = np.add.outer(*((side_mm * np.arange(-1, 2)) ** 2 for side_mm in pixel_mm)).astype(np.float32)
-    unlikeness = distances_mm2 / NEAR_MM**2 + ((around - percent[..., None, None]) / ALIKE_POINTS) ** 2
-    weights = np.nan_to_num(np.exp(-unlikeness / 2))
-    mean = (weights * np.nan_to_num(around)).sum(axis=(2, 3)) / (weights.sum(axis=(2, 3)) + TINY)
-    return np.where(np.isfinite(percent), mean, np.nan).astype(np.float32)
 
 
 def _blood(own: SliceMap, registered: SliceMap, other: SliceMap) -> tuple[float, Check]:

@@ -7,12 +7,13 @@ which of the three it is.
 import numpy as np
 from scipy import ndimage
 
+from stillheart.models.anatomy.inference import largest
 from stillheart.models.anatomy.wall import LEFT_CAVITY, Labels, midwall
 from stillheart.models.core.arrays import TINY, Floats, Mask, PixelSize
 from stillheart.models.quality.regions import box_of
 
 # All are empirical.
-MIN_CONTRAST = 0.12  # of the brighter of blood and wall; below it, coil shading and noise decide the size
+MIN_CONTRAST = 0.25  # of the brighter of blood and wall; below it, coil shading and noise decide the size
 CORE_SHARE = 0.5  # of the cavity's radius, which is blood in systole too
 MIN_CORE_PIXELS = 9
 
@@ -20,8 +21,8 @@ MIN_CORE_PIXELS = 9
 def cavity_ratio(frames: Floats, displacement_mm: Floats, apart: Mask, labels: Labels, pixel_mm: PixelSize) -> float:
     """The largest area of blood in any of the corrected `frames` (frame, row, column) over the smallest, as acquired.
 
-    The frames marked `apart` (frame,) are measured one by one, and the others as their mean. A pixel's share of blood
-    is where its signal lies between those of the mid-wall and of the cavity's core. Frames in which the two look alike
+    The frames marked `apart` (frame,) are measured one by one, and the others as their mean. Blood is whatever looks more
+    like the cavity's core than like the mid-wall, and all that it encloses: flow darkens it unevenly. Frames in which the two look alike
     have no say. The result is 1 if nothing can be compared.
     """
     if not apart.all():
@@ -43,8 +44,9 @@ def cavity_ratio(frames: Floats, displacement_mm: Floats, apart: Mask, labels: L
     if clear.sum() < 2:
         return 1.0
     inside = ndimage.binary_dilation(cavity, iterations=2) & ~middle
-    shares = (near[clear][:, inside] - wall[clear, None]) / (blood[clear, None] - wall[clear, None])
-    areas = np.sum(shares * _stretch(displacement_mm[clear][:, :, rows, columns], pixel_mm)[:, inside], axis=1)
+    shares = (near[clear] - wall[clear, None, None]) / (blood - wall)[clear, None, None]
+    pools = [largest(inside & (ndimage.gaussian_filter(share, 1) > 1 / 2)) for share in shares]
+    areas = np.sum(pools * _stretch(displacement_mm[clear][:, :, rows, columns], pixel_mm), axis=(1, 2))
     return float(areas.max() / max(areas.min(), TINY))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stillheart.models.anatomy.location import Location
 from stillheart.models.anatomy.segmentation import UNCERTAIN, Segmentation
 from stillheart.models.anatomy.wall import LEFT_CAVITY, midwall
 from stillheart.models.checks import Check, Checked, Rule
@@ -28,7 +29,7 @@ class Fit(Checked):
     values, sd
         The map and its standard deviation, with NaN where there is no value.
     misfit
-        The RMS residual of the fit over the SD of the noise, which is about 1 where the model holds.
+        The RMS residual of the fit over the SD of the noise that is left in its samples.
     suspect
         The pixels whose value cannot be trusted.
     """
@@ -76,12 +77,21 @@ def judge(
     pixel_mm: PixelSize,
     heart: Segmentation,
     fit: Fit | None = None,
+    location: Location | None = None,
 ) -> Quality:
-    """Judge corrected `images` (frame, row, column), of which those marked `used` (frame,) made the map `fit`."""
-    checks = [*series_checks(images, used, pixel_mm), Rule.WALL_UNCLEAR.check(heart.why_no_wall == UNCERTAIN)]
-    quality, wall = Quality(), wall_of(heart.labels, pixel_mm)
+    """Judge corrected `images` (frame, row, column), of which those marked `used` (frame,) made the map `fit`.
+
+    Where the `heart` is too unclear to be outlined, its motion is measured at its `location`.
+    """
+    checks = list(series_checks(images, used, pixel_mm))
+    labels = (
+        location.labels((images.shape[1], images.shape[2]), pixel_mm)
+        if location and heart.why_no_wall == UNCERTAIN
+        else heart.labels
+    )
+    quality, wall = Quality(), wall_of(labels, pixel_mm)
     if wall.any() and used.sum() > 1:
-        left_mm = motion_left_mm(images, used, Disc.of(wall | (heart.labels == LEFT_CAVITY), pixel_mm), pixel_mm)
+        left_mm = motion_left_mm(images, used, Disc.of(wall | (labels == LEFT_CAVITY), pixel_mm), pixel_mm)
         rms_mm, worst = float(np.sqrt(np.mean(left_mm[used] ** 2))), int(left_mm.argmax())
         quality = Quality(motion_found_mm(displacement_mm[:, :, wall][used]), rms_mm, worst, float(left_mm[worst]))
         checks += [Rule.MOTION_LEFT.check(rms_mm), Rule.FRAME_OFF.check(left_mm[worst], frames=[worst], frame=worst)]

@@ -1,56 +1,64 @@
-"""The checks on a map of T1 or T2 that do not depend on its sequence."""
+"""The checks on a map of T1 or T2 that do not depend on its sequence.
 
-import dataclasses
+A pixel is judged by its misfit, its SD and its value. Those that fail are suspect, which costs their own segments.
+Only a fault that covers most of the wall, or all of the blood, costs the slice.
+"""
+
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.models.anatomy.wall import Labels, midwall
+from stillheart.models.anatomy.aha import cavity_core
+from stillheart.models.anatomy.wall import WALL, Labels, midwall
 from stillheart.models.checks import Check, Rule
-from stillheart.models.core.arrays import TINY, Mask, PixelSize
-from stillheart.models.quality.judgement import Fit
-from stillheart.models.quality.regions import bright_pixels, wall_of
-from stillheart.models.relaxometry.curve_model import CurveModel, RelaxationMap
+from stillheart.models.core.arrays import TINY, Floats, Mask, PixelSize
+from stillheart.models.quality.regions import bright_pixels
+from stillheart.models.relaxometry.curve_model import RelaxationMap
 
-SUSPECT_MISFIT = 3.0  # noise alone gives it to under one pixel in 300, even with one degree of freedom
-
-
-def checked_map(
-    images: NDArray[Any], found: RelaxationMap, tolerance_ms: float, labels: Labels, pixel_mm: PixelSize
-) -> Fit:
-    """The map that was `found` in these `images`, with its checks. An error under `tolerance_ms` does not matter.
-
-    Without a wall, as in a phantom or a long-axis view, the map is judged on all its bright pixels.
-    """
-    misfit = found.residual / (found.noise + np.float32(TINY))
-    fit = Fit(found.time_ms, found.sd_ms, misfit, (misfit > SUSPECT_MISFIT) & (found.sd_ms > tolerance_ms / 2))
-    wall = midwall(labels, pixel_mm)
-    if wall.any():
-        name, region, coverage = "wall", wall, Rule.WALL_COVERAGE
-    else:
-        name, region, coverage = "body", bright_pixels(np.abs(images[found.used])), Rule.BODY_COVERAGE
-        wall = wall_of(labels, pixel_mm)
-    valid = region & found.valid
-    checks = [coverage.check(valid.sum() / region.sum(), pixels=region & ~valid)]
-    if valid.any():
-        checks += _region_checks(images, found.model, fit, tolerance_ms, valid, name)
-    if wall.any():
-        checks.append(Rule.PATCHY_MISFIT.check(fit.suspect[wall].mean(), pixels=fit.suspect & wall))
-    return dataclasses.replace(fit, checks=tuple(checks))
+# A misfit is the residual that noise does not explain, over the pixel's greatest sample. A real wall has 1 to 5% of
+# its own, from what the model leaves out. A pixel is suspect beyond so many times its wall's, within these bounds.
+MISFIT_RATIO, MISFIT_BOUNDS = 2.5, (0.04, 0.08)
 
 
-def _region_checks(
-    images: NDArray[Any], model: CurveModel, fit: Fit, tolerance_ms: float, region: Mask, name: str
-) -> Iterator[Check]:
-    time_ms, sd_ms, misfit = (float(np.median(each[region])) for each in (fit.values, fit.sd, fit.misfit))
-    if not model.used.all():
-        # A smaller loss counts as much as the limit if the SD that it adds reaches the tolerance.
-        loss = model.precision_lost(np.abs(images[:, region]), model.used)
-        added_ms = sd_ms * np.sqrt(1 - 1 / loss**2)
-        harm = max(loss, Rule.PRECISION_LOST.limit * added_ms / tolerance_ms)
-        yield Rule.PRECISION_LOST.check(harm, frames=np.flatnonzero(~model.used), loss=loss)
-    # Noise alone gives a misfit of 1. A greater one does no harm while the SD, which it raises, stays small.
-    yield Rule.MISFIT.check(min(misfit, 1 + 2 * sd_ms / tolerance_ms), region=name, misfit=misfit)
-    yield Rule.TOO_NOISY.check(sd_ms / time_ms, region=name)
+class Regions(NamedTuple):
+    """Where a map is judged. Without a wall, as in a phantom or a long-axis view, its bright pixels stand in for one."""
+
+    name: str
+    tissue: Mask
+    blood: Mask
+
+    @classmethod
+    def of(cls, images: NDArray[Any], labels: Labels, pixel_mm: PixelSize) -> "Regions":
+        """The mid-wall and the core of the left cavity, or the body of `images` (frame, row, column) and no blood."""
+        if (labels == WALL).any():
+            return cls("wall", midwall(labels, pixel_mm), cavity_core(labels, pixel_mm))
+        return cls("body", bright_pixels(np.abs(images)), np.zeros(labels.shape, bool))
+
+    def check(self, rule: Rule, failing: Mask) -> Check:
+        """A rule on the share of the tissue whose pixels are `failing`."""
+        return rule.check(failing[self.tissue].mean(), pixels=failing, region=self.name)
+
+
+def misfit_of(found: RelaxationMap) -> Floats:
+    """(row, column), as defined above."""
+    return np.asarray(np.sqrt(np.maximum(found.residual**2 - found.noise**2, 0)) / (found.amplitude + np.float32(TINY)))
+
+
+def map_checks(images: NDArray[Any], found: RelaxationMap, regions: Regions, max_sd_share: float) -> Iterator[Check]:
+    """Those on the map that was `found` in these `images`. A pixel's SD may be `max_sd_share` of its value."""
+    valid = regions.tissue & found.valid
+    yield Rule.COVERAGE.check(valid.sum() / regions.tissue.sum(), region=regions.name)
+    if regions.blood.any():
+        yield Rule.COVERAGE.check(found.valid[regions.blood].mean(), region="blood")
+    if not valid.any():
+        return
+    misfit = misfit_of(found)
+    yield regions.check(Rule.MISFIT, misfit > np.clip(MISFIT_RATIO * np.median(misfit[valid]), *MISFIT_BOUNDS))
+    # A misfit moves a value as noise of its size would, if less surely.
+    error_ms = found.sd_ms * np.maximum(found.residual / (2 * found.noise + np.float32(TINY)), 1)
+    yield regions.check(Rule.TOO_NOISY, error_ms > max_sd_share * found.time_ms)
+    if not found.used.all():
+        loss = found.model.precision_lost(np.abs(images[:, valid]), found.used)
+        yield Rule.PRECISION_LOST.check(loss, frames=np.flatnonzero(~found.used))

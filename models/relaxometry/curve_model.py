@@ -38,6 +38,20 @@ class CurveModel(ABC):
     name: str
     inverts: ClassVar[bool] = False
 
+    @property
+    @abstractmethod
+    def n_parameters(self) -> int:
+        """Two or three."""
+
+    @property
+    def freedom(self) -> int:
+        """The degrees of freedom of a pixel's residual."""
+        return int(self.used.sum()) - self.n_parameters
+
+    def as_fitted(self, samples: NDArray[Any]) -> Floats:
+        """New real samples (frame, pixel) that give the same curves, and can be averaged."""
+        return np.abs(samples)
+
     @abstractmethod
     def can_fit(self, used: Mask) -> bool:
         """Whether these frames fix the parameters, and leave a residual for the SD."""
@@ -45,6 +59,10 @@ class CurveModel(ABC):
     @abstractmethod
     def curves(self, samples: NDArray[Any], used: Mask) -> ExponentialFit:
         """The curves of `samples` (frame, pixel) that are scaled to about 1, from the frames that are `used`."""
+
+    def closest_curves(self, samples: NDArray[Any], used: Mask) -> ExponentialFit:
+        """The same by least squares alone, if `curves` knows more than that."""
+        return self.curves(samples, used)
 
     def time_and_sd_ms(self, curves: ExponentialFit) -> tuple[Floats, Floats]:
         """The relaxation time and its standard deviation. They may be NaN for a pixel without signal."""
@@ -107,7 +125,10 @@ class RelaxationMap:
         (row, column): the RMS misfit in the images' units, per degree of freedom, so that it is about `noise` where
         the model holds. Failed fits have one too. It is NaN in air, which is not fitted.
     noise
-        The standard deviation of the noise in the images' units: one number for all tissue, or (row, column).
+        (row, column): the standard deviation of the noise in the images' units, as far as it is left in the samples
+        that were fitted.
+    amplitude
+        (row, column): the greatest magnitude of those samples.
     model
         The curves that were fitted.
     """
@@ -116,7 +137,8 @@ class RelaxationMap:
     sd_ms: Floats
     valid: Mask
     residual: Floats
-    noise: Floats | float
+    noise: Floats
+    amplitude: Floats
     model: CurveModel
 
     @property

@@ -6,34 +6,64 @@ which is alike throughout a tissue, and the motion that is left, which shows at 
 differences between the residuals of nearby pixels, and mostly where the image is flat.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import ndimage, special
 
 from stillheart.models.core.arrays import TINY, Floats, Mask
 
 LAG_PX = 2  # next neighbours share their noise, after zero filling or resampling
+CORRELATION_PIXELS = 4096  # they fix it to about 0.03
+STEEPEST = 1000.0  # times the usual slope, which is zero in an image without noise
 WINDOW_PX = 21  # empirical: the noise of parallel imaging changes little over this
 
 
-def local_noise(errors: Floats, freedom: int, brightness: Floats, tissue: Mask) -> Floats:
-    """The SD of the noise (row, column), from the signed `errors` (frame, row, column) of the fit in the `tissue`.
+class Noise(NamedTuple):
+    """The `sd` (row, column) of the noise, and its `correlation` between diagonal neighbours."""
+
+    sd: Floats
+    correlation: float
+
+
+def local_noise(errors: Floats, freedom: int, brightness: Floats, tissue: Mask) -> Noise:
+    """The noise, from the signed `errors` (frame, row, column) of the fit in the `tissue`.
 
     `brightness` (row, column) shows where the edges are. Far from any tissue, the result is that of the whole image.
     """
     if min(tissue.shape) <= LAG_PX or not tissue.any():
-        return np.full(tissue.shape, np.sqrt(np.sum(errors**2) / freedom / max(tissue.sum(), 1)), np.float32)
-    slope = np.hypot(*np.gradient(brightness))
-    flatness = tissue / (1 + (slope / (np.median(slope[tissue]) + TINY)) ** 4)
+        overall = np.sqrt(np.sum(errors[:, tissue] ** 2) / freedom / max(tissue.sum(), 1))
+        return Noise(np.full(tissue.shape, overall, np.float32), 0.0)
+    slope = np.sqrt(ndimage.uniform_filter(np.sum(np.square(np.gradient(brightness)), axis=0), 3).clip(0))
+    usual = max(np.median(slope[tissue]), slope.max() / STEEPEST, TINY)
+    flatness = tissue / (1 + (slope / usual) ** 4)
     total, weight = np.zeros((2, *tissue.shape), np.float32)
-    down = np.s_[..., :-LAG_PX, :], np.s_[..., LAG_PX:, :]
-    across = np.s_[..., :-LAG_PX], np.s_[..., LAG_PX:]
-    for here, there in (down, across):
-        differences = errors[here] - errors[there]
+    low, high = np.s_[:-LAG_PX], np.s_[LAG_PX:]
+    for here, there in ((..., low, low), (..., high, high)), ((..., low, high), (..., high, low)):
         of_pair = flatness[here] * flatness[there]
-        total[here] += of_pair * np.sqrt(np.sum(differences**2, axis=0) / 2)
+        total[here] += of_pair * _lengths(errors[here] - errors[there]) / np.float32(np.sqrt(2))
         weight[here] += of_pair
     mean_of_chi = np.sqrt(2) * special.poch(freedom / 2, 1 / 2)
     # The whole image counts as one more pixel of each window.
     overall, one_pixel = total.sum() / (weight.sum() + TINY), 1 / WINDOW_PX**2
     total, weight = (ndimage.uniform_filter(each, WINDOW_PX) for each in (total, weight))
-    return np.asarray((total + one_pixel * overall) / (weight + one_pixel) / mean_of_chi, np.float32)
+    sd = np.asarray((total + one_pixel * overall) / (weight + one_pixel) / mean_of_chi, np.float32)
+    return Noise(sd, _correlation(errors, flatness > 1 / 2))
+
+
+def _correlation(errors: Floats, flat: Mask) -> float:
+    """From second differences along diagonals, which leave out what changes smoothly.
+
+    Over a distance of two pixels the noise shares nothing, and their variance is 6. Over one it is 6 - 8 correlation.
+    """
+    rows, columns = np.nonzero(flat[:-4, :-4] & flat[2:-2, 2:-2] & flat[4:, 4:])
+    step = 1 + len(rows) // CORRELATION_PIXELS
+    line = [errors[:, rows[::step] + n, columns[::step] + n] for n in range(5)]
+    if not len(rows):
+        return 0.0
+    near, far = (np.median(_lengths(line[2 - lag] - 2 * line[2] + line[2 + lag])) for lag in (1, 2))
+    return float(6 / 8 * max(1 - (near / far) ** 2, 0)) if far else 0.0
+
+
+def _lengths(vectors: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.einsum("t...,t...->...", vectors, vectors)))

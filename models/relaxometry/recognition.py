@@ -9,10 +9,21 @@ from numpy.typing import NDArray
 from stillheart.models.core.arrays import Doubles
 from stillheart.models.relaxometry.exponential import ExponentialFit, Polarity, signals
 from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES, Recovery, signed, without_inversion
-from stillheart.models.relaxometry.rests import Rests, believable, shmolli_times_s, timing_of, trains_of, uninverted
+from stillheart.models.relaxometry.rests import (
+    Rests,
+    believable,
+    shmolli_times_s,
+    stamped_ti_ms,
+    timing_of,
+    trains_of,
+    uninverted,
+)
+from stillheart.models.relaxometry.steps import Timing
 
 SATURATION = "this is saturation recovery, not inversion recovery; it needs the chain sasha"
 # The thresholds below are empirical.
+MIN_CONTRADICTION_MS, STAMPS_ALLOWANCE = 20.0, 1.02  # less moves T1 by under 1%; the stamps win a draw
+SIGNED_DEPTH = 0.2  # this share of the body goes so far below zero in signed frames
 MIN_PHASE_AGREEMENT = 0.7  # of the pixels that cross zero
 SATURATED_RATIO = 0.7  # B / A is over this after a saturation pulse, and about 0 for noise
 SATURATED_SHARE = 0.6  # of the body
@@ -22,7 +33,6 @@ MAX_UNDRIVEN_RATIO = 2.15  # B / A is at most 2 if no readout comes before the o
 def recognise(
     body: NDArray[Any],
     plain: Recovery,
-    ti_ms: Doubles,
     time_s: Doubles | None,
     look_locker: bool | None,
     short_rests: bool,
@@ -32,7 +42,9 @@ def recognise(
     `body` (frame, pixel) holds some bright pixels, scaled to about 1. `plain` is the model of magnitudes without
     rests. The other arguments are those of `fit_t1`. Raises `ValueError` for saturation recovery.
     """
-    rests = Rests.TIMED
+    if time_s is not None and body.size:
+        plain = _by_the_stamps(body, plain, time_s)
+    rests, ti_ms = Rests.TIMED, plain.timing.time_ms.astype(float)
     if time_s is None or not believable(ti_ms, time_s):
         time_s = shmolli_times_s(ti_ms)
         rests = Rests.UNKNOWN if time_s is None else Rests.SHMOLLI
@@ -46,7 +58,7 @@ def recognise(
         raise ValueError(f"B / A is near 1 across the body, so {SATURATION}")
     if look_locker is None and (one_image_each or (time_s is None and uninverted(ti_ms).any())):
         plain = dataclasses.replace(plain, look_locker=not _is_undriven(body, plain, ti_ms))
-    if (np.iscomplexobj(body) or body.min() < 0) and _phase_holds_sign(body, plain, curves):
+    if _phase_holds_sign(body, plain, curves) if np.iscomplexobj(body) else _is_signed(body):
         plain = dataclasses.replace(plain, polarity=Polarity.LIKELY)
 
     if not (short_rests and plain.look_locker) or one_image_each:
@@ -54,6 +66,21 @@ def recognise(
     if len(timing.rest_ms) == 1:
         return plain, Rests.UNKNOWN if time_s is None and len(trains_of(ti_ms)) > 1 else Rests.IGNORED
     return dataclasses.replace(plain, timing=timing), rests
+
+
+def _by_the_stamps(samples: NDArray[Any], stated: Recovery, time_s: Doubles) -> Recovery:
+    """The model with the inversion times that the frames' times give, unless the `stated` ones agree or fit better."""
+    ti_ms = stamped_ti_ms(stated.timing.time_ms.astype(float), time_s)
+    if np.abs(ti_ms - stated.timing.time_ms).max() < MIN_CONTRADICTION_MS:
+        return stated
+    stamped = dataclasses.replace(stated, timing=Timing.at_equilibrium(ti_ms))
+    by_stamps, as_stated = (np.median(each.curves(samples, each.used).residual) for each in (stamped, stated))
+    return stamped if by_stamps <= STAMPS_ALLOWANCE * as_stated else stated
+
+
+def _is_signed(samples: NDArray[Any]) -> bool:
+    """Resampled magnitudes dip below zero too, but never far."""
+    return bool(np.mean(samples.min(axis=0) < -SIGNED_DEPTH * samples.max(axis=0)) > SIGNED_DEPTH)
 
 
 def _phase_holds_sign(samples: NDArray[Any], recovery: Recovery, searched: ExponentialFit) -> bool:

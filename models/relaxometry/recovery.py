@@ -21,6 +21,8 @@ MIN_LONGEST_TI_MS = 50.0
 INVERSIONS = inversion_recovery(ratio=(1.3, 3.5))
 FULL_INVERSIONS = inversion_recovery(ratio=(2.0, 2.0))
 CHANCE_GAIN = 25.0  # in variances: by chance, a third parameter gains more than this in under 1 pixel of 200
+MODEL_ERROR = 0.025  # empirical: of A. Real curves near an edge misfit by this, however little noise they have
+UNSURE_DEPTH = 0.5  # empirical: of A. A first sample that lies further below zero shows the inversion beyond doubt
 NO_INVERSIONS = inversion_recovery(ratio=(0.0, 1.1))  # from a constant to just past saturation
 
 
@@ -61,6 +63,17 @@ class Recovery(CurveModel):
     polarity: Polarity
     inverts: ClassVar[bool] = True
 
+    @property
+    def n_parameters(self) -> int:
+        """Three."""
+        return INVERSIONS.n_parameters
+
+    def as_fitted(self, samples: NDArray[Any]) -> Floats:
+        """With their signs, if those are believed."""
+        if self.polarity is Polarity.LOST:
+            return np.abs(samples)
+        return signed(samples, self.in_order(self.used)[-1])
+
     def can_fit(self, used: Mask) -> bool:
         """Whether these frames have enough different times."""
         return len(np.unique(self.timing.time_ms[used])) >= MIN_INVERSION_TIMES
@@ -94,12 +107,14 @@ class Recovery(CurveModel):
 
     def curves(self, samples: NDArray[Any], used: Mask) -> ExponentialFit:
         """The curves of `samples` (frame, pixel) that are scaled to about 1."""
-        frames = self.in_order(used)
-        values = np.abs(samples[frames]) if self.polarity is Polarity.LOST else signed(samples[frames])
-        timing = self.timing.of(frames)
-        curves = INVERSIONS.fit(values, timing, self.polarity)
-        _hold_unseen_inversions(curves, values, timing, self.polarity)
+        frames, curves = self.in_order(used), self.closest_curves(samples, used)
+        _hold_unseen_inversions(curves, self.as_fitted(samples)[frames], self.timing.of(frames), self.polarity)
         return curves
+
+    def closest_curves(self, samples: NDArray[Any], used: Mask) -> ExponentialFit:
+        """With B / A free in every pixel."""
+        frames = self.in_order(used)
+        return INVERSIONS.fit(self.as_fitted(samples)[frames], self.timing.of(frames), self.polarity)
 
     def time_and_sd_ms(self, curves: ExponentialFit) -> tuple[Floats, Floats]:
         """T1 and its standard deviation. They may be NaN for a pixel without signal."""
@@ -129,11 +144,12 @@ def _hold_unseen_inversions(curves: ExponentialFit, samples: Floats, timing: Tim
     Without a negative sample, B is a long extrapolation and the Look-Locker factor is mostly noise. But T1 is then so
     short, as in blood after contrast, that the readouts hardly drive it, and the factor is known to be near 1.
     """
-    first_ti_ms, lowest_ratio = timing.time_ms.min(), INVERSIONS.lowest[1]
-    short = np.flatnonzero(curves.time_ms * np.log(lowest_ratio) < first_ti_ms)
+    first_ti_ms = timing.time_ms.min()
+    short = np.flatnonzero(curves.b * np.exp(-first_ti_ms / curves.time_ms) < (1 + UNSURE_DEPTH) * curves.a)
     held = FULL_INVERSIONS.fit(samples.take(short, axis=1), timing, polarity)
     freedom = len(samples) - INVERSIONS.n_parameters
-    as_good = (freedom + 1) * held.residual**2 <= (freedom + CHANCE_GAIN) * curves.residual[short] ** 2
+    usual = np.maximum(curves.residual[short], MODEL_ERROR * curves.a[short])
+    as_good = (freedom + 1) * held.residual**2 <= (freedom + CHANCE_GAIN) * usual**2
     taken = as_good & (held.time_ms * np.log(2) < first_ti_ms)
     for field, replacement in zip(curves, held):
         field[..., short[taken]] = replacement[..., taken]
@@ -144,9 +160,11 @@ def without_inversion(magnitudes: Floats, ti_ms: NDArray[Any]) -> ExponentialFit
     return NO_INVERSIONS.fit(magnitudes, Timing.at_equilibrium(ti_ms), Polarity.KNOWN)
 
 
-def signed(samples: NDArray[Any]) -> Floats:
-    """The magnitudes of `samples` (frame, pixel), negative where they point away from those of the last frame."""
-    return np.asarray(np.copysign(np.abs(samples), (samples * samples[-1].conj()).real))
+def signed(samples: NDArray[Any], last: int | np.intp = -1) -> Floats:
+    """Real `samples` (frame, pixel) as they are, and complex ones negative where they point away from the `last`."""
+    if not np.iscomplexobj(samples):
+        return samples.copy()
+    return np.asarray(np.copysign(np.abs(samples), (samples * samples[last].conj()).real))
 
 
 def check_inversion_times(ti_ms: NDArray[Any]) -> None:

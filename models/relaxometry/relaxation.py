@@ -5,24 +5,25 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from stillheart.models.core.arrays import Floats, Mask
 from stillheart.models.relaxometry import validity
 from stillheart.models.relaxometry.curve_model import CurveModel, RelaxationMap
-from stillheart.models.relaxometry.exponential import ExponentialFit, Exponentials, Polarity, signals
-from stillheart.models.relaxometry.noise import local_noise
+from stillheart.models.relaxometry.exponential import ExponentialFit, Exponentials, Polarity
+from stillheart.models.relaxometry.pixels import fit_pixels
 
-CHANCE_OF_MISFIT = 0.001  # a residual that noise gives less often than this is the pixel's own
 NEARLY_BRIGHTEST = 0.9  # empirical: an incomplete recovery or a breath may dim a frame by less
-MIN_CHANGE = 2.0  # in SDs of the noise: a pixel whose samples span less shows no curve
 
 
 @dataclass(frozen=True)
 class Relaxation(CurveModel):
-    """The `CurveModel` of frames that never change sign. `family` holds the curves to choose from."""
+    """The `CurveModel` of frames that never change sign. `family` holds the curves to choose from.
+
+    Before the map is made, each frame is divided by its share in `gains` (frame,), for the signal that short rests cost.
+    """
 
     family: Exponentials
+    gains: Floats
 
     def __post_init__(self) -> None:
         if not self.can_fit(self.used):
@@ -57,42 +58,21 @@ def rises(frames: NDArray[Any], times: Floats) -> bool:
     return bool(last > first and last > NEARLY_BRIGHTEST * levels.max())
 
 
-def fit_relaxation(frames: NDArray[Any], model: Relaxation) -> RelaxationMap:
+def fit_relaxation(frames: NDArray[Any], model: Relaxation, ceiling: float, denoise: bool) -> RelaxationMap:
     """Fit the magnitude of every pixel of the `frames` (frame, row, column) that the `model` uses."""
-    used = model.used
-    shape, magnitudes = (frames.shape[1], frames.shape[2]), np.abs(frames).reshape(len(frames), -1)
+    used, magnitudes = model.used, np.abs(frames)
     scale = magnitudes[used].max()
-    magnitudes = np.where(used[:, None], magnitudes, 0) / scale
-    chosen, freedom = magnitudes[used], int(used.sum()) - model.n_parameters
-    brightness = np.sqrt(np.mean(chosen**2, axis=0))
-    body = magnitudes[:, validity.body_sample(chosen, brightness)]
-    rough_noise = validity.noise_level(model.curves(body, used), freedom)
+    magnitudes[~used] = 0
+    magnitudes /= scale * model.gains[:, None, None]
+    samples = magnitudes.reshape(len(frames), -1)
+    brightness = np.sqrt(np.mean(samples[used] ** 2, axis=0))
+    body = samples[:, validity.body_sample(samples[used], brightness)]
+    rough_noise = validity.noise_level(model.curves(body, used), model.freedom)
+    tissue = (brightness > validity.MIN_SIGNAL_TO_NOISE * rough_noise).reshape(frames.shape[1:])
 
-    tissue = (brightness > validity.MIN_SIGNAL_TO_NOISE * rough_noise).reshape(shape)
-    samples = magnitudes[:, tissue.ravel()]
-    curves = model.curves(samples, used)
-
-    def as_map(values: NDArray[Any]) -> Floats:
-        whole = np.full(shape, np.nan, np.float32)
-        whole[tissue] = values
-        return whole
-
-    def determined(fit: ExponentialFit) -> Mask:
-        shortest_ms, longest_ms = model.family.time_range_ms
-        inside = (fit.time_ms > validity.AT_LIMIT * shortest_ms) & (fit.time_ms < longest_ms / validity.AT_LIMIT)
-        return np.asarray(inside & changing)
-
-    changing = np.ptp(samples[used], axis=0) > MIN_CHANGE * rough_noise
-    errors, timing = np.zeros((len(chosen), *shape), np.float32), model.timing.of(used)
-    errors[:, tissue] = samples[used] - signals(curves.a, curves.b, curves.time_ms, timing)
-    noise = local_noise(errors, freedom, brightness.reshape(shape), as_map(determined(curves)) == 1)[tissue]
-
-    # Noise lifts a magnitude to about the root of S^2 + noise^2, which would flatten the dark end of the curve.
-    curves = model.curves(np.sqrt(np.maximum(samples**2 - noise**2, 0)), used)
-    good = determined(curves)
-    least_to_explain = curves.residual / float(np.sqrt(special.chdtri(freedom, CHANCE_OF_MISFIT) / freedom))
-    _, sd_ms = model.time_and_sd_ms(curves._replace(robust_residual=np.maximum(noise, least_to_explain)))
-    good &= np.isfinite(sd_ms)
-    time_ms, sd_ms = (as_map(np.where(good, values, np.nan)) for values in (curves.time_ms, sd_ms))
-    residual, noise = as_map(scale * curves.residual), as_map(scale * noise)
-    return RelaxationMap(time_ms, sd_ms, ~np.isnan(time_ms), residual, noise, model)
+    found = fit_pixels(magnitudes, model, tissue, ceiling / scale, denoise)
+    time_ms, sd_ms = model.time_and_sd_ms(found.with_noise(model.freedom))
+    shortest_ms, longest_ms = model.family.time_range_ms
+    good = (time_ms > validity.AT_LIMIT * shortest_ms) & (time_ms < longest_ms / validity.AT_LIMIT)
+    good &= found.fixed & validity.shows_a_curve(found.magnitudes, found.noise) & np.isfinite(sd_ms)
+    return found.map_of(time_ms, sd_ms, good, scale, model)

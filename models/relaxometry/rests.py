@@ -1,6 +1,7 @@
 """Which frames share an inversion, and how long the magnetisation had to recover before each."""
 
 import enum
+import itertools
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from stillheart.models.relaxometry.steps import Timing
 
 SAME_INVERSION_MS = 150.0  # half the shortest beat: inversions that seem closer than this are one
 FIRST_FRAMES_APART_MS = 200.0  # the schemes in use step their first inversion times by 80 to 160 ms
+MAX_BEATS_APART = 3.5  # two triggers may be missed in a row; frames further apart have inversions of their own
 SHMOLLI_BEATS = np.array([0, 6, 8, 1, 2, 3, 4])  # of the frames of 5(1)1(1)1, sorted by inversion time
 # A frame without inversion is filed under a token time, such as 30000 ms. No train of readouts is this long, or
 # has a gap of two of the longest beats.
@@ -34,6 +36,19 @@ def believable(ti_ms: Doubles, time_s: Doubles) -> bool:
     time_ms, inverted_ms, fresh = _in_time_order(ti_ms, time_s)
     follows = inverted_ms[1:] >= time_ms[:-1]
     return bool(np.diff(time_ms).all() and follows[fresh[1:]].all())
+
+
+def stamped_ti_ms(ti_ms: Doubles, time_s: Doubles) -> Doubles:
+    """The inversion times if each inversion's first frame has its stated one, and the others follow by their times.
+
+    A scanner may state the times of an even pulse, which a missed trigger or fibrillation makes wrong.
+    """
+    stamped_ms, order = ti_ms.copy(), np.argsort(time_s, kind="stable")
+    for earlier, frame in itertools.pairwise(order):
+        stated_step_ms, step_ms = ti_ms[frame] - ti_ms[earlier], 1000 * (time_s[frame] - time_s[earlier])
+        if is_beat(stated_step_ms) and BEAT_RANGE_MS[0] <= step_ms <= MAX_BEATS_APART * stated_step_ms:
+            stamped_ms[frame] = stamped_ms[earlier] + step_ms
+    return stamped_ms
 
 
 def _in_time_order(ti_ms: Doubles, time_s: Doubles) -> tuple[Doubles, Doubles, Mask]:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stillheart.models.core.arrays import Floats, Mask, checked_frames, checked_times
+from stillheart.models.core.storage import ceiling_of
 from stillheart.models.relaxometry.curve_model import RelaxationMap, frames_to_use
 from stillheart.models.relaxometry.exponential import Polarity
 from stillheart.models.relaxometry.recovery import INVERSIONS, MIN_INVERSION_TIMES
@@ -29,7 +30,7 @@ class SashaMap(RelaxationMap):
 
     Attributes
     ----------
-    time_ms, sd_ms, valid, residual, noise, model
+    time_ms, sd_ms, valid, residual, noise, amplitude, model
         As in `RelaxationMap`.
     """
 
@@ -39,7 +40,15 @@ class SashaMap(RelaxationMap):
         return self.time_ms
 
 
-def fit_sasha(images: ArrayLike, ts_ms: ArrayLike, *, n_parameters: int = 3, used: ArrayLike | None = None) -> SashaMap:
+def fit_sasha(
+    images: ArrayLike,
+    ts_ms: ArrayLike,
+    *,
+    n_parameters: int = 3,
+    used: ArrayLike | None = None,
+    denoise: bool = True,
+    ceiling: float | None = None,
+) -> SashaMap:
     """Fit S = A (1 - eta exp(-TS / T1)) to every pixel (Chow et al., MRM 2014;71:2082).
 
     Parameters
@@ -50,8 +59,15 @@ def fit_sasha(images: ArrayLike, ts_ms: ArrayLike, *, n_parameters: int = 3, use
         (frame,): the saturation time of each frame, with 10000 or more for one without a saturation.
     n_parameters
         With 2, eta is held at 1. That is more precise, but biased unless the readout leaves the recovery alone.
+        It is 2 in any case if all saturated frames have one time.
     used
         (frame,): True for the frames that enter the fit. Blank frames are always left out.
+    denoise
+        Average each pixel's samples with those of the neighbours that follow the same curve. If false, each pixel is
+        fitted alone, as by a scanner.
+    ceiling
+        The magnitude at which the frames were clipped before they were aligned. Samples that reach it stay out of the
+        fit. By default it is sought in the `images`.
 
     Returns
     -------
@@ -69,7 +85,7 @@ def fit_sasha(images: ArrayLike, ts_ms: ArrayLike, *, n_parameters: int = 3, use
     chosen = frames_to_use(frames, used)
     model = sasha_model(ts_ms, chosen, n_parameters)
     _check_recovery(np.abs(frames[chosen]), model.timing.time_ms[chosen])
-    return SashaMap(**vars(fit_relaxation(frames, model)))
+    return SashaMap(**vars(fit_relaxation(frames, model, ceiling_of(frames) if ceiling is None else ceiling, denoise)))
 
 
 def check_parameters(n_parameters: int) -> None:
@@ -88,9 +104,9 @@ def sasha_model(ts_ms: ArrayLike, used: Mask, n_parameters: int = 3) -> Relaxati
     if np.median(times_ms) < MIN_LONGEST_TS_MS:
         raise ValueError(f"most saturation times are under {MIN_LONGEST_TS_MS:g} ms; they may be in seconds")
     if n_parameters == 3 and len(np.unique(times_ms)) == 2:
-        raise ValueError("all saturated frames have one saturation time, which needs n_parameters=2")
+        n_parameters = 2
     timing = Timing.at_equilibrium(np.where(unprepared, ENDLESS_MS, times_ms))
-    return Relaxation(timing, used, "saturation time", RECOVERIES[n_parameters])
+    return Relaxation(timing, used, "saturation time", RECOVERIES[n_parameters], np.ones(len(used), np.float32))
 
 
 def _check_recovery(magnitudes: Floats, ts_ms: Floats) -> None:

@@ -1,17 +1,21 @@
 """T1 maps from inversion-recovery frames."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from stillheart.models.core.arrays import Floats, checked_frames, checked_times
+from stillheart.models.core.arrays import Doubles, Floats, Mask, checked_frames, checked_times
+from stillheart.models.core.storage import ceiling_of
 from stillheart.models.relaxometry import validity
 from stillheart.models.relaxometry.curve_model import RelaxationMap, frames_to_use
 from stillheart.models.relaxometry.exponential import Polarity
+from stillheart.models.relaxometry.pixels import fit_pixels
 from stillheart.models.relaxometry.recognition import recognise
-from stillheart.models.relaxometry.recovery import INVERSIONS, Recovery, check_inversion_times
+from stillheart.models.relaxometry.recovery import Recovery, check_inversion_times
 from stillheart.models.relaxometry.rests import Rests
+from stillheart.models.relaxometry.signs import overrule_lone_signs
 from stillheart.models.relaxometry.steps import Timing
 
 MIN_EFFICIENCY = 0.5  # far below any working pulse; it catches a percentage of loss given in its place
@@ -23,17 +27,23 @@ class T1Map(RelaxationMap):
 
     Attributes
     ----------
-    time_ms, sd_ms, valid, residual, noise, model
+    time_ms, sd_ms, valid, residual, noise, amplitude, model
         As in `RelaxationMap`.
     brightness
         (row, column): the RMS magnitude of the frames that were used, in the images' units.
     rests
         What was done about the rests between inversions.
+    depth
+        (row, column): B / A, which is about 2 after a whole inversion. It is NaN where not `valid`.
+    retimed_ms
+        The most by which the frames' times have corrected one of the stated inversion times.
     """
 
     model: Recovery
     brightness: Floats
     rests: Rests
+    depth: Floats
+    retimed_ms: float
 
     @property
     def t1_ms(self) -> Floats:
@@ -55,6 +65,8 @@ def fit_t1(
     short_rests: bool = True,
     inversion_efficiency: float = 1.0,
     used: ArrayLike | None = None,
+    denoise: bool = True,
+    ceiling: float | None = None,
 ) -> T1Map:
     """Fit S = A - B exp(-TI / T1*) to every pixel, and report T1 = T1* (B / A - 1) / efficiency.
 
@@ -68,7 +80,8 @@ def fit_t1(
     ti_ms
         (frame,): the inversion time of each frame.
     time_s
-        (frame,): when each frame was taken, from any origin. Times that do not fit `ti_ms` are not believed.
+        (frame,): when each frame was taken, from any origin. Where the times between the frames of one inversion
+        contradict `ti_ms`, they overrule it, unless the pixels then fit worse.
     look_locker
         If false, report T1* itself, as a sequence with one image to an inversion needs (STONE). By default such a
         sequence is recognised: by `time_s`, or else by a frame without inversion and a B / A of at most about 2.
@@ -80,6 +93,12 @@ def fit_t1(
     used
         (frame,): True for the frames that enter the fit. The others still count as readouts in the timing of the
         rests. Blank frames are always left out.
+    denoise
+        Average each pixel's samples with those of the neighbours that follow the same curve. If false, each pixel is
+        fitted alone, as by a scanner.
+    ceiling
+        The magnitude at which the frames were clipped before they were aligned. Samples that reach it stay out of the
+        fit. By default it is sought in the `images`.
 
     Returns
     -------
@@ -94,40 +113,68 @@ def fit_t1(
         the efficiency is out of range; or if the frames follow saturation recovery.
     """
     frames = checked_frames(images)
-    shape, signal = (frames.shape[1], frames.shape[2]), frames.reshape(len(frames), -1)
     ti = checked_times(ti_ms, len(frames), "ti_ms")
     times_s = None if time_s is None else checked_times(time_s, len(frames), "time_s")
-    check_efficiency(inversion_efficiency)
-    magnitudes, chosen = np.abs(signal), frames_to_use(frames, used)
-    check_inversion_times(ti[chosen])
+    chosen, shape = frames_to_use(frames, used), (frames.shape[1], frames.shape[2])
+    recovery, rests, body, brightness, scale = survey(
+        frames, chosen, ti, times_s, look_locker, short_rests, inversion_efficiency
+    )
+    noise = validity.noise_level(recovery.curves(body, chosen), recovery.freedom)
 
-    timing, corrects = Timing.at_equilibrium(ti), look_locker is not False
-    plain = Recovery(timing, chosen, "inversion time", corrects, inversion_efficiency, Polarity.LOST)
-    magnitudes = magnitudes[plain.in_order(chosen)]
+    tissue = (brightness > validity.MIN_SIGNAL_TO_NOISE * noise).reshape(shape)
+    top = ceiling_of(frames) if ceiling is None else ceiling
+    found = fit_pixels(frames / scale, recovery, tissue, top / abs(scale), denoise)
+    curves, used_ms = found.curves, np.sort(recovery.timing.time_ms[chosen])
+    if denoise and recovery.polarity is Polarity.LOST:
+        overrule_lone_signs(curves, found.magnitudes, recovery.timing.of(recovery.in_order(chosen)), tissue)
+    t1_ms, sd_ms = recovery.time_and_sd_ms(found.with_noise(recovery.freedom) if denoise else curves)
+    good = found.fixed & validity.is_determined(curves, t1_ms, sd_ms, used_ms)
+    good &= validity.is_inverted(curves, found.magnitudes, used_ms, noise)
+    good &= validity.stands_out(curves, found.magnitudes, noise, np.flatnonzero(tissue), shape)
+    return T1Map(
+        **vars(found.map_of(t1_ms, sd_ms, good, abs(scale), recovery)),
+        brightness=abs(scale) * brightness.reshape(shape),
+        rests=rests,
+        depth=found.as_map(curves.b / np.where(good, curves.a, 1), good),
+        retimed_ms=float(np.abs(recovery.timing.time_ms - ti.astype(np.float32)).max()),
+    )
+
+
+class Survey(NamedTuple):
+    """What a sample of the pixels says: the model, and what it does about the rests.
+
+    The sample is the `body` (frame, pixel). It and the `brightness` of every pixel have been divided by `scale`.
+    """
+
+    recovery: Recovery
+    rests: Rests
+    body: NDArray[Any]
+    brightness: Floats
+    scale: np.float32
+
+
+def survey(
+    frames: NDArray[Any],
+    used: Mask,
+    ti_ms: Doubles,
+    time_s: Doubles | None,
+    look_locker: bool | None,
+    short_rests: bool,
+    efficiency: float,
+) -> Survey:
+    """Choose the model for checked arguments of `fit_t1`. It raises as that does."""
+    check_efficiency(efficiency)
+    check_inversion_times(ti_ms[used])
+    timing, signal = Timing.at_equilibrium(ti_ms), frames.reshape(len(frames), -1)
+    plain = Recovery(timing, used, "inversion time", look_locker is not False, efficiency, Polarity.LOST)
+    order = plain.in_order(used)
+    magnitudes = np.abs(signal[order])
     magnitudes /= (scale := magnitudes.max())
     brightness = np.sqrt(np.mean(magnitudes**2, axis=0))
     body = signal[:, validity.body_sample(magnitudes, brightness)] / scale
-    recovery, rests = recognise(body, plain, ti, times_s, look_locker, short_rests)
-    noise = validity.noise_level(recovery.curves(body, chosen), int(chosen.sum()) - INVERSIONS.n_parameters)
-
-    fitted = np.flatnonzero(brightness > validity.MIN_SIGNAL_TO_NOISE * noise)
-    magnitudes = magnitudes.take(fitted, axis=1)
-    curves = recovery.curves(signal.take(fitted, axis=1) / scale, chosen)
-    t1_ms, sd_ms = recovery.time_and_sd_ms(curves)
-    good = validity.is_determined(curves, t1_ms, sd_ms, ti[chosen])
-    good &= validity.is_inverted(curves, magnitudes, np.sort(ti[chosen]), noise)
-    good &= validity.stands_out(curves, magnitudes, noise, fitted, shape)
-
-    def as_map(values: Floats) -> Floats:
-        whole = np.full(len(brightness), np.nan, np.float32)
-        whole[fitted] = values
-        return whole.reshape(shape)
-
-    t1_map_ms, sd_map_ms = as_map(np.where(good, t1_ms, np.nan)), as_map(np.where(good, sd_ms, np.nan))
-    residual, brightness = as_map(scale * curves.residual), scale * brightness.reshape(shape)
-    return T1Map(
-        t1_map_ms, sd_map_ms, ~np.isnan(t1_map_ms), residual, scale.item() * noise, recovery, brightness, rests
-    )
+    if not np.iscomplexobj(body) and body[order[-1]].sum() < 0:
+        body, scale = -body, -scale  # signed frames may have either polarity
+    return Survey(*recognise(body, plain, time_s, look_locker, short_rests), body, brightness, scale)
 
 
 def check_efficiency(inversion_efficiency: float) -> None:

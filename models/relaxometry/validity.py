@@ -17,6 +17,7 @@ BODY_BRIGHTNESS = 0.9  # of the mean. It is under 1 so that an image of one tiss
 NOISE_QUANTILE = 0.1
 MIN_SIGNAL_TO_NOISE = 2.5  # the magnitude of pure noise has an RMS of 1.4
 CLEAR_RECOVERY, FAINT_RECOVERY = 25.0, 8.0  # in noise variances; a fit to pure noise explains about 2
+MIN_CHANGE = 2.0  # in SDs of the noise
 NEIGHBOURHOOD_PX = 5
 MAX_MISFIT_RATIO = 4.0
 
@@ -36,6 +37,11 @@ def noise_level(curves: ExponentialFit, freedom: int) -> float:
         return np.inf
     expected = np.sqrt(special.chdtri(freedom, 1 - NOISE_QUANTILE) / freedom)
     return float(np.quantile(curves.residual, NOISE_QUANTILE) / expected)
+
+
+def shows_a_curve(fitted: Floats, noise: Floats | float) -> Mask:
+    """(pixel,): where the `fitted` values (frame, pixel) change by more than noise alone would make them."""
+    return np.asarray(np.ptp(fitted, axis=0) > MIN_CHANGE * noise)
 
 
 def is_determined(curves: ExponentialFit, t1_ms: Floats, sd_ms: Floats, ti_ms: Doubles) -> Mask:

@@ -9,6 +9,8 @@ from benchmarks.common import SHARED
 
 NAMES = (
     "real",
+    "precision",
+    "faults",
     "speed",
     "server",
     "interfaces",

@@ -1,4 +1,4 @@
-"""Ordinary faults of a scanner, laid on still hearts of the simulator: is any row that is called reliable wrong?"""
+"""Ordinary faults of a scanner, laid on still hearts of the simulator, and the rows that are still called reliable."""
 
 import dataclasses
 import sys

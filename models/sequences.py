@@ -28,7 +28,7 @@ from stillheart.models.relaxometry.validity import SAMPLE_PIXELS
 FIRST_BEAT_MS = 400.0  # a heartbeat at 150 a minute; the first frames of all inversions lie closer together
 PIXELWISE_SD = 2.5  # so many times a denoised pixel's SD is as good for a segment's median
 # Shares of the inversion. A sound real wall seems to lose up to 0.10 somewhere, and sound blood 0.02.
-WEAK_WALL, WEAK_BLOOD, SLIGHTLY_WEAK = 0.16, 0.06, 0.03
+WEAK_WALL, WEAK_BLOOD, SLIGHTLY_WEAK = 0.16, 0.07, 0.03
 BEST_BLOOD = 0.25  # the share of the blood that flow and a band leave alone
 SLIGHT_LOSS = 0.02  # of the signal, to short rests; more than this matters to the long T2 of blood
 # Both are empirical. Without its uninverted frame, a real STONE series reads 100 ms lower at much the same SD.
@@ -66,7 +66,7 @@ class Sequence(ABC, Generic[Map]):
         yield Rule.FRAMES_SCALED.check(self.scaled)
         yield from map_checks(images, found, regions, self.max_sd_share * (1 if self.denoise else PIXELWISE_SD))
         if self.quantity == "T1" and (blood := regions.blood & found.valid).any():
-            yield Rule.BLOOD_MISFIT.check(np.quantile(misfit_of(found)[blood], BEST_BLOOD))
+            yield Rule.BLOOD_MISFIT.check(float(np.quantile(misfit_of(found)[blood], BEST_BLOOD)))
             impossible = impossible_t1(found.time_ms, float(np.quantile(found.time_ms[blood], 1 - BEST_BLOOD)))
             yield regions.check(Rule.NO_SUCH_TISSUE, impossible & regions.tissue)
 
@@ -161,9 +161,9 @@ class Molli(Sequence[T1Map]):
         if found.rests is Rests.UNKNOWN:
             yield _rests_unknown(images, found, regions)
         wall, blood = found.valid & regions.tissue, found.valid & regions.blood
-        if found.recovery.look_locker and wall.any() and blood.any():
-            if np.quantile(found.time_ms[blood], 1 - BEST_BLOOD) > MIN_NATIVE_BLOOD_MS:
-                yield from _weak_inversion(found, wall, blood, regions, pixel_mm)
+        native = blood.any() and np.quantile(found.time_ms[blood], 1 - BEST_BLOOD) >= MIN_NATIVE_BLOOD_MS
+        if found.recovery.look_locker and wall.any() and native:
+            yield from _weak_inversion(found, wall, blood, regions, pixel_mm)
 
     def notes(self, found: T1Map) -> dict[str, str]:
         """Whether the Look-Locker correction was left out unasked, or the stated times were overruled."""
@@ -184,11 +184,13 @@ def _weak_inversion(found: T1Map, wall: Mask, blood: Mask, regions: Regions, pix
 
     A slight loss counts only in a heart that has a clear one too.
     """
-    # Short rests that the fit does not allow for make the blood's inversion look weak.
-    whole = 1 + found.recovery.efficiency if found.rests is Rests.TIMED else float(np.median(found.depth[blood]))
+    whole = float(np.quantile(found.depth[blood], 1 - BEST_BLOOD))
+    # Short rests that the fit does not allow for make the blood's inversion look weak too.
+    if found.rests is Rests.TIMED and whole - 1 < (1 - WEAK_BLOOD) * found.recovery.efficiency:
+        whole = 1 + found.recovery.efficiency
     best = max(float(np.quantile(found.depth[wall], 1 - BEST_BLOOD)), whole)
     in_wall = inversion_loss(found.time_ms, found.depth, wall, best, pixel_mm)
-    in_blood = inversion_loss(found.time_ms, found.depth, blood, min(whole, 2), pixel_mm)
+    in_blood = inversion_loss(found.time_ms, found.depth, blood, min(whole, 2.0), pixel_mm)
     in_wall += wall * max(in_blood[blood].min(), 0)  # what even the wall's best part has lost
     clear = in_wall.max() > WEAK_WALL or in_blood.max() > WEAK_BLOOD
     yield regions.check(Rule.WEAK_INVERSION, clear & (in_wall + in_blood > SLIGHTLY_WEAK))
@@ -261,7 +263,7 @@ class T2Prepared(Sequence[T2Map]):
         return t2_model(self.prepared_ms, used)
 
     def checks(self, images: NDArray[Any], found: T2Map, regions: Regions, pixel_mm: PixelSize) -> Iterator[Check]:
-        """A saturated frame must not be lost. Short rests are allowed for as in muscle, which does not hold for blood."""
+        """A saturated frame must not be lost. Short rests are allowed for as in muscle, and not as in blood."""
         yield from super().checks(images, found, regions, pixel_mm)
         yield _end_sampled(self.prepared_ms >= SATURATED_TE_MS, found.used, "the saturated frame")
         loss = 1 - t2_model(self.prepared_ms, found.used, self.time_s).gains.min()

@@ -53,10 +53,10 @@ def mrd_header(ti_ms=(), **counts):
 
 
 def mrd_images(frames, pixel_mm, counter, ti_ms=None, **fields):
-    images = []
+    images, rests = [], np.cumsum(np.diff(np.zeros(len(frames)) if ti_ms is None else ti_ms, prepend=0) < 0)
     for n, frame in enumerate(frames):
         field_of_view = (frame.shape[1] * pixel_mm[1], frame.shape[0] * pixel_mm[0], 8)
-        own = {"field_of_view": field_of_view, "acquisition_time_stamp": 400 * n, counter: n}
+        own = {"field_of_view": field_of_view, "acquisition_time_stamp": 400 * (n + 9 * int(rests[n])), counter: n}
         images.append(ismrmrd.Image.from_array(frame, transpose=False, **(own | fields)))
         if ti_ms is not None:
             images[-1].meta["InversionTime"] = str(ti_ms[n])

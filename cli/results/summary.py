@@ -11,6 +11,7 @@ from stillheart.gadgets.mrd.errors import describe, one_line
 from stillheart.gadgets.verdict import Finding, Outcome, Verdict
 
 Summary = dict[str, Any]  # as JSON has it
+DETAILS = ("rests_unknown", "no_look_locker", "three_parameters", "two_echoes", "own_mask", "no_hysteresis")
 
 
 def summarise(results: ScanResults, settings: Mapping[str, object]) -> Summary:
@@ -57,9 +58,14 @@ def failure(error: BaseException | str) -> Summary:
     return verdict_entries(Verdict() | finding) | {"slices": [], "timings": {}}
 
 
+def is_detail(finding: Summary) -> bool:
+    """Whether a finding asks nothing of the reader, and so belongs with the details of a page."""
+    return bool(finding["severity"] == Outcome.OK.value and finding["code"] in DETAILS)
+
+
 def notes(summary: Summary) -> list[str]:
-    """The messages of the findings that leave the verdict as it is, each once."""
-    found = summary["findings"]
+    """The messages of the findings that leave the verdict as it is but ask something of the reader, each once."""
+    found = [each for each in summary["findings"] if not is_detail(each)]
     return list(dict.fromkeys(each["message"] for each in found if each["severity"] == Outcome.OK.value))
 
 

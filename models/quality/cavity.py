@@ -21,9 +21,9 @@ MIN_CORE_PIXELS = 9
 def cavity_ratio(frames: Floats, displacement_mm: Floats, apart: Mask, labels: Labels, pixel_mm: PixelSize) -> float:
     """The largest area of blood in any of the corrected `frames` (frame, row, column) over the smallest, as acquired.
 
-    The frames marked `apart` (frame,) are measured one by one, and the others as their mean. Blood is whatever looks more
-    like the cavity's core than like the mid-wall, and all that it encloses: flow darkens it unevenly. Frames in which the two look alike
-    have no say. The result is 1 if nothing can be compared.
+    The frames marked `apart` (frame,) are measured one by one, and the others as their mean. Blood is whatever looks
+    more like the cavity's core than like the mid-wall, and all that it encloses: flow darkens it unevenly. Frames in
+    which the two look alike have no say. The result is 1 if nothing can be compared.
     """
     if not apart.all():
         frames, displacement_mm = (

@@ -20,10 +20,11 @@ from stillheart.models.relaxometry.curve_model import RelaxationMap
 # A misfit is the residual that noise does not explain, over the pixel's greatest sample. A real wall has 1 to 5% of
 # its own, from what the model leaves out. A pixel is suspect beyond so many times its wall's, within these bounds.
 MISFIT_RATIO, MISFIT_BOUNDS = 2.5, (0.04, 0.08)
+FLAT_SHARE = 0.75  # a pixel that never falls below this share of its peak, as a phantom's water, has no curve to judge
 
 
 class Regions(NamedTuple):
-    """Where a map is judged. Without a wall, as in a phantom or a long-axis view, its bright pixels stand in for one."""
+    """Where a map is judged. Without a wall, as in a phantom or a long-axis view, the body stands in for one."""
 
     name: str
     tissue: Mask
@@ -34,7 +35,10 @@ class Regions(NamedTuple):
         """The mid-wall and the core of the left cavity, or the body of `images` (frame, row, column) and no blood."""
         if (labels == WALL).any():
             return cls("wall", midwall(labels, pixel_mm), cavity_core(labels, pixel_mm))
-        return cls("body", bright_pixels(np.abs(images)), np.zeros(labels.shape, bool))
+        magnitudes = np.abs(images)
+        body = bright_pixels(magnitudes)
+        relaxing = body & (magnitudes.min(axis=0) < FLAT_SHARE * magnitudes.max(axis=0))
+        return cls("body", relaxing if relaxing.any() else body, np.zeros(labels.shape, bool))
 
     def check(self, rule: Rule, failing: Mask) -> Check:
         """A rule on the share of the tissue whose pixels are `failing`."""

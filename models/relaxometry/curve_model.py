@@ -50,7 +50,7 @@ class CurveModel(ABC):
 
     def as_fitted(self, samples: NDArray[Any]) -> Floats:
         """New real samples (frame, pixel) that give the same curves, and can be averaged."""
-        return np.abs(samples)
+        return np.asarray(np.abs(samples))
 
     @abstractmethod
     def can_fit(self, used: Mask) -> bool:

@@ -46,8 +46,8 @@ class Averaged(NamedTuple):
 def average_alike(samples: Floats, curves: Floats, noise: Floats, correlation: float, taking_part: Mask) -> Averaged:
     """Average `samples` by the magnitudes of their fitted `curves`. Both are (frame, row, column).
 
-    `noise` (row, column) is the SD in the samples, and `correlation` is that of the noise of diagonal neighbours. Pixels
-    that are not `taking_part` are neither changed nor used.
+    `noise` (row, column) is the SD in the samples, and `correlation` is that of the noise of diagonal neighbours.
+    Pixels that are not `taking_part` are neither changed nor used.
     """
     variance = noise**2
     near = _average(curves, curves, variance, taking_part, NEAR, NEAR_FREE, NEAR_SCALE)
@@ -55,7 +55,7 @@ def average_alike(samples: Floats, curves: Floats, noise: Floats, correlation: f
     far = _average(samples, near.samples, variance, taking_part, FAR, FAR_FREE, FAR_SCALE)
     n_sharing = (1 + 2.5 * correlation) ** 2  # the neighbours that hold the same noise
     n_others = (1 / far.variance_share - 1) / np.float32(CHOICE_VARIANCE * n_sharing)
-    return Averaged(far.samples, 1 / (1 + n_others))
+    return Averaged(far.samples, np.asarray(1 / (1 + n_others), np.float32))
 
 
 def _average(
@@ -118,11 +118,11 @@ def _average_rows(
             _add_products(sums[n_frames + 1, here], weight, weight)
             for t in range(n_frames):
                 _add_products(sums[t, here], weight, samples[t, other, there])
-        for j in columns:
-            variance_share[row, j] = sums[n_frames + 1, j] / sums[n_frames, j] ** 2
+        for column in columns:
+            variance_share[row, column] = sums[n_frames + 1, column] / sums[n_frames, column] ** 2
         for t in range(n_frames):
-            for j in columns:
-                out[t, row, j] = sums[t, j] / sums[n_frames, j]
+            for column in columns:
+                out[t, row, column] = sums[t, column] / sums[n_frames, column]
 
 
 @kernel

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import ndimage, special
 
 from stillheart.models.core.arrays import TINY, Floats, Mask
+from stillheart.models.relaxometry.exponential import MAD_TO_SD
 
 LAG_PX = 2  # next neighbours share their noise, after zero filling or resampling
 CORRELATION_PIXELS = 4096  # they fix it to about 0.03
@@ -51,6 +52,13 @@ def local_noise(errors: Floats, freedom: int, brightness: Floats, tissue: Mask) 
     return Noise(sd, _correlation(errors, flatness > 1 / 2))
 
 
+def rough_noise(magnitudes: Floats, body: Mask) -> float:
+    """The SD of the noise before any fit, from nearby pixels of the `body` in the frame that has least structure."""
+    pairs = body[:-LAG_PX:2, :-LAG_PX:2] & body[LAG_PX::2, LAG_PX::2]
+    differences = (magnitudes[:, :-LAG_PX:2, :-LAG_PX:2] - magnitudes[:, LAG_PX::2, LAG_PX::2])[:, pairs]
+    return float(np.median(np.abs(differences), axis=1).min() * MAD_TO_SD / np.sqrt(2)) if pairs.any() else 0.0
+
+
 def _correlation(errors: Floats, flat: Mask) -> float:
     """From second differences along diagonals, which leave out what changes smoothly.
 
@@ -62,7 +70,7 @@ def _correlation(errors: Floats, flat: Mask) -> float:
     if not len(rows):
         return 0.0
     near, far = (np.median(_lengths(line[2 - lag] - 2 * line[2] + line[2 + lag])) for lag in (1, 2))
-    return float(6 / 8 * max(1 - (near / far) ** 2, 0)) if far else 0.0
+    return 6 / 8 * max(1 - float(near / far) ** 2, 0) if far else 0.0
 
 
 def _lengths(vectors: Floats) -> Floats:

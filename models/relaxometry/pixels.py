@@ -79,7 +79,8 @@ def fit_pixels(frames: NDArray[Any], model: CurveModel, tissue: Mask, ceiling: f
     given, whole = as_images(samples[order]), tissue.copy()
     whole[tissue] = ~clipped.any(axis=0)
     errors = as_images(np.copysign(samples[order], fitted) - fitted)
-    flat = whole & (as_images(validity.shows_a_curve(fitted, curves.residual)[None])[0] > 0)
+    flat = whole.copy()
+    flat[tissue] &= validity.shows_a_curve(fitted, curves.residual)
     noise, correlation = local_noise(errors, model.freedom, np.sqrt(np.mean(given**2, axis=0)), flat)
     floor, share = noise.take(pixels), np.ones(len(pixels), np.float32)
     if denoise:

@@ -21,7 +21,8 @@ MIN_LONGEST_TI_MS = 50.0
 INVERSIONS = inversion_recovery(ratio=(1.3, 3.5))
 FULL_INVERSIONS = inversion_recovery(ratio=(2.0, 2.0))
 CHANCE_GAIN = 25.0  # in variances: by chance, a third parameter gains more than this in under 1 pixel of 200
-MODEL_ERROR = 0.025  # empirical: of A. Real curves near an edge misfit by this, however little noise they have
+# Both are empirical. Near an edge, real curves misfit by this share of A, and a free fit then finds too low a B / A.
+MODEL_ERROR, SHALLOWEST = 0.025, 1.6
 UNSURE_DEPTH = 0.5  # empirical: of A. A first sample that lies further below zero shows the inversion beyond doubt
 NO_INVERSIONS = inversion_recovery(ratio=(0.0, 1.1))  # from a constant to just past saturation
 
@@ -71,7 +72,7 @@ class Recovery(CurveModel):
     def as_fitted(self, samples: NDArray[Any]) -> Floats:
         """With their signs, if those are believed."""
         if self.polarity is Polarity.LOST:
-            return np.abs(samples)
+            return super().as_fitted(samples)
         return signed(samples, self.in_order(self.used)[-1])
 
     def can_fit(self, used: Mask) -> bool:
@@ -148,7 +149,8 @@ def _hold_unseen_inversions(curves: ExponentialFit, samples: Floats, timing: Tim
     short = np.flatnonzero(curves.b * np.exp(-first_ti_ms / curves.time_ms) < (1 + UNSURE_DEPTH) * curves.a)
     held = FULL_INVERSIONS.fit(samples.take(short, axis=1), timing, polarity)
     freedom = len(samples) - INVERSIONS.n_parameters
-    usual = np.maximum(curves.residual[short], MODEL_ERROR * curves.a[short])
+    shallow = curves.b[short] < SHALLOWEST * curves.a[short]
+    usual = np.maximum(curves.residual[short], shallow * MODEL_ERROR * curves.a[short])
     as_good = (freedom + 1) * held.residual**2 <= (freedom + CHANCE_GAIN) * usual**2
     taken = as_good & (held.time_ms * np.log(2) < first_ti_ms)
     for field, replacement in zip(curves, held):

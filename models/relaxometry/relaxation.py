@@ -10,6 +10,7 @@ from stillheart.models.core.arrays import Floats, Mask
 from stillheart.models.relaxometry import validity
 from stillheart.models.relaxometry.curve_model import CurveModel, RelaxationMap
 from stillheart.models.relaxometry.exponential import ExponentialFit, Exponentials, Polarity
+from stillheart.models.relaxometry.noise import rough_noise
 from stillheart.models.relaxometry.pixels import fit_pixels
 
 NEARLY_BRIGHTEST = 0.9  # empirical: an incomplete recovery or a breath may dim a frame by less
@@ -19,7 +20,7 @@ NEARLY_BRIGHTEST = 0.9  # empirical: an incomplete recovery or a breath may dim 
 class Relaxation(CurveModel):
     """The `CurveModel` of frames that never change sign. `family` holds the curves to choose from.
 
-    Before the map is made, each frame is divided by its share in `gains` (frame,), for the signal that short rests cost.
+    For the map, each frame is divided by its share in `gains` (frame,), for the signal that short rests cost.
     """
 
     family: Exponentials
@@ -64,11 +65,8 @@ def fit_relaxation(frames: NDArray[Any], model: Relaxation, ceiling: float, deno
     scale = magnitudes[used].max()
     magnitudes[~used] = 0
     magnitudes /= scale * model.gains[:, None, None]
-    samples = magnitudes.reshape(len(frames), -1)
-    brightness = np.sqrt(np.mean(samples[used] ** 2, axis=0))
-    body = samples[:, validity.body_sample(samples[used], brightness)]
-    rough_noise = validity.noise_level(model.curves(body, used), model.freedom)
-    tissue = (brightness > validity.MIN_SIGNAL_TO_NOISE * rough_noise).reshape(frames.shape[1:])
+    brightest = magnitudes.max(axis=0)
+    tissue = brightest > validity.MIN_PEAK_TO_NOISE * rough_noise(magnitudes[used], brightest >= brightest.mean())
 
     found = fit_pixels(magnitudes, model, tissue, ceiling / scale, denoise)
     time_ms, sd_ms = model.time_and_sd_ms(found.with_noise(model.freedom))

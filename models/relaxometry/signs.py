@@ -32,7 +32,7 @@ def overrule_lone_signs(curves: ExponentialFit, magnitudes: Floats, timing: Timi
     numbers[tissue] = np.arange(len(curves.a))
     rows, columns = np.argwhere(lone).T[:, :, None] + np.indices((SIDE_PX, SIDE_PX)).reshape(2, 1, -1)
     around = np.pad(numbers, SIDE_PX // 2, constant_values=-1)[rows, columns]
-    theirs = signals(*(each[around.ravel()] for each in (curves.a, curves.b, curves.time_ms)), timing)
+    theirs = signals(curves.a[around.ravel()], curves.b[around.ravel()], curves.time_ms[around.ravel()], timing)
     votes = np.sum(np.sign(theirs).reshape(-1, *around.shape) * (around >= 0), axis=2)
     refitted = INVERSIONS.fit(np.copysign(magnitudes[:, chosen], votes), timing, Polarity.KNOWN)
     taken = refitted.residual < ALLOWANCE * curves.residual[chosen]

@@ -123,8 +123,8 @@ def fit_t1(
 
     tissue = (brightness > validity.MIN_SIGNAL_TO_NOISE * noise).reshape(shape)
     top = ceiling_of(frames) if ceiling is None else ceiling
-    found = fit_pixels(frames / scale, recovery, tissue, top / abs(scale), denoise)
-    curves, used_ms = found.curves, np.sort(recovery.timing.time_ms[chosen])
+    found = fit_pixels(frames / scale, recovery, tissue, top / abs(float(scale)), denoise)
+    curves, used_ms = found.curves, np.sort(recovery.timing.time_ms[chosen]).astype(float)
     if denoise and recovery.polarity is Polarity.LOST:
         overrule_lone_signs(curves, found.magnitudes, recovery.timing.of(recovery.in_order(chosen)), tissue)
     t1_ms, sd_ms = recovery.time_and_sd_ms(found.with_noise(recovery.freedom) if denoise else curves)
@@ -132,7 +132,7 @@ def fit_t1(
     good &= validity.is_inverted(curves, found.magnitudes, used_ms, noise)
     good &= validity.stands_out(curves, found.magnitudes, noise, np.flatnonzero(tissue), shape)
     return T1Map(
-        **vars(found.map_of(t1_ms, sd_ms, good, abs(scale), recovery)),
+        **vars(found.map_of(t1_ms, sd_ms, good, abs(float(scale)), recovery)),
         brightness=abs(scale) * brightness.reshape(shape),
         rests=rests,
         depth=found.as_map(curves.b / np.where(good, curves.a, 1), good),
@@ -172,8 +172,8 @@ def survey(
     magnitudes /= (scale := magnitudes.max())
     brightness = np.sqrt(np.mean(magnitudes**2, axis=0))
     body = signal[:, validity.body_sample(magnitudes, brightness)] / scale
-    if not np.iscomplexobj(body) and body[order[-1]].sum() < 0:
-        body, scale = -body, -scale  # signed frames may have either polarity
+    if not np.iscomplexobj(body) and body[order[-1]].sum() < body[order[0]].sum() and body.min() < -np.abs(body).mean():
+        body, scale = -body, -scale  # signed frames may be stored upside down
     return Survey(*recognise(body, plain, time_s, look_locker, short_rests), body, brightness, scale)
 
 

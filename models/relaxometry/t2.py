@@ -64,7 +64,7 @@ def fit_t2(
     te_ms
         (frame,): the duration of each frame's T2 preparation: 0 for none, and 1000 or more for a saturated frame.
     time_s
-        (frame,): when each frame was taken, from any origin. With it, the fit allows for rests that are shorter than usual.
+        (frame,): when each frame was taken, from any origin. With it, the fit allows for short rests.
     used
         (frame,): True for the frames that enter the fit. Blank frames are always left out, and so is a low first
         echo of a spin-echo train.

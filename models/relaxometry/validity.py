@@ -16,6 +16,7 @@ BODY_BRIGHTNESS = 0.9  # of the mean. It is under 1 so that an image of one tiss
 # The thresholds below are empirical.
 NOISE_QUANTILE = 0.1
 MIN_SIGNAL_TO_NOISE = 2.5  # the magnitude of pure noise has an RMS of 1.4
+MIN_PEAK_TO_NOISE = 5.0  # for the brightest of a pixel's samples
 CLEAR_RECOVERY, FAINT_RECOVERY = 25.0, 8.0  # in noise variances; a fit to pure noise explains about 2
 MIN_CHANGE = 2.0  # in SDs of the noise
 NEIGHBOURHOOD_PX = 5

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from stillheart.cli.results.report.maps import colour_scale
-from stillheart.cli.results.summary import Summary
+from stillheart.cli.results.summary import Summary, is_detail
 from stillheart.gadgets.chain import Chain
 from stillheart.gadgets.maps import segments
 from stillheart.gadgets.maps.bullseye import N_SEGMENTS, Bullseye, Wedge, label
@@ -29,8 +29,12 @@ def meaning(summary: Summary) -> str:
     return MEANINGS[Outcome(summary["verdict"])]
 
 
-def findings(found: Iterable[Summary], *, placed: bool) -> list[dict[str, str]]:
-    """Each of a summary's findings once, the worst first. If `placed`, each names the slices that it concerns."""
+def findings(found: Iterable[Summary], *, placed: bool, details: bool = False) -> list[dict[str, str]]:
+    """Each of a summary's findings once, the worst first. If `placed`, each names the slices that it concerns.
+
+    They are those that ask something of the reader or, with `details`, the others.
+    """
+    found = [each for each in found if is_detail(each) == details]
     slices: dict[tuple[str, str], set[int]] = defaultdict(set)
     for each in sorted(found, key=lambda each: -list(Outcome).index(Outcome(each["severity"]))):
         if each["code"] == "scan_failed" and each["message"].endswith(tuple(message for message, _ in slices)):

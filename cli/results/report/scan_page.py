@@ -43,6 +43,7 @@ def render(
         summary=summary,
         meaning=answer.meaning(summary),
         findings=answer.findings(summary["findings"], placed=len(results.slices) > 1),
+        details=answer.findings(summary["findings"], placed=len(results.slices) > 1, details=True),
         bullseyes=answer.bullseyes(results.images, chain),
         segment_tables=answer.segment_tables(summary),
         facts=facts.of_figures(results.measured(Figure, None), with_tracking=True),

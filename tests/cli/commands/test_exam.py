@@ -14,7 +14,8 @@ MARKUP = "=<b>T1</b> Müller"
 
 
 def at(minutes, n_frames=8, step_s=1):
-    return [f"09{minutes:02d}{n * step_s:09.6f}" for n in range(n_frames)]
+    """The frames of a MOLLI have a long rest before the sixth."""
+    return [f"09{minutes:02d}{n * step_s + 9 * (n_frames == 8 and n > 4):09.6f}" for n in range(n_frames)]
 
 
 def changed(datasets, **attributes):

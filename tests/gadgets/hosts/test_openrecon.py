@@ -147,8 +147,9 @@ RECORD = """<XProtocol>
 
 @pytest.mark.parametrize("entry", ['<ParamLong."TI">{{ {:.0f} }}', '<ParamDouble."TI">\n{{\n<Precision> 6\n{:f}\n}}'])
 def test_a_scanners_images_give_results_with_identities_of_their_own(port, entry):
-    images = mrd_images(np.abs(MOLLI.images), MOLLI.pixel_mm, "set")
-    for n, (image, ti_ms) in enumerate(zip(images, disc.MOLLI_TI_MS)):
+    images = mrd_images(np.abs(MOLLI.images), MOLLI.pixel_mm, "set", disc.MOLLI_TI_MS)
+    for n, image in enumerate(images):
+        ti_ms = float(image.meta.pop("InversionTime"))
         record = base64.b64encode(RECORD.format(n=n, ti=entry.format(ti_ms)).encode()).decode()
         image.meta.update(IceMiniHead=record, PSSeriesInstanceUID="1.2.3.4", WindowCenter="0.4", WindowWidth="0.8")
     (own_map,) = mrd_images(np.abs(MOLLI.images[:1]), MOLLI.pixel_mm, "set", image_series_index=3)

@@ -96,7 +96,7 @@ def test_a_failure_on_one_frame_is_stated_and_the_scan_goes_on(port, monkeypatch
     push = online.OnlineRegistration.push
 
     def failing(self, image, time_s, **known):
-        if time_s == 5:
+        if 4 < time_s < 15:
             raise RuntimeError("out of luck")
         return push(self, image, time_s, **known)
 

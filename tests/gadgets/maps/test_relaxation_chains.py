@@ -153,8 +153,8 @@ def test_times_are_never_guessed_but_may_be_given(tmp_path):
     assert np.median(stored(tmp_path / "given", 15)[0].data) == pytest.approx(48, rel=0.01)
 
 
-@pytest.mark.parametrize(("time_s", "verdict"), [([0, 4, 9], "ok"), ([0, 4, 6.2], "unreliable")])
-def test_an_early_trigger_makes_t2_unreliable_and_a_missed_one_does_not(tmp_path, time_s, verdict):
+@pytest.mark.parametrize(("time_s", "verdict"), [([0, 4, 9], "ok"), ([0, 4, 6.2], "ok"), ([0, 4, 5], "unreliable")])
+def test_only_a_rest_too_short_to_allow_for_makes_t2_unreliable(tmp_path, time_s, verdict):
     frames, te_ms, pixel_mm = simulated("t2")[1]
     np.savez(tmp_path / "scan.npz", images=frames, te_ms=te_ms, pixel_mm=pixel_mm, time_s=time_s)
     assert stillheart("run", "t2", tmp_path / "scan.npz", "-o", tmp_path / "out") == 0

@@ -73,7 +73,7 @@ def test_pixels_that_are_suspect_in_the_earlier_scan_spoil_their_segment():
     ecv = map_ecv(dataclasses.replace(NATIVE, suspect=SCAR | (POST.labels == 2) & (np.arange(72) > 40)), POST, 0.42)
     doubts = {each.name: each.doubt for each in ecv.segments()}
     assert not doubts["septum"]
-    assert "fit badly" in doubts["inferolateral"]
+    assert "cannot be trusted" in doubts["inferolateral"]
 
 
 @pytest.mark.parametrize("stress_first", [True, False])

@@ -39,8 +39,7 @@ def test_one_saturation_time_is_enough_for_two_parameters():
     fit = fit_sasha(frames(RECOVERY[chosen], 0.02), TS_MS[chosen], n_parameters=2)
     assert np.median(fit.t1_ms) == pytest.approx(1200, rel=0.005)
     assert fit.sd_ms.mean() == pytest.approx(fit.t1_ms.std(), rel=0.1)
-    with pytest.raises(ValueError, match="n_parameters=2"):
-        fit_sasha(frames(RECOVERY[chosen]), TS_MS[chosen])
+    np.testing.assert_array_equal(fit_sasha(frames(RECOVERY[chosen], 0.02), TS_MS[chosen]).t1_ms, fit.t1_ms)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +48,7 @@ def test_one_saturation_time_is_enough_for_two_parameters():
     ids=["T2", "T2 off its curve", "SASHA"],
 )
 def test_nearly_every_pixel_states_the_spread_of_the_map(fit, curve, times_ms):
-    found = fit(frames(curve, 0.02), times_ms)
+    found = fit(frames(curve, 0.02), times_ms, denoise=False)
     assert np.quantile(found.sd_ms, [0.1, 0.9]) == pytest.approx(found.time_ms.std(), rel=0.2)
 
 

@@ -69,7 +69,7 @@ def test_nor_has_the_noise_floor_of_many_coils(n_coils):
 def test_a_noisy_pixel_keeps_its_value_and_its_large_sd_and_air_has_none():
     frames = recovery(1000, shape=(60, 60), noise=0.14)
     frames[:, 30:] -= recovery(1000, shape=(60, 60))[:, 30:]
-    fit = fit_t1(np.abs(frames), TI_MS)
+    fit = fit_t1(np.abs(frames), TI_MS, denoise=False)
     assert fit.valid[:30].mean() > 0.97
     assert fit.valid[30:].mean() < 0.002
     assert np.nanmedian(fit.t1_ms) == pytest.approx(1000, rel=0.03)
@@ -123,17 +123,17 @@ def test_wrong_options_are_named(options, cause):
 def test_the_misfit_and_the_noise_are_in_the_images_units():
     frames = 700 * np.abs(recovery(1000, noise=0.02))
     frames[2, :5] += 200
-    fit = fit_t1(frames, TI_MS)
-    assert fit.noise == pytest.approx(14, rel=0.1)
+    fit = fit_t1(frames, TI_MS, denoise=False)
+    assert np.median(fit.noise) == pytest.approx(14, rel=0.1)
     assert np.sqrt(np.mean(fit.residual[5:] ** 2)) == pytest.approx(14, rel=0.05)
-    assert np.median(fit.residual[:5]) > 4 * fit.noise
+    assert np.median(fit.residual[:5]) > 4 * 14
     np.testing.assert_allclose(fit.brightness, np.sqrt(np.mean(frames**2, axis=0)), rtol=1e-5)
 
 
 def test_chosen_pixels_can_be_fitted_again_without_a_frame():
     frames = 700 * np.abs(recovery(1000, noise=0.005))
     frames[2] += 200
-    fit, samples = fit_t1(frames, TI_MS), frames[:, 0]
+    fit, samples = fit_t1(frames, TI_MS, denoise=False), frames[:, 0]
     np.testing.assert_allclose(fit.recovery.fit(samples).t1_ms, fit.t1_ms[0], rtol=1e-3)
     again = fit.recovery.fit(samples, used=np.arange(8) != 2)
     assert np.median(again.t1_ms) == pytest.approx(1000, rel=0.005)

@@ -52,10 +52,11 @@ class Canvas:
 
     Those coordinates are the patient's, however the image is turned or mirrored: y runs towards the diaphragm, and x
     from the septum towards the lateral wall. They are bent a little, so that no outline is a true ellipse.
+    `infarct_share` is the chance that its heart has an infarct.
     """
 
-    def __init__(self, dice: Dice, off_centre_mm: float) -> None:
-        self.dice, self.pixel_mm = dice, dice.between(1.2, 2.4)
+    def __init__(self, dice: Dice, off_centre_mm: float, infarct_share: float = 0.0) -> None:
+        self.dice, self.pixel_mm, self.infarct_share = dice, dice.between(1.2, 2.4), infarct_share
         along_mm = centres_mm(SIDE_PX, SIDE_PX * self.pixel_mm).astype(np.float32)
         row_mm = along_mm[:, None] + dice.about(0, off_centre_mm)
         column_mm = along_mm[None, :] + dice.about(0, off_centre_mm)
@@ -78,6 +79,11 @@ class Canvas:
         radius = np.sqrt(down**2 + across**2) + 1e-6
         slope = np.sqrt((down / height_mm) ** 2 + (across / width_mm) ** 2) + 1e-6 / min(height_mm, width_mm)
         return np.asarray((1 - radius) * radius / slope)
+
+    def facing(self, angle: float) -> Floats:
+        """The cosine of each pixel's angle from a direction, as seen from the cavity's centre."""
+        across, along = turned(self.y_mm, self.x_mm, angle)
+        return np.asarray(along / np.sqrt(along**2 + across**2 + 4))
 
     def cover(self, shape: Floats, blur_mm: float | Floats = 0.0) -> Floats:
         """The share of each pixel that a shape fills. An outline that slants through the slice is `blur_mm` wider."""

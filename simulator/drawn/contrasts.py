@@ -33,6 +33,8 @@ class Patient:
         venous = [dice.between(0.8, 1.1), dice.about(0.98, 0.03), dice.between(0.6, 1), 1, 1]
         shared[Tissue.RIGHT_BLOOD] = blood * venous
         values = np.array([shared[tissue] if tissue in shared else _values(dice, tissue) for tissue in tissues])
+        if dice.chance(0.6):  # scar is mostly about as dense as the muscle that it replaces
+            values[[tissue is Tissue.SCAR for tissue in tissues], 0] = muscle[0] * dice.between(0.95, 1.35)
         values[:, 0] *= [dice.between(0.7, 1.2) if tissue is Tissue.FAT else 1 for tissue in tissues]
         return cls(tissues, *values.T)
 
@@ -127,9 +129,9 @@ def multimapping(dice: Dice, patient: Patient) -> Contrast:
 
 def late_enhancement(dice: Dice, patient: Patient) -> Contrast:
     """One or several shots near the null of healthy muscle, as magnitudes or phase-sensitive."""
-    patient, signed = patient.after_contrast(dice), dice.chance(0.5)
+    patient, signed = patient.after_contrast(dice), dice.chance(0.6)
     null_ms = np.log(2) * patient.typical(patient.t1_ms, Tissue.MYOCARDIUM)
-    ti_ms = null_ms * (dice.between(0.75, 1.5) if signed else dice.between(0.93, 1.45))
+    ti_ms = null_ms * (dice.between(0.75, 1.8) if signed else dice.between(0.93, 1.45))
     shot = patient.density(dice.between(0.2, 0.8)) * (1 - 2 * np.exp(-ti_ms / patient.t1_ms))
     signals = np.tile(shot, (1 if dice.chance(0.5) else dice.count(2, 12), 1))
     if len(signals) > 2 and dice.chance(0.3):
@@ -184,15 +186,15 @@ def arbitrary(dice: Dice, patient: Patient) -> Contrast:
 
 
 SHARES: dict[Callable[[Dice, Patient], Contrast], float] = {
-    molli: 0.23,
-    stone: 0.13,
+    molli: 0.24,
+    stone: 0.1,
     sasha: 0.04,
-    t2_prepared: 0.08,
-    multimapping: 0.05,
-    late_enhancement: 0.16,
-    first_pass: 0.19,
-    bright_blood: 0.09,
-    arbitrary: 0.03,
+    t2_prepared: 0.07,
+    multimapping: 0.04,
+    late_enhancement: 0.27,
+    first_pass: 0.15,
+    bright_blood: 0.07,
+    arbitrary: 0.02,
 }
 
 

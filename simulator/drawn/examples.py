@@ -46,7 +46,7 @@ class Slice:
 
 def drawn_slice(dice: Dice, plane: Plane | None, sequence: Sequence) -> Slice:
     """A new patient in one of the `PLANES`, imaged with one of the sequences of `contrasts`."""
-    canvas = Canvas(dice, off_centre_mm=dice.scale(8, 45))
+    canvas = Canvas(dice, dice.scale(8, 45), infarct_share=0.6 if sequence is contrasts.late_enhancement else 0.35)
     truth, decoys = _paint(canvas, plane)
     patient = contrasts.Patient.drawn(dice, canvas.tissues)
     contrast = sequence(dice, patient)

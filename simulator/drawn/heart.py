@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from stillheart.models.core.arrays import Floats
-from stillheart.simulator.drawn.canvas import Canvas, merged, turned
+from stillheart.simulator.drawn import disease
+from stillheart.simulator.drawn.canvas import Canvas, merged
 from stillheart.simulator.drawn.tissues import Tissue
 
 FAR_MM = 1000.0  # the depth of a shape that is not there is minus this
@@ -19,6 +20,7 @@ class Heart:
     The left ventricle's `cavity` includes its papillary muscles and trabeculae, and its wall is what the cavity leaves
     of the `epicardium`. `right` is the right cavity. `others` holds atria and great vessels, which have no label.
     `blur_mm` says how far the wall slants through the slice, and `radius_mm` is about that of the cavity.
+    `infarct` is the territory of one, if there is one.
     """
 
     cavity: Floats
@@ -27,6 +29,7 @@ class Heart:
     others: Floats
     radius_mm: float
     blur_mm: float
+    infarct: Floats | None = None
 
 
 def short_axis(canvas: Canvas) -> Heart:
@@ -35,12 +38,22 @@ def short_axis(canvas: Canvas) -> Heart:
     apical, thick = dice.chance(0.3), dice.chance(0.2)
     radius_mm = dice.between(5, 22) if apical else float(np.clip(dice.about(26, 5.5), 14, 42))
     thickness_mm = dice.between(10, 21) if thick else dice.scale(4.3, 11.5)
+    if not thick and dice.chance(0.06):
+        thickness_mm = dice.between(3, 4.5)
     if thick:
         radius_mm = max(4.5, radius_mm * dice.between(0.5, 0.95))
     blur_mm = dice.between(0.5, 4.5) if apical else dice.between(0, 2)
     cavity, epicardium = _ring(canvas, radius_mm, thickness_mm)
+    if dice.chance(0.1):  # the septum alone is thick, and bulges into the right ventricle
+        bulge = np.exp(dice.between(1.5, 5) * (canvas.facing(dice.about(math.pi, 0.3)) - 1))
+        epicardium = epicardium + max(dice.between(17, 28) - thickness_mm, 0) * bulge
+    infarct = disease.territory(canvas) if dice.chance(canvas.infarct_share) else None
+    if infarct is not None and dice.chance(0.35):  # an old one has thinned, from within or without
+        lost_mm = np.maximum(epicardium - cavity - dice.between(2.8, 5.5), 0) * canvas.cover(infarct, dice.scale(1, 14))
+        within = min(dice.between(0, 1.4), 1)
+        cavity, epicardium = cavity + within * lost_mm, epicardium - (1 - within) * lost_mm
     right = _right_ventricle(canvas, epicardium, radius_mm + thickness_mm, apical)
-    return Heart(cavity, epicardium, right, _absent(canvas), radius_mm, blur_mm)
+    return Heart(cavity, epicardium, right, _absent(canvas), radius_mm, blur_mm, infarct)
 
 
 def very_apex(canvas: Canvas) -> Heart:
@@ -107,7 +120,7 @@ def paint_coverings(canvas: Canvas, heart: Heart, outer: Floats) -> None:
     """The pericardium, with fat outside it, and fluid and fat inside it. Fat gathers in the grooves."""
     dice, blur_mm = canvas.dice, heart.blur_mm
     grooves = merged(heart.epicardium, heart.right + 2, dice.between(3, 22))
-    lateral_mm = dice.between(0, 5) * (_facing(canvas, 0) + 0.5)  # the lateral wall often lies bare against the lung
+    lateral_mm = dice.between(0, 5) * (canvas.facing(0) + 0.5)  # the lateral wall often lies bare against the lung
     fat_mm = dice.about(1, 2.5) + dice.between(0.5, 3.5) * canvas.clouds(dice.between(20, 50)) - lateral_mm
     fat = np.maximum(grooves, outer) + fat_mm
     sac = np.maximum(fat, outer)
@@ -129,8 +142,10 @@ def paint_heart(canvas: Canvas, heart: Heart, outer: Floats) -> None:
     dice = canvas.dice
     blur_mm = heart.blur_mm * np.exp(0.4 * canvas.clouds(35))
     canvas.paint(Tissue.MYOCARDIUM, outer, blur_mm)
-    if dice.chance(0.4):
-        _paint_lesion(canvas, heart)
+    if heart.infarct is not None:
+        disease.paint_infarct(canvas, heart.cavity, heart.epicardium, heart.infarct)
+    elif dice.chance(0.3 + 0.4 * (np.max(heart.epicardium - heart.cavity) > 18)):
+        disease.paint_fibrosis(canvas, heart.cavity, heart.epicardium)
     canvas.paint(Tissue.RIGHT_BLOOD, heart.right, blur_mm)
     canvas.paint(Tissue.LEFT_BLOOD, np.maximum(heart.cavity, heart.others), blur_mm)
     if dice.chance(0.3):  # blood that swirls loses signal
@@ -141,10 +156,12 @@ def paint_heart(canvas: Canvas, heart: Heart, outer: Floats) -> None:
     on_the_free_wall = np.minimum(dice.between(2, 14) - heart.right, -heart.epicardium - dice.between(0, 6))
     in_the_right = np.minimum(np.minimum(strands, on_the_free_wall), heart.right + 1)
     canvas.paint(Tissue.MYOCARDIUM, in_the_right, 1.0, dice.between(0.3, 1))
-    if dice.chance(0.8):
+    if dice.chance(0.75):
         _paint_trabeculae(canvas, heart)
     if dice.chance(0.75):
         canvas.paint(Tissue.MYOCARDIUM, _papillary_muscles(canvas, heart), dice.between(0, 2), dice.between(0.7, 1))
+    if heart.infarct is not None and dice.chance(0.18):
+        disease.paint_thrombus(canvas, heart.cavity, heart.infarct)
 
 
 def _absent(canvas: Canvas) -> Floats:
@@ -158,21 +175,15 @@ def _ring(canvas: Canvas, radius_mm: float, thickness_mm: float) -> tuple[Floats
     cavity = canvas.ellipse(0, 0, radius_mm * oval, radius_mm / oval, dice.between(0, math.pi))
     if dice.chance(0.15):
         cavity = -merged(-cavity, -canvas.x_mm - radius_mm * dice.between(0.6, 1), radius_mm / 4)
-    log_thickness = dice.between(0.03, 0.15) * canvas.clouds(28) + dice.about(0.1, 0.13) * _facing(canvas, math.pi)
+    log_thickness = dice.between(0.03, 0.15) * canvas.clouds(28) + dice.about(0.1, 0.13) * canvas.facing(math.pi)
     if dice.chance(0.2):
-        stretch = np.exp(dice.between(1, 4) * (_facing(canvas, dice.between(0, 2 * math.pi)) - 1))
+        stretch = np.exp(dice.between(1, 4) * (canvas.facing(dice.between(0, 2 * math.pi)) - 1))
         log_thickness += dice.between(-0.9, 0.7) * stretch
     wall_mm = np.clip(thickness_mm * np.exp(log_thickness), 3, 30)
     # The outside of a heart is smoother than its inside, so most of the unevenness goes inwards.
     inwards_mm = np.minimum(dice.between(0.3, 0.8) * (wall_mm - thickness_mm), radius_mm / 3)
     cavity -= inwards_mm
     return cavity, np.asarray(cavity + wall_mm)
-
-
-def _facing(canvas: Canvas, angle: float) -> Floats:
-    """The cosine of each pixel's angle from a direction, as seen from the cavity's centre."""
-    across, along = turned(canvas.y_mm, canvas.x_mm, angle)
-    return np.asarray(along / np.sqrt(along**2 + across**2 + 4))
 
 
 def _right_ventricle(canvas: Canvas, left: Floats, radius_mm: float, apical: bool) -> Floats:
@@ -198,23 +209,6 @@ def _right_ventricle(canvas: Canvas, left: Floats, radius_mm: float, apical: boo
     right = right + dice.between(0, 1.5) * canvas.clouds(15)
     right = np.minimum(right, 0.3 * radius_mm - canvas.x_mm)
     return -merged(-right, left, dice.between(0.1, 2))
-
-
-def _paint_lesion(canvas: Canvas, heart: Heart) -> None:
-    """An infarct that grows outwards from the cavity, perhaps with a dark core; or patches anywhere in the wall."""
-    dice = canvas.dice
-    wall_mm = np.maximum(heart.epicardium - heart.cavity, 1)
-    arc = 15 * (_facing(canvas, dice.between(0, 2 * math.pi)) - dice.between(-0.4, 0.92))
-    if dice.chance(0.7):
-        reach = dice.between(0.3, 1.3) + 0.15 * canvas.clouds(12)
-        lesion = np.minimum(arc, heart.cavity + reach * wall_mm)
-    else:
-        lesion = np.minimum(arc + 8, 3 * (canvas.clouds(dice.between(6, 18)) - dice.between(0, 1)))
-    lesion = np.minimum(lesion, heart.epicardium)
-    canvas.paint(Tissue.SCAR, lesion, dice.between(0, 3), dice.between(0.6, 1))
-    if dice.chance(0.15):
-        core = np.minimum(lesion - dice.between(1.5, 3), -heart.cavity - 1)
-        canvas.paint(Tissue.MUSCLE if dice.chance(0.7) else Tissue.FAT, core, 1.0)
 
 
 def _paint_trabeculae(canvas: Canvas, heart: Heart) -> None:

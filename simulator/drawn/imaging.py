@@ -76,12 +76,15 @@ def _ideal(canvas: Canvas, shares: Floats, patient: Patient, contrast: Contrast)
 
 
 def _unevenness(canvas: Canvas) -> Floats:
-    """The texture of tissue and flowing blood, and at times the dark bands of a balanced readout."""
+    """The texture of tissue and flowing blood, and at times the dark bands of a balanced readout, or a void."""
     dice = canvas.dice
     gain = np.exp(dice.between(0, 0.07) * canvas.clouds(dice.between(3, 9)) + dice.between(0, 0.1) * canvas.clouds(25))
     if dice.chance(0.2):
         off_resonance = canvas.clouds(dice.between(70, 160)) - dice.between(0.7, 2)
         gain *= 1 - dice.between(0.3, 0.9) / (1 + (off_resonance / dice.between(0.04, 0.15)) ** 2)
+    if dice.chance(0.05):  # an implant leaves no signal near it
+        device = canvas.ellipse(dice.about(0, 35), dice.about(0, 35), dice.between(12, 30), dice.between(12, 30))
+        gain *= 1 - canvas.cover(device, dice.between(5, 25)) * dice.between(0.8, 1)
     return np.asarray(gain)
 
 
@@ -148,7 +151,7 @@ def _displayed(canvas: Canvas, frames: Floats, signed: bool) -> Floats:
     dice = canvas.dice
     top = float(np.abs(frames).max())
     if signed:
-        return frames + top * dice.between(0.3, 1.5) if dice.chance(0.45) else frames
+        return frames + top * dice.between(0.3, 1.5) if dice.chance(0.6) else frames
     frames = np.abs(frames)
     if dice.chance(0.12):
         frames = np.minimum(frames, top * dice.between(0.35, 0.8))

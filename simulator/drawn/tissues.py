@@ -14,6 +14,7 @@ class Tissue(enum.Enum):
     VEIN = enum.auto()
     MYOCARDIUM = enum.auto()
     SCAR = enum.auto()
+    CLOT = enum.auto()  # a thrombus, or the core of an infarct that no blood reaches
     FAT = enum.auto()
     MUSCLE = enum.auto()
     LIVER = enum.auto()
@@ -45,7 +46,8 @@ RANGES = {
     Tissue.RIGHT_BLOOD: BLOOD,
     Tissue.VEIN: Ranges((0.6, 1.2), (1300, 2000), (80, 220), (0.9, 1), (0.05, 0.2)),
     Tissue.MYOCARDIUM: Ranges((0.3, 0.95), (850, 1400), (35, 65), (0.3, 0.68), (0.008, 0.07)),
-    Tissue.SCAR: Ranges((0.45, 1), (1000, 1650), (45, 90), (0.65, 1.9), (0.002, 0.015)),
+    Tissue.SCAR: Ranges((0.45, 1), (1000, 1650), (45, 90), (0.7, 2.7), (0.002, 0.015)),
+    Tissue.CLOT: Ranges((0.3, 0.9), (650, 1400), (25, 80), (0.01, 0.3), (0.0001, 0.001)),
     Tissue.FAT: Ranges((0.9, 2.8), (200, 420), (60, 140), (0.02, 0.15), (0.0002, 0.002)),
     Tissue.MUSCLE: Ranges((0.2, 0.8), (800, 1400), (25, 50), (0.1, 0.3), (0.0005, 0.004)),
     Tissue.LIVER: Ranges((0.25, 1.1), (450, 950), (28, 60), (0.3, 0.65), (0.002, 0.02)),

@@ -1,6 +1,7 @@
 import csv
 import re
 import shlex
+from fractions import Fraction
 from pathlib import Path
 
 import disc
@@ -8,8 +9,10 @@ import numpy as np
 import pytest
 from support import stillheart
 
+from stillheart.cli.results.summary import DETAILS
 from stillheart.gadgets import chain
 from stillheart.gadgets.settings import all_kinds
+from stillheart.models import Rule
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -71,10 +74,49 @@ def test_every_chain_and_setting_is_listed():
     assert {*chain.names(), *all_kinds()} - {"pipeline"} - listed == set()
 
 
+def rows_under(heading):
+    """The code and the second cell of each row under a heading of the page on verdicts."""
+    section = text_of("verdicts.md").split(f"\n{heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"^\| `(\w+)`[ †]*\| (.*?) \|", section, re.MULTILINE)
+
+
+def codes_on_the_page():
+    findings = text_of("verdicts.md").split("\n## Checks\n")[1].split("\n## What `ok`")[0]
+    return set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|(.*?)\|", findings, re.MULTILINE))))
+
+
+def source_of(*folders):
+    return "".join(path.read_text(encoding="utf-8") for folder in folders for path in (ROOT / folder).rglob("*.py"))
+
+
 def test_every_finding_whose_code_is_spelled_out_in_the_source_has_a_row():
-    folders = ("chains", "cli", "gadgets")
-    source = "".join(path.read_text(encoding="utf-8") for folder in folders for path in (ROOT / folder).rglob("*.py"))
+    source = source_of("chains", "cli", "gadgets")
     codes = set(re.findall(r'(?:[Ff]inding\(|_noted\(item,)\s*"(\w+)"', source))
-    first_cells = "".join(re.findall(r"^\|(.*?)\|", text_of("verdicts.md"), re.MULTILINE))
+    notes = set(re.findall(r'(?:notes\[|return \{)"(\w+)"', (ROOT / "models" / "sequences.py").read_text()))
     assert "frames_left_out" in codes
-    assert codes - set(re.findall(r"`(\w+)`", first_cells)) == set()
+    assert "times_from_stamps" in notes
+    assert (codes | notes) - codes_on_the_page() == set()
+
+
+def test_no_row_is_for_a_finding_that_is_gone():
+    spelled = set(re.findall(r'"(\w+)"', source_of("chains", "cli", "gadgets", "models")))
+    assert codes_on_the_page() - spelled - {rule.code for rule in Rule} <= {"no_ecv", "no_reserve"}  # built from parts
+
+
+def test_the_checks_on_the_page_are_the_rules():
+    assert sorted(code for code, _ in rows_under("## Checks")) == sorted(rule.code for rule in Rule)
+
+
+@pytest.mark.parametrize("rule", Rule, ids=lambda rule: rule.code)
+def test_the_page_states_a_rules_limit(rule):
+    stated = dict(rows_under("## Checks"))[rule.code]
+    if rule.limit == rule.ideal:
+        assert stated == "if so"
+        return
+    side, number, percent = re.match(r"(over|under) ([\d./]+)(%?)", stated).groups()
+    assert side == ("over" if rule.limit > rule.ideal else "under")
+    assert float(Fraction(number)) / (100 if percent else 1) == pytest.approx(rule.limit)
+
+
+def test_the_page_lists_the_notes_that_are_only_details():
+    assert {code for code, _ in rows_under("### Details")} == set(DETAILS)

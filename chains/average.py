@@ -9,6 +9,7 @@ from stillheart.gadgets.maps.average import AVERAGE, PSIR, AverageSettings, Aver
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.online import OnlineStage
+from stillheart.gadgets.pairs.contour import ContourStage
 from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.recon.phase_images import PhaseStage
 from stillheart.gadgets.refine import RefineStage
@@ -31,6 +32,7 @@ def stages(header: Header, settings: EnhancementSettings, store: Store | None) -
         RefineStage(header, settings, functools.partial(correct_repeats, settings)),
         MaskStage(settings.mask),
         AverageStage(settings),
+        ContourStage(header, store),
         SegmentStage(header, settings),
     ]
 

@@ -15,6 +15,7 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.preparations import SATURATION, preparation_times_ms
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import FIRST_TI_FIELD, INVERSION, INVERSION_FIELD
+from stillheart.gadgets.pairs.contour import ContourStage
 from stillheart.gadgets.pairs.ecv import ECV, FIT_SETTINGS, EcvSettings, EcvStage
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
@@ -67,7 +68,12 @@ def stages(header: Header, settings: MolliSettings, store: Store | None) -> list
     fit = {name: getattr(settings, name) for name in FIT_SETTINGS}
     native = read_earlier(header, settings, "native", T1, lambda _: MolliSettings(settings.pipeline, **fit))
     pairing = EcvStage(header, settings, store, native)
-    return [*map_stages(header, settings, INVERSION, T1), pairing, SegmentStage(header, settings)]
+    return [
+        *map_stages(header, settings, INVERSION, T1),
+        ContourStage(header, store, native),
+        pairing,
+        SegmentStage(header, settings),
+    ]
 
 
 CHAIN = Chain(

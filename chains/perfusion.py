@@ -14,7 +14,9 @@ from stillheart.gadgets.maps.saturation import FlowSettings
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.online import OnlineStage
+from stillheart.gadgets.pairs.contour import ContourStage
 from stillheart.gadgets.pairs.reserve import RESERVE, ReserveSettings, ReserveStage
+from stillheart.gadgets.pairs.reserve_index import RESERVE_INDEX, ReserveIndexStage
 from stillheart.gadgets.recon.originals import OriginalsStage
 from stillheart.gadgets.refine import Acquired, RefineSettings, RefineStage
 from stillheart.gadgets.stage import Stage
@@ -75,14 +77,17 @@ def _from_first_release(stated: dict[str, Any]) -> PerfusionSettings:
 
 def stages(header: Header, settings: PerfusionSettings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
-    other = read_earlier(header, settings, "stress" if settings.stress else "rest", FLOW, _from_first_release)
+    setting = "stress" if settings.stress else "rest"
+    flows, upslopes = (read_earlier(header, settings, setting, each, _from_first_release) for each in (FLOW, UPSLOPE))
     return [
         OriginalsStage(),
         OnlineStage(header, settings),
         RefineStage(header, settings, functools.partial(correct_first_pass, header, settings)),
         MaskStage(settings.mask),
         PerfusionStage(header, settings),
-        ReserveStage(header, settings, store, other),
+        ContourStage(header, store),
+        ReserveStage(header, settings, store, flows),
+        ReserveIndexStage(header, settings, store, upslopes),
         SegmentStage(header, settings),
     ]
 
@@ -92,5 +97,5 @@ CHAIN = Chain(
     stages,
     Frames("repetition", repeats="set", fewest=2, first_pass=True),
     recognises=lambda traits: not (traits.varied or traits.cine or traits.late_enhancement),
-    series=(FLOW, RESERVE, UPSLOPE, PEAK, TTP, FACTOR, *SEGMENT_SERIES),
+    series=(FLOW, RESERVE, RESERVE_INDEX, UPSLOPE, PEAK, TTP, FACTOR, *SEGMENT_SERIES),
 )

@@ -11,6 +11,7 @@ from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.preparations import SATURATION, preparation_times_ms
 from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.pairs.contour import ContourStage
 from stillheart.gadgets.pairs.ecv import ECV, EcvSettings, SashaEcvStage
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
@@ -40,8 +41,14 @@ class SashaSettings(EcvSettings, MapSettings):
 
 def stages(header: Header, settings: SashaSettings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
-    pairing = SashaEcvStage(header, settings, store, read_earlier(header, settings, "native", T1))
-    return [*map_stages(header, settings, SATURATION, T1), pairing, SegmentStage(header, settings)]
+    native = read_earlier(header, settings, "native", T1)
+    pairing = SashaEcvStage(header, settings, store, native)
+    return [
+        *map_stages(header, settings, SATURATION, T1),
+        ContourStage(header, store, native),
+        pairing,
+        SegmentStage(header, settings),
+    ]
 
 
 CHAIN = Chain(

@@ -9,6 +9,7 @@ from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentStage
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.preparations import T2_PREPARATION, preparation_times_ms
 from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.pairs.contour import ContourStage
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
 from stillheart.models.core.arrays import Doubles
@@ -29,7 +30,11 @@ class T2Settings(MapSettings):
 
 def stages(header: Header, settings: T2Settings, store: Store | None) -> list[Stage]:
     """The stages of one scan."""
-    return [*map_stages(header, settings, T2_PREPARATION, T2), SegmentStage(header, settings)]
+    return [
+        *map_stages(header, settings, T2_PREPARATION, T2),
+        ContourStage(header, store),
+        SegmentStage(header, settings),
+    ]
 
 
 CHAIN = Chain(

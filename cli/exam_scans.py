@@ -13,6 +13,7 @@ from stillheart.cli.results.folder import ResultFolder
 from stillheart.cli.results.summary import Summary, failure, verdict_entries
 from stillheart.gadgets.files.arrays import Choice
 from stillheart.gadgets.files.found import Candidate
+from stillheart.gadgets.maps.segments import SegmentSettings
 from stillheart.gadgets.mrd.errors import ScanError, describe, reading
 from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.records import Data, Scan
@@ -42,7 +43,7 @@ class Task(NamedTuple):
 
 
 class _StoreInTurn(Store):
-    """The store of one study and chain, as one scan sees it. Up to its first use, the scan runs beside earlier ones."""
+    """The store of one study, as one scan sees it. Up to its first use, the scan runs beside earlier ones."""
 
     def __init__(self, folder: Path, earlier: list[Future[Summary]]) -> None:
         super().__init__(folder, of_one_exam=True)
@@ -58,50 +59,50 @@ class _StoreInTurn(Store):
 
 
 def run_all(tasks: list[Task], timing: str | None, output: Path, formats: tuple[str, ...]) -> dict[str, Summary]:
-    """The entries by name. The scans of one study and chain meet as they do inline, but in a store of their own."""
+    """The entries by name. The scans of one study meet as they do inline, but in a store of their own."""
     queues = defaultdict(list)
     for task in tasks:
         queues[task.study, task.settings.pipeline].append(task)
-    longest_first = sorted(queues.values(), key=lambda queue: -sum(task.scan.traits.n_frames for task in queue))
+    ambiguous = {task.name for queue in queues.values() if _is_ambiguous(queue) for task in queue}
+    unsafe_studies = {task.study for task in tasks if task.name in ambiguous}
     runs: dict[str, Future[Summary]] = {}
     with serial_blas(), tempfile.TemporaryDirectory(dir=output) as state, ThreadPoolExecutor(N_THREADS) as pool:
 
-        def start(task: Task, queue: list[Task]) -> None:
+        def start(task: Task) -> None:
             """The pool starts them in this order, so none waits for one that has no thread."""
-            earlier = [runs[each.name] for each in queue if each.name in runs]
-            store = (
-                _StoreInTurn(Path(state, queue[0].name), earlier)
-                if _pairs(queue) and not _is_ambiguous(queue)
-                else None
-            )
+            queue = queues[task.study, task.settings.pipeline]
+            # In files that may be of several patients, only a pair of one chain meets.
+            met = queue if task.study in unsafe_studies else [each for each in tasks if each.study == task.study]
+            earlier = [runs[each.name] for each in met if each.name in runs]
+            meets = isinstance(task.settings, SegmentSettings) and task.name not in ambiguous
+            store = _StoreInTurn(Path(state, met[0].name), earlier) if meets else None
             folder = ResultFolder(output / task.name, force=True, formats=formats)
             runs[task.name] = pool.submit(_run_one, task, timing, folder, store)
 
         try:
-            for queue in longest_first:
-                for task in queue:
-                    start(task, queue)
+            for task in tasks:
+                start(task)
             wait(runs.values())
             # Without a clock, only the maps show which scan was the native one.
-            for queue in longest_first:
+            for queue in queues.values():
                 untimed = any(task.scan.start_s is None for task in queue) and not _is_ambiguous(queue)
                 for task in queue[:-1] if untimed else ():
                     if any(each["code"] == NO_NATIVE for each in runs[task.name].result()["findings"]):
-                        start(task, queue)
+                        start(task)
             entries = {name: run.result() for name, run in runs.items()}
         finally:  # after Ctrl-C, only the scans under way are waited for
             pool.shutdown(cancel_futures=True)
-    for task in (task for queue in longest_first if _is_ambiguous(queue) for task in queue):
-        entries[task.name]["findings"] += verdict_entries(Verdict() | NOT_PAIRED)["findings"]
+    for name in ambiguous:
+        entries[name]["findings"] += verdict_entries(Verdict() | NOT_PAIRED)["findings"]
     return entries
 
 
-def _pairs(queue: list[Task]) -> bool:
-    return isinstance(queue[0].settings, EcvSettings | ReserveSettings)
-
-
 def _is_ambiguous(queue: list[Task]) -> bool:
-    return _pairs(queue) and len(queue) > 2 and not queue[0].scan.study.is_identified
+    return (
+        isinstance(queue[0].settings, EcvSettings | ReserveSettings)
+        and len(queue) > 2
+        and not queue[0].scan.study.is_identified
+    )
 
 
 def _run_one(task: Task, timing: str | None, folder: ResultFolder, store: Store | None) -> Summary:

@@ -83,6 +83,7 @@ class Rule(enum.Enum):
         REPEAT,
         1.0,
     )
+    NO_SIGNAL = "{value:.0%} of the wall has no signal before the bolus, as near an implant", "", 0.5
     FLOW_NOISY = "the wall enhances too little against the noise", f"{REPEAT} with more signal", 0.3
     BOLUS_GAP = "too many frames in a row are missing or left out while the bolus passes", REPEAT, 1.0
     # In seconds after the input's half rise. A scan that ends then reads stress flow up to 12% low.
@@ -93,7 +94,6 @@ class Rule(enum.Enum):
         38.0,
     )
     INPUT_UNCORRECTED = "the arterial frames could not be corrected", REPEAT
-    READOUT_UNSTATED = "without its readout the flow may read far too high", "give the settings {lacking}"
 
     # Pairs. Neighbouring slices of a stack are up to 10 mm apart.
     OTHER_MUSCLE = "the slices are too far apart to show the same muscle", "copy the slice's position", 12.0
@@ -113,7 +113,7 @@ class Rule(enum.Enum):
 
     # One segment. With fewer or patchier pixels, a median says more about which pixels failed than about the tissue.
     SEGMENT_COVERAGE = "only {n_valid} of its {n_pixels} pixels have a value", "", 0.7, 1.0
-    SEGMENT_SUSPECT = "{value:.0%} of its pixels cannot be trusted", "", 1 / 3
+    SEGMENT_SUSPECT = "{value:.0%} of its pixels have a value or a contour that cannot be trusted", "", 1 / 3
     SEPTUM_UNSEEN = "no right ventricle was found, so its place is from patient geometry alone", ""
 
     def __init__(self, message: str, remedy: str, limit: float = 0.0, ideal: float = 0.0) -> None:

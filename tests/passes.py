@@ -1,12 +1,14 @@
 """First passes with known answers: the curves of several kinds of tissue, and frames of a ring that shows them.
 
-Nothing here comes from the simulator or the analysis.
+No curve here comes from the simulator or the analysis.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import signal, special, stats
+
+from stillheart.models import ArterialInput, fit_flow
 
 STEP_S = 0.02
 AGE_S = np.arange(STEP_S / 2, 60, STEP_S)
@@ -90,6 +92,18 @@ def curves(residue, flow, seed):
     time_s = time_s[time_s < 48]
     wall = tissue_mmol_l(time_s, flow, response, rise_s, delay_s) + random.normal(0, 0.002, len(time_s))
     return wall, bolus_mmol_l(time_s, rise_s) + random.normal(0, 0.015, len(time_s)), time_s
+
+
+def measured_loss(residue, loss, seed, flow=2.5):
+    """What the fit makes of a defect in a quarter of a noisy wall. It differs from the rest only in its flow."""
+    time_s, weak = np.arange(0, 48, 0.85), np.arange(200) < 50
+    normal, defect = (
+        tissue_mmol_l(time_s, each, residue(each, np.random.default_rng(seed))) for each in (flow, flow * (1 - loss))
+    )
+    wall = np.where(weak, defect[:, None], normal[:, None])
+    wall += np.random.default_rng(seed).normal(0, 0.015, wall.shape)
+    found = fit_flow(wall, time_s, ArterialInput(bolus_mmol_l(time_s), time_s)).flow
+    return 1 - np.median(found[weak]) / np.median(found[~weak])
 
 
 @dataclass

@@ -24,7 +24,7 @@ from stillheart.models.core.extras import require_extra
 from stillheart.simulator import examples
 from stillheart.simulator.drawn.examples import examples_of
 
-SHIPPED_SERIES = {"registration": 5000, "heart": 250_000}
+SHIPPED_SERIES = {"registration": 5000, "heart": 150_000}
 SLICES_AT_ONCE = 250  # drawn for the heart's network, whose views are shuffled among themselves
 SERIES_BETWEEN_SAVES = 100
 N_VALIDATION, VALIDATION_SEED = 12, 2**31

@@ -11,7 +11,15 @@ from stillheart.gadgets.mrd.errors import describe, one_line
 from stillheart.gadgets.verdict import Finding, Outcome, Verdict
 
 Summary = dict[str, Any]  # as JSON has it
-DETAILS = ("rests_unknown", "no_look_locker", "three_parameters", "two_echoes", "own_mask", "no_hysteresis")
+DETAILS = (
+    "rests_unknown",
+    "no_look_locker",
+    "three_parameters",
+    "two_echoes",
+    "own_mask",
+    "contour_carried",
+    "no_hysteresis",
+)
 
 
 def summarise(results: ScanResults, settings: Mapping[str, object]) -> Summary:

@@ -29,7 +29,7 @@ from stillheart.models import (
     SaturationRecovery,
     map_perfusion,
 )
-from stillheart.models.core.arrays import Doubles
+from stillheart.models.core.arrays import Doubles, Floats
 from stillheart.models.perfusion.factors import FACTOR_NAMES
 from stillheart.models.perfusion.first_pass import NO_DECAY
 from stillheart.models.quality.judgement import Fit
@@ -54,10 +54,13 @@ class MappedPass(MappedSlice):
     """A slice with a flow map, and how it stood before the bolus.
 
     `baseline_t1_ms` is the user's, if that set the flow's scale. `blood_to_wall` is the ratio of their signals.
+    `upslope` and `blood_upslope` are by the second, or None without frame times.
     """
 
     baseline_t1_ms: tuple[float, ...]
     blood_to_wall: float
+    upslope: Floats | None
+    blood_upslope: float | None
 
 
 class _Input(NamedTuple):
@@ -122,7 +125,8 @@ class PerfusionStage(MapStage):
         used, source = dataclasses.replace(item, why_left_out=tuple(reasons)), self._input_for(item, first_pass)
         try:
             # A dual sequence's dose saturates the slice's own blood, so without those frames' input it is relative.
-            maps = map_perfusion(first_pass, source and (source.found or first_pass.relative_input(NO_INPUT)))
+            arterial = (source.found or first_pass.relative_input(NO_INPUT)) if source else first_pass.arterial_input()
+            maps = map_perfusion(first_pass, self._of_known_readout(arterial), flow_model=self._settings.flow_model)
         except NoWallError as error:
             yield from _noted(item, "no_flow_map", f"no flow map: {error}")
             yield from quality_items(used, judge_slice(used, first_pass.segmentation))
@@ -130,12 +134,7 @@ class PerfusionStage(MapStage):
             return
         note, units = _note(maps), _units(maps)
         yield from _noted(item, "flow_relative" if maps.why_relative else "flow_absolute", note)
-        lacking = unstated_readout(self._header, self._settings, item.source, decay_unknown=NO_DECAY in maps.caveat)
-        checks = (
-            *maps.checks,
-            Rule.INPUT_UNCORRECTED.check(source is not None and not source.corrected),
-            Rule.READOUT_UNSTATED.check(bool(lacking) and not maps.why_relative, lacking=", ".join(lacking)),
-        )
+        checks = (*maps.checks, Rule.INPUT_UNCORRECTED.check(source is not None and not source.corrected))
         fit = Fit(maps.flow, maps.flow_sd, maps.misfit, maps.suspect, checks=checks)
         yield from quality_items(used, judge_slice(used, first_pass.segmentation, fit), units)
         yield from _figures(item, maps)
@@ -150,7 +149,17 @@ class PerfusionStage(MapStage):
             (flow,),
             baseline_t1_ms=tuple(sequence.baseline_t1_ms or ()) if sequence and not by_density else (),
             blood_to_wall=float(first_pass.baseline[heart.input].mean() / first_pass.baseline[heart.midwall].mean()),
+            upslope=maps.upslope if maps.timed else None,
+            blood_upslope=maps.blood_upslope if maps.timed else None,
         )
+
+    def _of_known_readout(self, arterial: ArterialInput) -> ArterialInput:
+        """An input stays a concentration only if the scan has described its readout. Flow would read far too high."""
+        lacking = unstated_readout(self._header, self._settings, decay_unknown=NO_DECAY in arterial.caveat)
+        if arterial.why_relative or not lacking:
+            return arterial
+        why = f"the readout is not described; give the settings {', '.join(lacking)}"
+        return dataclasses.replace(arterial, why_relative=why, caveat="")
 
     def _first_pass(
         self, item: RefinedSlice, sequence: SaturationRecovery | None
@@ -217,6 +226,7 @@ def _figures(item: RefinedSlice, maps: PerfusionMaps) -> Iterator[object]:
     if not maps.why_relative:
         percent = round(100 * maps.shared_sd)
         yield Figure(item.key, (SUMMARY_KEY, "flow_shared_sd_percent"), percent, "SD of the flow's level", "%")
+    yield Figure(item.key, ("flow_model",), maps.flow_model, "Model of the tissue")
     if maps.caveat:
         yield item.finding("flow_caveat", f"the flow takes for granted {maps.caveat}")
 

@@ -10,10 +10,10 @@ from stillheart.gadgets.measurements import USED, Figure
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
-from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.settings import Settings
 from stillheart.models import SaturationRecovery
 from stillheart.models.perfusion.concentration import SATURATION_RANGE_MS, TE_RANGE_MS, check_baseline_t1, check_time
+from stillheart.models.perfusion.deconvolution import check_flow_model
 
 ARTERIAL = "arterial_"
 SWITCHES = ("balanced", "pd_spoiled")
@@ -33,7 +33,7 @@ class FlowSettings(Settings):
 
     Those that start with `arterial_` are for the arterial frames of a dual sequence. Apart from the saturation time,
     each is by default that of the other frames. `echo_ms` is the sequence's `te_ms`. `echo_times_ms` is for two echoes,
-    and has one time for each `contrast`.
+    and has one time for each `contrast`. `flow_model` is as in `fit_flow`.
     """
 
     saturation_ms: float | None = None
@@ -54,9 +54,12 @@ class FlowSettings(Settings):
     arterial_balanced: bool | None = None
     arterial_echo_ms: float | None = None
     echo_times_ms: tuple[float, ...] | None = None
+    flow_model: str = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        with _as_scan_error("The settings"):
+            check_flow_model(self.flow_model)
         with _as_scan_error():
             for name, range_ms in TIME_RANGES_MS.items():
                 if getattr(self, name) is not None:
@@ -93,14 +96,11 @@ def settings_used(key: SliceKey, sequence: SaturationRecovery | None, *, arteria
             yield Figure(key, (USED, name), used.get(field))
 
 
-def unstated_readout(header: Header, settings: FlowSettings, image: Image, *, decay_unknown: bool) -> list[str]:
-    """The settings that the flow lacks, in a scan that shows by its own flip angle that it has a real readout.
-
-    Neither DICOM nor MRD says how many pulses come before the centre of k-space, and TR may be that of a whole shot.
-    """
-    if not (image.number("FlipAngle") or any(header.numbers("sequenceParameters/flipAngle_deg"))):
-        return []
+def unstated_readout(header: Header, settings: FlowSettings, *, decay_unknown: bool) -> list[str]:
+    """The settings that a flow in mL/min/g lacks. One pulse stands for a readout that leaves the signal as it is."""
     lacking = [name for name in ("flip_deg", "tr_ms", "n_pulses") if _stated(header, settings, name) is None]
+    if _stated(header, settings, "n_pulses") == 1:
+        return []
     return [*lacking, "echo_ms"] if decay_unknown else lacking
 
 

@@ -176,7 +176,13 @@ class SegmentStage:
                 one.segments(level, septum)
                 if one.segments
                 else measure_segments(
-                    one.values, labels, each.pixel_mm, each.plane, level, suspect=one.suspect, toward_septum=septum
+                    one.values,
+                    labels,
+                    each.pixel_mm,
+                    each.plane,
+                    level,
+                    suspect=each.segmentation.with_doubtful(one.suspect),
+                    toward_septum=septum,
                 )
                 for one in each.quantities
             ]

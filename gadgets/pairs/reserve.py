@@ -71,6 +71,7 @@ class ReserveStage(PairStage):
             "beat_s": float(np.median(np.diff(np.sort(item.refined.time_s)))),
             "baseline_t1_ms": list(item.baseline_t1_ms),
             "blood_to_wall": item.blood_to_wall,
+            "blood_upslope": item.blood_upslope,
         }
 
     def waits(self, own: SliceRecord) -> bool:
@@ -90,7 +91,7 @@ class ReserveStage(PairStage):
             if not each.facts["absolute"]:
                 raise NoPairError(f"the flow of {scan} scan is relative, and both must be in {ABSOLUTE_UNITS}")
         baseline = _stale_baseline(earlier.facts, own.facts)
-        stress_first, evidence = self._order(earlier, own, baseline.failed)
+        stress_first, evidence = self.order(earlier, own, baseline.failed)
         stress, rest = (earlier, own) if stress_first else (own, earlier)
         reserve = map_reserve(stress.map, rest.map, stress_first=stress_first, why_apart=why_apart)
         condition = REST if stress_first else STRESS
@@ -102,7 +103,7 @@ class ReserveStage(PairStage):
         note = f"the reserve takes this as the {condition} scan, {evidence}"
         return Paired(replace(reserve, checks=(*reserve.checks, baseline)), note, figures)
 
-    def _order(self, earlier: SliceRecord, own: SliceRecord, stale: bool) -> tuple[bool, str]:
+    def order(self, earlier: SliceRecord, own: SliceRecord, stale: bool) -> tuple[bool, str]:
         """Whether the earlier scan is the one under stress, and how that is known."""
         if self._given is not None:
             # One name may have been left over from a copied protocol, but hardly both.

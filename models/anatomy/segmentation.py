@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from stillheart.models.anatomy.inference import MIN_VENTRICLE_MM2, Search, Sighting, largest, left_ventricle
 from stillheart.models.anatomy.location import HEART_CERTAINTY, Location
+from stillheart.models.anatomy.stretches import stretches_of
 from stillheart.models.anatomy.views import t1_layers
 from stillheart.models.anatomy.wall import LEFT_CAVITY, NOTHING, RIGHT_CAVITY, WALL, Labels
 from stillheart.models.core.arrays import (
@@ -26,11 +27,10 @@ from stillheart.models.core.compute import serial_blas
 MAX_GAP_MM = 4.0  # of the cavity's border without a wall; a thin wall may miss a pixel or two
 MIN_CAVITY_MM2 = 40.0  # 7 mm across
 MAX_ELONGATION = 1.7  # the left ventricle's length over its width; it is about 2 along the long axis
-MIN_CERTAINTY = 0.75  # of a wall that is trusted
+MIN_CERTAINTY = 0.6  # of a wall that is given
 HEART_CAVITY_CERTAINTY = 0.92  # below it, a candidate is some other organ
 BEYOND_DOUBT = 0.85  # the certainty of a wall that needs no clear cavity, as in a hypertrophic heart
-MIN_THICKNESS_MM = 2.25  # the outflow tract is closed too, but by a thinner wall
-N_RAYS, N_THIN_RAYS = 48, 2  # the thickness is measured along rays, of which a few may fall short
+MAX_OPEN_SHARE = 0.15  # of the wall; a shorter stretch that is open or thin may be a scar, and is only doubtful
 NEIGHBOUR_MM = 4.0  # the right cavity comes at least this close to the wall
 
 NO_HEART = "no left ventricle was found"
@@ -55,11 +55,30 @@ class Segmentation:
     certainty
         From 0 to 1: the Dice overlap with the true wall that the network's own probabilities lead it to expect. It is
         None for a user's mask.
+    doubtful
+        (row, column): the stretches of the wall that are open, uncertain or abruptly thin.
     """
 
     labels: Labels
     why_no_wall: str = ""
     certainty: float | None = None
+    doubtful: Mask | None = None
+
+    def with_doubtful(self, suspect: Mask | None) -> Mask:
+        """The pixels of a map that are not to be trusted, for their value or for their contour.
+
+        Parameters
+        ----------
+        suspect
+            (row, column): those with a value that cannot be trusted, if any.
+
+        Returns
+        -------
+        numpy.ndarray
+            (row, column), boolean: a `suspect` for `measure_segments`.
+        """
+        marks = [np.zeros(self.labels.shape, bool), *(each for each in (suspect, self.doubtful) if each is not None)]
+        return np.asarray(np.any(marks, axis=0))
 
     @classmethod
     def of_labels(cls, labels: ArrayLike, pixel_mm: ArrayLike) -> "Segmentation":
@@ -174,7 +193,7 @@ def _judged(close_up: Sighting, overview: Sighting, shape: Shape, pixel_mm: Pixe
     """The anatomy is judged on the close-up, so that the size of the image's pixels has no say."""
     side_mm, probabilities = close_up.view.pixel_mm, close_up.probabilities
     ventricle, cavity = left_ventricle(probabilities)
-    wall, certainty = ventricle & ~cavity, close_up.certainty
+    certainty = close_up.certainty
     if ventricle.sum() * side_mm**2 < MIN_VENTRICLE_MM2 or certainty < HEART_CERTAINTY:
         return _nothing(shape, NO_HEART)
     if cavity.sum() * side_mm**2 < MIN_CAVITY_MM2:
@@ -188,27 +207,23 @@ def _judged(close_up: Sighting, overview: Sighting, shape: Shape, pixel_mm: Pixe
         return found.without_wall(CUT_OFF)
     if not (found.labels == LEFT_CAVITY).any():
         return _nothing(shape, NO_CAVITY, certainty)
-    if _gap_mm(cavity, wall, (side_mm, side_mm)) > MAX_GAP_MM or _thinnest_mm(close_up, cavity) < MIN_THICKNESS_MM:
+    stretches = stretches_of(close_up)
+    if stretches.open.mean() > MAX_OPEN_SHARE:
         return found.without_wall(OPEN_WALL)
     narrow, wide = np.linalg.eigvalsh(np.cov(np.nonzero(ventricle)))
     if wide > MAX_ELONGATION**2 * narrow:
         return found.without_wall(ELONGATED)
-    return found if certainty >= MIN_CERTAINTY else _nothing(shape, UNCERTAIN, certainty)
+    if certainty < MIN_CERTAINTY:
+        return _nothing(shape, UNCERTAIN, certainty)
+    return Segmentation(
+        found.labels, "", certainty, stretches.doubtful_pixels(shape, pixel_mm) & (found.labels == WALL)
+    )
 
 
 def _gap_mm(cavity: Mask, wall: Mask, pixel_mm: PixelSize) -> float:
     """The length of the cavity's border that has no wall beside it."""
     cavity, wall = np.pad(cavity, 1), np.pad(wall, 1)
     return float(np.sum(ndimage.binary_dilation(cavity) & ~cavity & ~wall) * np.mean(pixel_mm))
-
-
-def _thinnest_mm(close_up: Sighting, cavity: Mask) -> float:
-    """The wall's thickness times its highest probability, along the weakest rays from the cavity's centre."""
-    angles, radii_px = np.linspace(0, 2 * np.pi, N_RAYS, endpoint=False), np.arange(len(cavity) // 2)
-    directions = np.array([np.sin(angles), np.cos(angles)])
-    at_px = np.argwhere(cavity).mean(axis=0)[:, None, None] + directions[:, :, None] * radii_px
-    rays = ndimage.map_coordinates(close_up.probabilities[WALL], at_px, order=1)
-    return float(np.sort(rays.sum(axis=1) * rays.max(axis=1))[N_THIN_RAYS] * close_up.view.pixel_mm)
 
 
 def _labels(close_up: Sighting, overview: Sighting, shape: Shape, pixel_mm: PixelSize) -> Labels:

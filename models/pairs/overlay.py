@@ -114,8 +114,8 @@ def overlay(earlier: SliceMap, later: SliceMap, why_apart: str = "") -> Overlay:
     if not gap.coincide:
         why_apart = f"the slices are {gap}"
     if not why_apart:
-        moved = _registered(earlier, later)
-        if not (why_apart := _unlike(moved, later, placed)):
+        moved = laid_on(earlier, later)
+        if not (why_apart := why_other_anatomy(moved, later, placed) or _why_walls_apart(moved, later)):
             return Overlay(moved, later)
     if earlier.centre_px is None or later.centre_px is None:
         raise NoPairError(f"{why_apart}, and one of them shows no wall to read by segment")
@@ -123,8 +123,11 @@ def overlay(earlier: SliceMap, later: SliceMap, why_apart: str = "") -> Overlay:
     return Overlay(earlier, later, why_apart, checks=checks)
 
 
-def _registered(earlier: SliceMap, later: SliceMap) -> SliceMap:
-    """The planes undo any other matrix, field of view or rotation. The images then show the breath."""
+def laid_on(earlier: SliceMap, later: SliceMap) -> SliceMap:
+    """The earlier slice on the pixels of the later.
+
+    The planes undo any other matrix, field of view or rotation. The images then show the breath.
+    """
     pixels = np.indices(later.shape, float)
     pixel_mm = np.array(later.pixel_mm)
     start_mm = np.zeros(2)
@@ -159,8 +162,8 @@ def _sampled(earlier: SliceMap, later: SliceMap, pixels: Doubles) -> SliceMap:
     return SliceMap(values.astype(np.float32), images, labels, suspect, later.pixel_mm, later.plane)
 
 
-def _unlike(moved: SliceMap, later: SliceMap, placed: bool) -> str:
-    """Why two registered slices do not show the same muscle, or an empty string."""
+def why_other_anatomy(moved: SliceMap, later: SliceMap, placed: bool) -> str:
+    """Why two registered slices do not show the same muscle, or an empty string. Both may be `placed`."""
     walls = [each.labels == WALL for each in (later, moved) if each.centre_px is not None]
     if not walls:
         return "neither slice shows a wall"
@@ -168,6 +171,11 @@ def _unlike(moved: SliceMap, later: SliceMap, placed: bool) -> str:
     share = explained_share(moved.key_images[:, around], later.key_images[:, around])
     if share < (MIN_EXPLAINED_SHARE if placed else MIN_EXPLAINED_UNPLACED):
         return "the slices do not show the same anatomy"
-    if len(walls) == 2 and walls[1][midwall(later.labels, later.pixel_mm)].mean() < MIN_WALL_ON_WALL:
-        return "the walls of the two slices cannot be laid on each other"
     return ""
+
+
+def _why_walls_apart(moved: SliceMap, later: SliceMap) -> str:
+    if moved.centre_px is None or later.centre_px is None:
+        return ""
+    on_wall = (moved.labels == WALL)[midwall(later.labels, later.pixel_mm)].mean()
+    return "the walls of the two slices cannot be laid on each other" if on_wall < MIN_WALL_ON_WALL else ""

@@ -102,6 +102,7 @@ class SliceMap:
         if not given.shape == frames.shape[1:] == segmentation.labels.shape == suspect.shape:
             raise ValueError(f"the map, its labels and its suspect pixels must all be {frames.shape[1:]}, as a frame")
         known = np.where(np.isfinite(given) & (given > 0), given, np.float32(np.nan))
+        suspect = segmentation.with_doubtful(suspect)
         return cls(known, key_images(frames), segmentation.labels, suspect, checked_pixel_size(pixel_mm), plane)
 
     @property

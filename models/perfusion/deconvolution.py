@@ -1,7 +1,8 @@
 """Flow from curves of concentration, on the real time stamps.
 
 One pixel is too noisy to show how its tissue holds the agent. So the pixels are sorted into a few classes by how
-strongly they enhance, each class's curve gives a response (see `responses`), and each pixel is a multiple of those.
+strongly they enhance, and the classes together give the heart's `Response`. That says what curve each flow would have,
+and each pixel takes the flows whose curves fit it.
 """
 
 from dataclasses import dataclass
@@ -13,20 +14,26 @@ from stillheart.models.anatomy.bolus import NoBolusError
 from stillheart.models.core.arrays import TINY, Doubles, Mask, checked_times
 from stillheart.models.core.compute import serial_blas
 from stillheart.models.perfusion.arterial import ArterialInput
-from stillheart.models.perfusion.factors import DEFECT_BELOW, MIN_DEFECT_SHARE, NORMAL_QUANTILE
+from stillheart.models.perfusion.factors import MIN_DEFECT_SHARE, NORMAL_QUANTILE
 from stillheart.models.perfusion.noise import white_noise
-from stillheart.models.perfusion.responses import ML_MIN_G, Response, ResponseFitter, whitening
+from stillheart.models.perfusion.responses import Response, whitening
+from stillheart.models.perfusion.tissues import FLOW_MODELS
 
 MIN_PASS_S, MIN_PASS_FRAMES = 8.0, 4  # after the input's half rise; empirical, as the least that shows a flow
 # The rest are empirical too.
 BASELINE_S = 8.0  # before the input arrives; earlier frames add little, and a breath-hold may not have begun
-MAX_CLASSES = 4
+CLASS_LIMITS = (0.88, 0.75, 0.45, 0.1)  # the least enhancement of each, as a share of the normal wall's
+CHANCE_SDS = 1.5  # a pixel is in a weaker class only if it lies further below the normal wall than noise would put it
 BLOOD_IN_PIXEL = 0.5  # of the input; blood mixes into a pixel as a signal, which saturates
 SPILL_SD = 0.08  # the share of a pixel that may be blood
 MAX_CLASS_SPILL = 0.04  # a pixel with so much more blood than is usual in the wall would distort its class
 PIXEL_ERROR = 0.005  # of the wall's peak: the least noise that is assumed
-PIXEL_SHIFTS_S, PIXEL_SHIFT_SD_S = np.arange(-2, 2.1, 0.25), 0.5  # a pixel's delay, after that of its class
-PIXEL_LOG_SD = 0.3  # of a pixel's flow, from that of its class
+PIXEL_SHIFTS_S, PIXEL_SHIFT_SD_S = np.arange(-1, 2.1, 0.5), 0.5  # a pixel's delay, after the normal wall's
+# The table of a pixel's flows, as ln of their share of the normal wall's. It is finest where most pixels lie.
+PIXEL_LOG_SHARES = np.r_[-3.2:-1.5:0.16, -1.5:-0.4:0.08, -0.36:0.3:0.06, 0.36:0.9:0.12]
+PIXEL_LOG_SD, DEFECT_ODDS = 0.15, 0.5  # of a normal pixel's flow; and the prior's level for any lower one
+N_ROUNDS, UNSEEN_SHARE = 2, 0.1  # in which the prior is learned from the wall; and the share that stays as it was
+GAIN_SD = 0.02  # of a pixel's height at a given flow, from the coils' shading and other tissue in it
 WASHOUT_SD = 0.05  # how far the end of a pixel's curve may depart from its class's, as a share of the peak
 MAX_PIXEL_ML_MIN_G, MAX_PIXEL_TO_NORMAL = 8.0, 2.5  # no muscle has more; such a pixel holds a vessel, or moving fat
 NO_ENHANCEMENT = "the muscle does not enhance"
@@ -53,6 +60,8 @@ class FlowFit:
     noise, peak
         The standard deviation of the wall's curves from one frame to the next, and the normal wall's highest
         enhancement, in the curves' units.
+    model
+        The model of tissue that had most weight.
     """
 
     flow: Doubles
@@ -62,6 +71,7 @@ class FlowFit:
     residuals: Doubles
     noise: float
     peak: float
+    model: str
 
 
 @serial_blas()
@@ -72,6 +82,7 @@ def fit_flow(
     *,
     wall: ArrayLike | None = None,
     blood: ArrayLike | None = None,
+    flow_model: str = "auto",
 ) -> FlowFit:
     """Deconvolve the curves of one heart with its arterial input.
 
@@ -89,6 +100,9 @@ def fit_flow(
     blood
         (frame,) or (frame, pool): what each blood pool would add to a pixel that it filled. By default, half
         the input.
+    flow_model
+        "exchange" for two compartments, "distributed" for the model of Gadgetron's published flows, or "fermi". "auto"
+        weighs them by their evidence. Under stress, curves seldom tell the first two apart, and the second reads lower.
 
     Returns
     -------
@@ -106,6 +120,7 @@ def fit_flow(
     times_s, shape = checked_times(time_s, len(given), "time_s"), given.shape[1:]
     muscle = np.ones(shape, bool) if wall is None else np.asarray(wall, bool)
     pools = np.asarray(BLOOD_IN_PIXEL * arterial.at(times_s) if blood is None else blood, float)
+    check_flow_model(flow_model)
     if muscle.shape != shape or not muscle.any() or pools.shape[:1] != times_s.shape:
         raise ValueError(
             f"for curves shaped {given.shape}, wall must mark some of {shape} and blood match their frames"
@@ -121,25 +136,32 @@ def fit_flow(
     curves = curves - curves[times_s <= max(arterial.arrival_s, times_s[0])].mean(axis=0)
     noise = white_noise(curves[:, muscle])
     classes = _classes(curves[passing][:, muscle], pools[passing], noise)
-    class_curves = [curves[:, muscle][:, members].mean(axis=1) for members in classes]
-    responses = ResponseFitter(arterial, times_s, pools).fit(class_curves)
+    class_curves = np.array([curves[:, muscle][:, members].mean(axis=1) for members in classes])
+    response = Response(arterial, times_s, class_curves, pools, flow_model)
     # The later frames tell the responses apart. What they show of one pixel is its extracellular volume.
-    flow, sd, residuals = _fit_pixels(curves[passing], times_s[passing], pools[passing], noise, responses)
+    flow, sd, residuals = _fit_pixels(curves[passing], times_s[passing], pools[passing], noise, response, muscle)
 
     normal = float(np.quantile(flow[muscle], NORMAL_QUANTILE))
     if not normal > 0:
         raise NoBolusError(NO_ENHANCEMENT)
-    unit = 1 / normal if arterial.why_relative else ML_MIN_G
+    unit = 1 / normal if arterial.why_relative else 1.0
     possible = flow * unit <= (MAX_PIXEL_TO_NORMAL if arterial.why_relative else MAX_PIXEL_ML_MIN_G)
     return FlowFit(
         np.where(possible, flow * unit, np.nan).reshape(shape),
         (sd * unit).reshape(shape),
         np.nan if arterial.why_relative else normal * unit,
-        responses[0].log_sd,
+        response.log_sd,
         residuals.reshape(-1, *shape),
         noise,
         float(class_curves[0][passing].max()),
+        response.model,
     )
+
+
+def check_flow_model(flow_model: str) -> None:
+    """Raise `ValueError` for an unknown one."""
+    if flow_model not in FLOW_MODELS:
+        raise ValueError(f"flow_model is {flow_model!r}; it must be one of {', '.join(FLOW_MODELS)}")
 
 
 def check_length(time_s: Doubles, arterial: ArterialInput) -> None:
@@ -154,42 +176,61 @@ def check_length(time_s: Doubles, arterial: ArterialInput) -> None:
 def _classes(curves: Doubles, pools: Doubles, noise: float) -> list[Mask]:
     """Masks of the wall's `curves` (frame, pixel), from the normal class down."""
     typical = np.median(curves, axis=1)
-    if not typical.max() > 0:
+    if not typical.max() > -typical.min():
         raise NoBolusError(NO_ENHANCEMENT)
     whiten = whitening(np.full(len(typical), max(noise, PIXEL_ERROR * typical.max())), SPILL_SD * pools)
     strength = (whiten @ typical) @ whiten @ curves
 
-    classes: list[Mask] = []
     bloody = np.linalg.lstsq(np.column_stack([typical, pools]), curves, rcond=None)[0][1:].sum(axis=0)
     rest = (strength > 0) & (curves.max(axis=0) > 0) & (bloody <= np.median(bloody) + MAX_CLASS_SPILL)
-    while rest.mean() >= MIN_DEFECT_SHARE and len(classes) < MAX_CLASSES:
-        classes.append(rest & (strength >= DEFECT_BELOW * np.quantile(strength[rest], NORMAL_QUANTILE)))
-        rest = rest & ~classes[-1]
-    if not classes:
+    if not rest.any():
         raise NoBolusError(NO_ENHANCEMENT)
-    return classes
+    usual, chance = np.quantile(strength[rest], NORMAL_QUANTILE), CHANCE_SDS * np.linalg.norm(whiten @ typical)
+    ranks = np.digitize(strength / usual, np.minimum(CLASS_LIMITS, 1 - chance / usual))
+    normal, *weaker = (rest & (ranks == n) for n in range(len(CLASS_LIMITS)))
+    return [normal, *(each for each in weaker if each.mean() >= MIN_DEFECT_SHARE)]
+
+
+def _usual_flows(likelihood: Doubles) -> Doubles:
+    """The share of this wall that has each flow, from the `likelihood` (flow, pixel), by expectation-maximisation.
+
+    A fixed prior that allowed for defects would pull every noisy pixel of a healthy wall down.
+    """
+    anywhere = np.maximum(np.exp(-0.5 * (PIXEL_LOG_SHARES / PIXEL_LOG_SD) ** 2), DEFECT_ODDS * (PIXEL_LOG_SHARES < 0))
+    shares = anywhere = anywhere / anywhere.sum()
+    for _ in range(N_ROUNDS):
+        found = shares * np.mean(likelihood / (shares @ likelihood), axis=1)
+        shares = (1 - UNSEEN_SHARE) * found + UNSEEN_SHARE * anywhere
+    return np.asarray(shares)
 
 
 def _fit_pixels(
-    curves: Doubles, time_s: Doubles, pools: Doubles, noise: float, responses: list[Response]
+    curves: Doubles, time_s: Doubles, pools: Doubles, noise: float, response: Response, muscle: Mask
 ) -> tuple[Doubles, Doubles, Doubles]:
-    """F and its SD (pixel,) and the residuals (frame, pixel), averaged over the classes and over delays near theirs."""
-    normal = responses[0].at(time_s).clip(0)
+    """F and its SD (pixel,) and the residuals (frame, pixel), as means over a table of flows and delays."""
+    log_shares, shifts_s = (each.ravel() for each in np.meshgrid(PIXEL_LOG_SHARES, PIXEL_SHIFTS_S))
+    # Above the normal wall's flow a curve would hardly grow, and a pixel that is merely bright would read far too high.
+    table = response.curves(time_s, log_shares.clip(max=0), shifts_s) * np.exp(log_shares.clip(min=0))[:, None]
+    normal = table[np.argmin(np.abs(log_shares) + np.abs(shifts_s))].clip(0)
     late = np.cumsum(normal * np.gradient(time_s)) ** 2
     noise = max(noise, PIXEL_ERROR * normal.max(), TINY)
     washout = WASHOUT_SD * normal.max() * late / (late[-1] + TINY)
     whiten = whitening(np.full(len(time_s), noise), np.column_stack([SPILL_SD * pools, washout]))
+    table, seen = table @ whiten.T, whiten @ curves
 
-    table = np.concatenate([each.at(time_s - PIXEL_SHIFTS_S[:, None]) for each in responses]) @ whiten.T
-    seen, power = whiten @ curves, np.sum(table**2, axis=1, keepdims=True) + TINY
-    shares = (table @ seen).clip(0) / power  # of the class's curve
-    log_prior = -0.5 * (np.tile(PIXEL_SHIFTS_S, len(responses))[:, None] / PIXEL_SHIFT_SD_S) ** 2
-    log_weight = 0.5 * shares**2 * power + log_prior - 0.5 * (np.log(shares + TINY) / PIXEL_LOG_SD) ** 2
-    weight = np.exp(log_weight - log_weight.max(axis=0))
+    # Each entry may be scaled by a gain near 1, which is integrated out.
+    power, along = np.sum(table**2, axis=1, keepdims=True) + 1 / GAIN_SD**2, table @ seen + 1 / GAIN_SD**2
+    log_fit = 0.5 * (along**2 / power - np.log(power) - (shifts_s[:, None] / PIXEL_SHIFT_SD_S) ** 2)
+    likelihood = np.exp(log_fit - log_fit.max(axis=0))
+    by_flow = likelihood[:, muscle].reshape(len(PIXEL_SHIFTS_S), len(PIXEL_LOG_SHARES), -1).sum(axis=0)
+    weight = likelihood * np.tile(_usual_flows(by_flow), len(PIXEL_SHIFTS_S))[:, None]
     weight /= weight.sum(axis=0)
 
-    class_flows = np.repeat([each.flow_per_s for each in responses], len(PIXEL_SHIFTS_S))[:, None]
-    flow, left = np.sum(weight * shares * class_flows, axis=0), seen - table.T @ (weight * shares)
-    variances = (shares * class_flows - flow) ** 2 + class_flows**2 * np.mean(left**2, axis=0) / power
+    # Beyond either end of the table, a pixel's flow goes with its height.
+    gains, flows = along / power, np.exp(response.log_flow + log_shares)[:, None]
+    at_an_end = np.isin(log_shares, PIXEL_LOG_SHARES[[0, -1]])[:, None]
+    flows = flows * np.where(at_an_end, gains.clip(0), 1)
+    flow, left = np.sum(weight * flows, axis=0), seen - table.T @ (weight * gains)
+    variance = np.sum(weight * (flows - flow) ** 2, axis=0) * np.maximum(np.mean(left**2, axis=0), 1)
     residuals = noise**2 * whiten.T @ left  # without the spill and the washout that were allowed for
-    return flow, np.sqrt(np.sum(weight * variances, axis=0)), residuals
+    return flow, np.sqrt(variance), residuals

@@ -11,7 +11,7 @@ from stillheart.models.perfusion.arterial import ArterialInput
 from stillheart.models.perfusion.deconvolution import BASELINE_S, FlowFit
 from stillheart.models.perfusion.factors import NORMAL_QUANTILE
 from stillheart.models.perfusion.first_pass import FirstPass
-from stillheart.models.perfusion.noise import blurred, white_noises
+from stillheart.models.perfusion.noise import above_floor, blurred, white_noises
 from stillheart.models.perfusion.outliers import lasting_steps
 from stillheart.models.perfusion.responses import AFTER_S
 
@@ -23,9 +23,10 @@ MAX_MISFIT = 0.04  # what a patch's RMS residual has beyond that, over the norma
 MAX_STEP = 0.12  # of that enhancement too; the fit would take much of a step for flow
 MAX_SHARED_STEP = 0.15  # the same for the whole wall, whose real curve has bends that pass for steps of 0.1
 LEAST_SHARED_POWER = 0.08  # as the bolus arrives, a step of the whole wall cannot be told from its rise
-MAX_SUSPECT_SHARE = 0.15  # of the mid-wall, which is about one segment
+MAX_SUSPECT_SHARE = 0.1  # of the mid-wall, which is most of one segment
 MAX_GAP_S, MAX_GAP_TO_STEP = 3.9, 1.6  # a longer pause hides the shape of the bolus, unless the frames are all as slow
 BOLUS_S = 7.0  # after its half rise, during which the input and the wall change fastest
+VOID_SHARE, VOID_RIM_MM = 0.4, 6.0  # of the wall's usual signal, which no coil's shading goes under; and its rim
 CERTAIN_RISK = 2.0  # of a pixel whose flow no muscle has
 
 
@@ -39,6 +40,9 @@ def flow_checks(
     by_pixel = np.maximum(misfit / MAX_MISFIT, _steps(signal[:, inside], first_pass, arterial))
     by_pixel[np.isnan(fit.flow[inside])] = CERTAIN_RISK
     normal = np.quantile(np.nan_to_num(fit.flow[inside]), NORMAL_QUANTILE)
+    void = _void(first_pass)
+    yield Rule.NO_SIGNAL.check(void[midwall].mean(), pixels=void)
+    by_pixel[void[midwall]] = 0  # it costs its own segments
     suspect = midwall.copy()
     suspect[midwall] = by_pixel > 1
     yield Rule.FLOW_MISFIT.check(np.quantile(by_pixel, 1 - MAX_SUSPECT_SHARE), pixels=suspect)
@@ -46,6 +50,18 @@ def flow_checks(
     yield Rule.BOLUS_GAP.check(max(_gap(time_s, arterial) for time_s in (first_pass.time_s, arterial.time_s)))
     if not arterial.why_relative:  # the loss is common to the whole wall
         yield Rule.ENDS_EARLY.check(min(first_pass.time_s[-1], arterial.time_s[-1]) - arterial.risen_s)
+
+
+def _void(first_pass: FirstPass) -> Mask:
+    """The wall that is dark before the bolus too. What it lacks is signal, and not flow."""
+    midwall, before = (
+        first_pass.heart.midwall,
+        first_pass.baseline if first_pass.proton_density is None else first_pass.proton_density,
+    )
+    levels = above_floor(blurred(before[midwall][None], midwall, first_pass.pixel_mm, PATCH_MM)[0], first_pass.floor)
+    void = midwall.copy()
+    void[midwall] = levels < VOID_SHARE * np.median(levels)
+    return np.asarray(ndimage.distance_transform_edt(~void, first_pass.pixel_mm) <= VOID_RIM_MM if void.any() else void)
 
 
 def _steps(signal: Doubles, first_pass: FirstPass, arterial: ArterialInput) -> Doubles:

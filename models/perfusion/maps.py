@@ -46,6 +46,8 @@ class PerfusionMaps(Checked):
         What a flow in mL/min/g takes for granted, if anything.
     shared_sd
         The SD that all flows in mL/min/g share, as a share of them, because several responses fit the wall's curve.
+    flow_model
+        The model of tissue that had most weight.
     misfit
         The RMS residual of the fit over the SD of the noise, which is about 1 where the model holds.
     checks
@@ -55,6 +57,8 @@ class PerfusionMaps(Checked):
     upslope, peak
         The steepest rise over three seconds or frames, and the highest enhancement, as shares of the signal before
         contrast. `upslope_per_s` is the same, but NaN without frame times.
+    blood_upslope
+        The same `upslope` of the left ventricle's blood, in this slice.
     time_to_peak
         From the left ventricle's half rise. `time_to_peak_s` is the same, but NaN without frame times.
     factor_images, factor_curves
@@ -67,9 +71,11 @@ class PerfusionMaps(Checked):
     why_relative: str
     caveat: str
     shared_sd: float
+    flow_model: str
     misfit: Floats
     timed: bool
     upslope: Floats
+    blood_upslope: float
     peak: Floats
     time_to_peak: Floats
     factor_images: Floats
@@ -92,7 +98,9 @@ class PerfusionMaps(Checked):
 
 
 @serial_blas()
-def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) -> PerfusionMaps:
+def map_perfusion(
+    first_pass: FirstPass, arterial: ArterialInput | None = None, *, flow_model: str = "auto"
+) -> PerfusionMaps:
     """Map one slice's flow by deconvolution, with its enhancement and its factors, and judge the result.
 
     Parameters
@@ -102,6 +110,8 @@ def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) 
     arterial
         The `arterial_input` of a dual sequence's arterial frames, on the same clock. By default the input is the
         slice's own.
+    flow_model
+        As in `fit_flow`.
 
     Returns
     -------
@@ -135,7 +145,7 @@ def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) 
             [_levelled(first_pass, pool, shading) for pool in (heart.input, heart.right) if pool.any()]
         )
         blood = (blood - blood[:n_baseline].mean(axis=0)) * tissue[:, midwall].sum() / enhancement[:, midwall].sum()
-        return fit_flow(tissue, time_s, source, wall=midwall, blood=blood)
+        return fit_flow(tissue, time_s, source, wall=midwall, blood=blood, flow_model=flow_model)
 
     try:
         fit = fitted(_concentration_mmol_l(curves, shading, first_pass, arterial), arterial)
@@ -159,10 +169,12 @@ def map_perfusion(first_pass: FirstPass, arterial: ArterialInput | None = None) 
         why_relative=arterial.why_relative,
         caveat=arterial.caveat,
         shared_sd=0.0 if arterial.why_relative else fit.shared_sd,
+        flow_model=fit.model,
         misfit=as_map(np.sqrt(np.mean(fit.residuals**2, axis=0)) / (fit.noise + TINY)),
         checks=tuple(flow_checks(fit, curves, region, first_pass, arterial)),
         timed=first_pass.timed,
         upslope=as_map(_upslope(passing, time_s[: len(passing)])),
+        blood_upslope=float(_upslope(_levelled(first_pass, heart.input, shading)[:, None], time_s)[0]),
         peak=as_map(steady.max(axis=0)),
         time_to_peak=as_map(time_s[steady.argmax(axis=0)] - arterial.risen_s),
         factor_images=factor_images,

@@ -40,7 +40,9 @@ def _noisy(frames: Floats) -> Mask:
         return np.zeros(len(frames), bool)
     noise = row_medians(checkers[:, imaged])
     relative = noise / (frames.mean(axis=(1, 2)) + TINY)
-    return np.asarray((noise > MAX_NOISE_RATIO * _highest_sound(noise)) & (relative > np.median(relative)))
+    return np.asarray(
+        (noise > MAX_NOISE_RATIO * _highest_sound(noise)) & (relative > np.sqrt(MAX_NOISE_RATIO) * np.median(relative))
+    )
 
 
 def _checkers(frames: Floats) -> Floats:

@@ -103,7 +103,12 @@ def judge(
     valid_share = float(valid.sum() / middle.sum()) if middle.any() else None
     sd, misfit = (float(np.median(each[valid])) if valid.any() else None for each in (fit.sd, fit.misfit))
     return dataclasses.replace(
-        quality, valid_share=valid_share, sd=sd, misfit=misfit, suspect=fit.suspect, checks=(*checks, *fit.checks)
+        quality,
+        valid_share=valid_share,
+        sd=sd,
+        misfit=misfit,
+        suspect=heart.with_doubtful(fit.suspect),
+        checks=(*checks, *fit.checks),
     )
 
 

@@ -64,6 +64,10 @@ class Signal:
         """The frames' numbers, in the sets within which each frame's heart is compared with the others."""
         return [np.arange(n_frames)]
 
+    def usual(self, misfits: Doubles) -> Doubles:
+        """(frame,): the misfit that each frame would have if it were sound, from those that all have."""
+        return np.full(len(misfits), np.median(misfits))
+
     def corroboration(self, samples: Floats) -> Doubles:
         """(frame,): a factor on the suspicion of each frame, under 1 where a misfit is to be expected."""
         return np.ones(len(samples))
@@ -111,8 +115,8 @@ def foreign_frames(suspects: Suspects) -> Outliers:
     detail = np.median(tiles.total, axis=1)
     shown = detail >= np.median(detail)
     shares = _rms(tiles.unique[shown]) / (_rms(tiles.total[shown]) + TINY)
-    limit = max(FOREIGN_SHARE, FOREIGN_RATIO * np.median(shares))
-    return {n: FOREIGN for n in _worst(shares) if shares[n] > limit}
+    limits = np.maximum(FOREIGN_SHARE, FOREIGN_RATIO * suspects.signal.usual(shares))
+    return {n: FOREIGN for n in _worst(shares) if shares[n] > limits[n]}
 
 
 def exchanged_frames(suspects: Suspects) -> Outliers:
@@ -160,11 +164,11 @@ def _odd_hearts(frames: Floats, ring: Mask, pixel_mm: PixelSize, signal: Signal)
     samples = blurred[:, inside][:, sectors].swapaxes(0, 1)
     slopes_per_mm = _rms(np.hypot(*np.gradient(blurred, *pixel_mm, axis=(1, 2)))[:, inside].T)
 
-    ratios = signal.corroboration(near[:, inside])
+    harmful, sizes = np.zeros(len(frames), bool), np.zeros(len(frames))
     for run in signal.runs(len(frames)):
         found = sparse_part(samples[:, run])
-        harmful, sizes = _rms(found.residual) > MIN_SHIFT_MM * slopes_per_mm[run], _rms(found.standardised)
-        ratios[run] *= harmful * sizes / max(np.median(sizes), TINY)
+        harmful[run], sizes[run] = _rms(found.residual) > MIN_SHIFT_MM * slopes_per_mm[run], _rms(found.standardised)
+    ratios = signal.corroboration(near[:, inside]) * harmful * sizes / np.maximum(signal.usual(sizes), TINY)
     return {n: ODD_HEART for n in _worst(ratios) if ratios[n] > HEART_RATIO}
 
 

@@ -103,7 +103,7 @@ def _levels(n_slices: int, level: float | None) -> list[float]:
 
 def _stated(train: PulseTrain, *, dual: bool, proton_density: bool, ideal: bool) -> dict[str, float]:
     """What a site would have its sequence write into the header. The flaws of its pulses are not among it."""
-    stated = {"saturation_ms": SATURATION_MS, "flip_deg": train.flip_deg}
+    stated = {"saturation_ms": SATURATION_MS, "flip_deg": train.flip_deg, "n_pulses": 1}
     if not ideal:
         stated |= {"tr_ms": train.tr_ms, "n_pulses": train.n_to_centre, "te_ms": train.te_ms}
     if train.balanced:

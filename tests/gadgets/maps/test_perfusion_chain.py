@@ -113,13 +113,13 @@ def test_without_proton_density_frames_flow_needs_the_baseline_t1():
     assert np.mean(list(sector_flows(series).values())) == pytest.approx(1, rel=0.1)
 
 
-def test_a_scan_with_a_real_readout_is_unreliable_until_that_is_stated(scan):
-    document = scan.header.document.replace(b"</TR>", b"</TR><flipAngle_deg>14</flipAngle_deg>")
+def test_a_scan_that_does_not_describe_its_readout_gets_relative_flow(scan):
+    document = scan.header.document
     whole = Scan(Header(document), scan.items)
     bare = Scan(Header(document.replace(b"n_pulses", b"other").replace(b"te_ms", b"another")), scan.items)
     (stated,), (unstated,) = (results(each, baseline_t1_ms=(1000, 1600))["FLOW"] for each in (whole, bare))
     assert "readout" not in stated.meta["ImageComments"]
-    assert unstated.meta["StillheartVerdict"] == "unreliable"
+    assert (stated.meta["Units"], unstated.meta["Units"]) == ("mL/min/g", "relative")
     assert "give the settings n_pulses, echo_ms" in unstated.meta["ImageComments"]
 
 
@@ -244,7 +244,7 @@ def test_a_revised_slice_keeps_its_input_and_a_revised_input_reaches_its_slices(
 
 
 def test_a_fault_in_flow_mapping_fails_the_scan_and_keeps_the_images(scan, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(perfusion, "map_perfusion", lambda *_: 1 / 0)
+    monkeypatch.setattr(perfusion, "map_perfusion", lambda *_, **__: 1 / 0)
     write_scan(tmp_path / "scan.h5", scan)
     assert stillheart("run", "perfusion", tmp_path / "scan.h5", "-o", tmp_path) == 1
     assert "no flow map: ZeroDivisionError" in capsys.readouterr().err

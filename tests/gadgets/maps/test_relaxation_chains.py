@@ -159,4 +159,5 @@ def test_only_a_rest_too_short_to_allow_for_makes_t2_unreliable(tmp_path, time_s
     np.savez(tmp_path / "scan.npz", images=frames, te_ms=te_ms, pixel_mm=pixel_mm, time_s=time_s)
     assert stillheart("run", "t2", tmp_path / "scan.npz", "-o", tmp_path / "out") == 0
     assert summary(tmp_path / "out")["verdict"] == verdict
-    assert correct_t2(frames, te_ms, pixel_mm, time_s=time_s).doubt in summary(tmp_path / "out")["reason"]
+    doubt = correct_t2(frames, te_ms, pixel_mm, time_s=time_s).doubt
+    assert set(doubt.split("; ")) == set(summary(tmp_path / "out")["reason"].split("; "))

@@ -1,6 +1,7 @@
 import csv
 import dataclasses
 import functools
+import itertools
 import os
 import time
 
@@ -11,12 +12,13 @@ from support import stillheart, stored, summary
 from stillheart.gadgets import store as stores
 from stillheart.gadgets.files.mrd import write_scan
 from stillheart.gadgets.hosts.server import listening
-from stillheart.gadgets.maps.segments import MappedSlice, SegmentStage
+from stillheart.gadgets.maps.segments import MappedSlice
 from stillheart.gadgets.mrd.condition import condition_named
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.exam import Exam, for_replay
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.output.gather import GatherStage
+from stillheart.gadgets.pairs.stage import PairStage
 from stillheart.gadgets.recon.identity import IdentityStage
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import flow
@@ -32,11 +34,15 @@ NATIVE, POST, STRESS, REST = (*ECV_PAIR, *FLOW_PAIR)
 EXAM = Exam("a" * 64, "HFS", [0, 0, 0], 0)
 
 
+def is_no_pairing(stage):
+    return not isinstance(stage, PairStage)
+
+
 @functools.cache
 def mapped(scanner):
-    """The header, and all that comes before the last two stages: those of the pair and of the segments."""
+    """The header, and all that comes before the stages of the pairs."""
     scan, settings = scanner.scan(images=True), Settings(scanner.protocol.name)
-    stages = settings.chain.stages(scan.header, settings, None)[:-2]
+    stages = itertools.takewhile(is_no_pairing, settings.chain.stages(scan.header, settings, None))
     return scan.header, list(flow(scan.items, [IdentityStage(scan.header, settings.chain.frames), *stages]))
 
 
@@ -48,9 +54,9 @@ def judged(item, findings):
 def inline(scanner, store, edit=lambda header: header, before=(), **changes):
     """The last result of each series."""
     (header, items), settings = mapped(scanner), Settings(scanner.protocol.name, **changes)
-    pairing = settings.chain.stages(edit(header), settings, store)[-2]
+    pairing = itertools.dropwhile(is_no_pairing, settings.chain.stages(edit(header), settings, store))
     items = [judged(item, before) if isinstance(item, MappedSlice) else item for item in items]
-    results = flow(items, [pairing, SegmentStage(header, settings), GatherStage()])
+    results = flow(items, [*pairing, GatherStage()])
     return {result.series.name: result for result in results}
 
 

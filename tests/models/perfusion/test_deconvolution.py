@@ -21,9 +21,29 @@ def errors(residue, flow):
 
 
 @pytest.mark.parametrize("flow", [0.6, 2, 4])
-@pytest.mark.parametrize("residue", passes.RESIDUES[:4])
-def test_a_transit_that_the_bolus_can_show_gives_the_flow_whatever_its_shape(residue, flow):
+@pytest.mark.parametrize("residue", [passes.fermi, passes.two_exponentials, passes.two_compartments])
+def test_the_usual_models_of_muscle_give_their_flow(residue, flow):
     assert abs(errors(residue, flow)[0].mean()) < 0.1
+
+
+def test_twice_the_shared_sd_covers_nine_flows_of_ten_over_all_models():
+    found = np.array([errors(residue, flow) for residue in passes.RESIDUES for flow in (0.6, 2, 4)])
+    assert np.mean(np.abs(np.log1p(found[:, 0])) < 2 * found[:, 1]) >= 0.9
+
+
+@pytest.mark.parametrize("flow", [0.6, 2, 4])
+def test_distributed_tissue_has_its_flow_when_that_model_is_asked_for(flow):
+    scans = [passes.curves(passes.distributed, flow, seed) for seed in range(5)]
+    fits = [fit_flow(wall, t, ArterialInput(blood, t), flow_model="distributed") for wall, blood, t in scans]
+    assert np.median([fit.flow for fit in fits]) == pytest.approx(flow, rel=0.1)
+    assert {fit.model for fit in fits} == {"distributed"}
+
+
+@pytest.mark.parametrize("loss", [0.2, 0.4, 0.7])
+@pytest.mark.parametrize("residue", [passes.fermi, passes.two_compartments, passes.distributed])
+def test_a_defect_has_its_true_depth(residue, loss):
+    found = [passes.measured_loss(residue, loss, seed) for seed in range(3)]
+    assert np.mean(found) == pytest.approx(loss, abs=0.1)
 
 
 @pytest.mark.parametrize("residue", passes.RESIDUES[4:])
@@ -75,11 +95,13 @@ def test_a_flow_that_no_muscle_has_is_no_value():
         assert np.isnan(flow).tolist() == [False, False, True]
 
 
-def test_the_sd_of_a_pixel_is_the_spread_that_its_noise_gives():
-    tissue = passes.tissue_mmol_l(TIME_S, 2, RESIDUE)[:, None] + np.random.default_rng(2).normal(0, 0.03, (48, 400))
+def test_the_sd_of_a_pixel_is_the_error_that_its_noise_gives():
+    random = np.random.default_rng(2)
+    flows = random.normal(2, 0.2, 400)
+    tissue = passes.tissue_mmol_l(TIME_S, 1, RESIDUE)[:, None] * flows + random.normal(0, 0.03, (48, 400))
     fit = fit_flow(tissue, TIME_S, INPUT)
     assert (fit.flow.mean(), fit.noise) == pytest.approx((2, 0.03), rel=0.1)
-    assert np.median(fit.sd) == pytest.approx(fit.flow.std(), rel=0.4)
+    assert np.median(fit.sd) == pytest.approx(np.std(fit.flow - flows), rel=0.4)
 
 
 def test_curves_that_cannot_be_fitted_say_why():

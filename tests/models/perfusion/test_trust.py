@@ -19,7 +19,7 @@ def first_pass(ring, sequence=SEQUENCE, **options):
 
 def mapped(ring, sequence=SEQUENCE, **options):
     found = first_pass(ring, sequence, **options)
-    maps = map_perfusion(found)
+    maps = map_perfusion(found, flow_model="fermi")  # which the ring's tissue is
     return np.nanmedian(maps.flow[found.heart.midwall]), maps
 
 
@@ -106,7 +106,7 @@ def test_a_bad_frame_that_slipped_through_does_no_harm(spoil, frame):
     ring = passes.ring()
     ring.images[frame] = SPOILERS[spoil](ring.images[frame])
     found = first_pass(ring)
-    maps = map_perfusion(found)
+    maps = map_perfusion(found, flow_model="fermi")  # which the ring's tissue is
     assert set(np.flatnonzero(found.outliers)) <= {frame}
     assert np.quantile(maps.flow[found.heart.midwall], [0.02, 0.98]) == pytest.approx([2, 2], rel=0.12)
     assert not maps.doubt

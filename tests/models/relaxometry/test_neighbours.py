@@ -56,7 +56,8 @@ def test_a_real_spin_echo_train_is_mapped(shared, name):
     data = np.load(shared / f"cases/real/nist_t2_{name}.npz")
     result = correct_t2(data["images"], data["te_ms"], data["pixel_mm"])
     spheres = [result.t2_ms[r - 2 : r + 3, c - 2 : c + 3] for r, c in np.rint(data["sphere_rc"][1:9]).astype(int)]
-    assert np.median(spheres, axis=(1, 2)) == pytest.approx(data["plain_fit_ms"][1:9], rel=0.08)
+    assert np.isnan(spheres).sum(axis=(1, 2)).max() <= 1  # a corner may lie on the sphere's shell
+    assert np.nanmedian(spheres, axis=(1, 2)) == pytest.approx(data["plain_fit_ms"][1:9], rel=0.08)
     assert (result.doubt, result.fit.used[0]) == ("", name == "ge")
 
 

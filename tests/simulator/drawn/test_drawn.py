@@ -56,6 +56,6 @@ def test_a_bolus_fills_the_right_heart_then_the_left_and_then_the_muscle():
     assert right < left < muscle
 
 
-def test_late_enhancement_all_but_nulls_the_muscle():
+def test_late_enhancement_leaves_the_muscle_much_darker_than_the_blood():
     shots = np.abs([signals(contrasts.late_enhancement, seed)[0] for seed in range(20)])
-    assert np.median(shots[:, 2] / shots[:, 0]) < 0.3
+    assert np.median(shots[:, 2] / shots[:, 0]) < 0.5

@@ -1,5 +1,7 @@
 """Perfusion: defects in the factor images, flow, and the paper's dispersion."""
 
+import importlib.util
+
 import numpy as np
 
 from benchmarks.common import SHARED, cases, on_all_cores, show, timed
@@ -87,16 +89,51 @@ def flows():
 
 
 def responses():
-    def error_percent(residue, flow, seed):
+    def error_and_sd(residue, flow, seed):
         wall, blood, time_s = passes.curves(residue, flow, seed)
-        return 100 * (fit_flow(wall, time_s, ArterialInput(blood, time_s)).flow / flow - 1)
+        fit = fit_flow(wall, time_s, ArterialInput(blood, time_s))
+        return fit.flow / flow - 1, fit.shared_sd
 
-    seeds = range(FLOW_SEED, FLOW_SEED + 30)
-    rows = [
-        [residue.__name__, *(mean_and_sd([error_percent(residue, flow, seed) for seed in seeds]) for flow in FLOWS)]
-        for residue in passes.RESIDUES
-    ]
-    show("Error (%) on curves by true flow (mL/min/g)", ["response", *map(str, FLOWS)], rows)
+    rows, seeds = [], range(FLOW_SEED, FLOW_SEED + 30)
+    for residue in passes.RESIDUES:
+        errors, sds = np.array([[error_and_sd(residue, flow, seed) for seed in seeds] for flow in FLOWS]).transpose(
+            2, 0, 1
+        )
+        shares = np.mean(np.abs(errors) <= 0.1), np.mean(np.abs(np.log1p(errors)) <= 2 * sds)
+        rows.append([residue.__name__, *map(mean_and_sd, 100 * errors), *shares])
+    columns = ["response", *map(str, FLOWS), "within 10%", "within twice the SD"]
+    show("Error (%) on curves by true flow (mL/min/g)", columns, rows)
+
+
+def defect_depths():
+    losses = (0.2, 0.3, 0.4, 0.5, 0.7)
+    rows = []
+    for residue in (passes.fermi, passes.two_compartments, passes.distributed):
+        seeds = range(FLOW_SEED, FLOW_SEED + 10)
+        errors = [[100 * (passes.measured_loss(residue, loss, seed) - loss) for seed in seeds] for loss in losses]
+        rows.append([residue.__name__, *map(mean_and_sd, errors), np.abs(errors).max()])
+    show("Error (points) of a defect's depth, by its true loss", ["response", *map(str, losses), "worst"], rows)
+
+
+def outside_curves():
+    """Two-compartment curves from dcmri, whose code nobody here wrote."""
+    if not importlib.util.find_spec("dcmri"):
+        return
+    import dcmri
+
+    def error_percent(flow, seed):
+        random, fine_s, time_s = np.random.default_rng(seed), np.arange(0, 50, 0.05), np.arange(0, 48, 0.9)
+        inflow, volume, leak, interstitium = passes.muscle(flow, random)
+        blood = passes.bolus_mmol_l(fine_s, random.uniform(3, 5.5))
+        rates = [[0, leak / interstitium], [leak / volume, 0]] + np.diag([inflow / volume, 0])
+        transit_s, shares = 1 / rates.sum(axis=0), rates / rates.sum(axis=0)
+        influx = np.array([inflow * blood / passes.PLASMA, 0 * blood])
+        tissue = dcmri.conc_ncomp(influx, transit_s, shares, t=fine_s).sum(axis=0)
+        wall = np.interp(time_s - 1, fine_s, tissue) + random.normal(0, 0.002, len(time_s))
+        return 100 * (fit_flow(wall, time_s, ArterialInput(np.interp(time_s, fine_s, blood), time_s)).flow / flow - 1)
+
+    row = [mean_and_sd([error_percent(flow, FLOW_SEED + n) for n in range(10)]) for flow in FLOWS]
+    show("Error (%) on dcmri's curves by true flow (mL/min/g)", list(map(str, FLOWS)), [row])
 
 
 def concentrations():
@@ -166,6 +203,8 @@ def main():
     defects()
     flows()
     responses()
+    defect_depths()
+    outside_curves()
     concentrations()
     dispersions()
     speed()

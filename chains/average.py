@@ -43,5 +43,4 @@ CHAIN = Chain(
     Frames("repetition", pooled=("average", "set", "contrast"), fewest=2),
     recognises=lambda traits: traits.late_enhancement and not traits.varied,
     series=(AVERAGE, PSIR, *SEGMENT_SERIES),
-    slice_copies=7,
 )

@@ -82,5 +82,5 @@ CHAIN = Chain(
     Frames("set", repeats="repetition", preparation=INVERSION, fewest=MIN_INVERSION_TIMES),
     recognises=lambda traits: traits.inverted and not traits.cine,  # a TI scout is both
     series=(T1, T1SD, ECV, *SEGMENT_SERIES),
-    slice_copies=6,
+    slice_copies=12,
 )

@@ -57,5 +57,5 @@ CHAIN = Chain(
     Frames("set", repeats="repetition", preparation=SATURATION, fewest=MIN_FRAMES),
     recognises=lambda traits: traits.varied == {SATURATION} and not traits.cine,
     series=(T1, T1SD, ECV, *SEGMENT_SERIES),
-    slice_copies=10,
+    slice_copies=12,
 )

@@ -44,5 +44,5 @@ CHAIN = Chain(
     # A series whose inversion or saturation varies too needs a joint fit.
     recognises=lambda traits: traits.varied == {T2_PREPARATION} and not traits.cine,
     series=(T2, T2SD, *SEGMENT_SERIES),
-    slice_copies=10,
+    slice_copies=12,
 )

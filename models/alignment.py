@@ -1,6 +1,6 @@
 """One registration of the frames that are in use, from the coarse levels to the heart."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,10 @@ class Alignment:
     worse: bool
     location: Location | None
     signal: Signal
+
+    def of_frames(self, places: list[int]) -> "Alignment":
+        """The same with only some of its frames."""
+        return replace(self, images=self.images[places], displacement_mm=self.displacement_mm[places])
 
     def labels(self, pixel_mm: PixelSize) -> Labels:
         """The left cavity and its wall, roughly. They are all zero without a `location`."""

@@ -193,6 +193,7 @@ def _without_outliers(aligner: Aligner, reasons: list[str], *, seek: bool) -> Co
             again, retried = aligner(used, np.isin(np.arange(len(used)), list(outliers))), True
             if not (again.worse or _outliers(again, pixel_mm)):
                 aligned, outliers = again, {}
+            del again
         if outliers and not _can_spare(aligned, list(outliers), pixel_mm):
             numbers, reason = used[list(outliers)], next(iter(outliers.values()))
             checks.append(
@@ -202,15 +203,8 @@ def _without_outliers(aligner: Aligner, reasons: list[str], *, seek: bool) -> Co
         if not outliers:
             passes.append((used, aligned))
             break
-        kept = list(outliers)
-        passes.append(
-            (
-                used[kept],
-                dataclasses.replace(
-                    aligned, images=aligned.images[kept], displacement_mm=aligned.displacement_mm[kept]
-                ),
-            )
-        )
+        passes.append((used[list(outliers)], aligned.of_frames(list(outliers))))
+        del aligned  # the next pass needs its room
         leave_out(outliers, used)
 
     images, displacement_mm = frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)

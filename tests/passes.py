@@ -37,14 +37,14 @@ def slow_plug(flow, random):
     return np.where(since_s < 0, 1, random.uniform(0.2, 0.6) * np.exp(-since_s * random.uniform(0.01, 0.05)))
 
 
-def _muscle(flow, random):
+def muscle(flow, random):
     """Plasma flow, plasma volume, permeability and interstitium. None of the last three grows with the flow."""
     volume, permeability = PLASMA * random.uniform(0.07, 0.14), PER_S * random.uniform(0.6, 1.6)
     return PLASMA * flow * PER_S, volume, permeability, random.uniform(0.17, 0.28)
 
 
 def two_compartments(flow, random):
-    inflow, plasma, leak, interstitium = _muscle(flow, random)
+    inflow, plasma, leak, interstitium = muscle(flow, random)
     rates, modes = np.linalg.eig(
         [[-(inflow + leak) / plasma, leak / plasma], [leak / interstitium, -leak / interstitium]]
     )
@@ -61,12 +61,12 @@ def _capillary(inflow, plasma, leak, interstitium):
 
 
 def distributed(flow, random):
-    return _capillary(*_muscle(flow, random))
+    return _capillary(*muscle(flow, random))
 
 
 def many_capillaries(flow, random):
     """Ten of those side by side, whose flows vary by half."""
-    inflow, *rest = _muscle(flow, random)
+    inflow, *rest = muscle(flow, random)
     shares = np.exp(0.5 * stats.norm.ppf(np.arange(0.05, 1, 0.1)))
     return np.mean([share * _capillary(share * inflow, *rest) for share in shares / shares.mean()], axis=0)
 

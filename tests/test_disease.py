@@ -20,6 +20,13 @@ CASES = {
     "sasha_one_time": 6,
     "ecv_child": 4,  # it is so small that it is taken for an apex
     "ecv_low_field": 6,
+    "late_scar": 4,
+    "late_thrombus": 2,
+    "ecv_hcm": 3,
+    "molli_thrombus": 3,
+    "molli_thin_scar": 3,
+    "flow_exchange_moderate": 6,
+    "flow_device_void": 3,
 }
 
 

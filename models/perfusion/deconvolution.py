@@ -22,7 +22,7 @@ from stillheart.models.perfusion.tissues import FLOW_MODELS
 MIN_PASS_S, MIN_PASS_FRAMES = 8.0, 4  # after the input's half rise; empirical, as the least that shows a flow
 # The rest are empirical too.
 BASELINE_S = 8.0  # before the input arrives; earlier frames add little, and a breath-hold may not have begun
-CLASS_LIMITS = (0.88, 0.75, 0.45, 0.1)  # the least enhancement of each, as a share of the normal wall's
+CLASS_LIMITS = (0.92, 0.75, 0.45, 0.1)  # the least enhancement of each, as a share of the normal wall's
 CHANCE_SDS = 1.5  # a pixel is in a weaker class only if it lies further below the normal wall than noise would put it
 BLOOD_IN_PIXEL = 0.5  # of the input; blood mixes into a pixel as a signal, which saturates
 SPILL_SD = 0.08  # the share of a pixel that may be blood

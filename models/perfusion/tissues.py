@@ -78,7 +78,7 @@ def _distributed(log_flow: Doubles, log_share: Doubles, parameters: Doubles) -> 
 def _fermi(log_flow: Doubles, log_share: Doubles, parameters: Doubles) -> Spectrum:
     """R = 1 / (1 + exp(k t - shoulder)), scaled to start at 1 (Jerosch-Herold et al., Med Phys 1998;25:73).
 
-    A share of it leaks out, and returns slowly. The transit time, which is the area of the rest, goes as a power of the flow.
+    A share of it leaks out, and returns slowly. The transit time of the rest, its area, goes as a power of the flow.
     """
     log_transit_s, shoulder, logit_kept, power = parameters
     start, kept = special.expit(shoulder), special.expit(logit_kept)

@@ -11,12 +11,15 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from support import require, stillheart, stored, summary
 
+from stillheart.cli.commands.demo import tissue_exam
 from stillheart.cli.results.collect import collect
 from stillheart.cli.results.folder import ResultFolder
 from stillheart.gadgets import chain
 from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.output.reply import Reply
+from stillheart.simulator.anatomy import Tissue
+from stillheart.simulator.truth.frames import truth_of
 
 MARKUP = "<img src=x onerror=\"document.title='run'\">"
 
@@ -62,6 +65,16 @@ def test_the_demo_streams_a_whole_exam_with_a_store_of_its_own(demo):
     assert {path.name: summary(path)["verdict"] for path in demo.iterdir()} == dict.fromkeys(
         ("tracking", "breathing", "perfusion", "molli", "exam"), "ok"
     )
+
+
+def test_the_demos_scar_lies_within_each_of_its_contours(demo):
+    folders = sorted(path for path in (demo / "exam").iterdir() if path.is_dir())
+    for folder, scanner in zip(folders, tissue_exam(), strict=True):
+        scars = truth_of(scanner).tissue[0] == Tissue.SCAR
+        centres = np.array([np.argwhere(scar).mean(axis=0) for scar in scars])
+        at_mean_pose = scars[np.linalg.norm(centres - centres.mean(axis=0), axis=1).argmin()]
+        wall = stored(folder, 13)[-1].data[0, 0] == 2
+        assert wall[at_mean_pose].mean() > 0.75, folder.name
 
 
 def test_the_exam_opens_with_both_pairs_and_leads_to_each_scan(visit, demo):

@@ -118,6 +118,27 @@ def test_without_a_response_only_the_names_give_a_reserve(tmp_path):
     assert wall(second("named", b"perf_REST", b"StressPerf"), "RESERVE") == pytest.approx(1, abs=0.05)
 
 
+def test_without_absolute_flow_the_reserve_is_an_index_under_its_own_name(tmp_path):
+    def relative(scanner):
+        scan, settings = scanner.scan(images=True), Settings("perfusion")
+        header = replaced(b"n_pulses", b"unknown")(scan.header)
+        stages = settings.chain.stages(header, settings, Store(tmp_path))
+        results = flow(scan.items, [IdentityStage(header, settings.chain.frames), *stages, GatherStage()])
+        return {result.series.name: result for result in results}
+
+    results = [relative(scanner) for scanner in FLOW_PAIR][-1]
+    stress, rest = (each.protocol.flow_ml_min_g[Tissue.MYOCARDIUM] for each in FLOW_PAIR)
+    assert "RESERVE" not in results
+    assert 1.2 < wall(results, "RESERVE_INDEX") < stress / rest
+
+
+def test_a_damaged_store_is_not_taken_for_an_empty_one(tmp_path):
+    inline(NATIVE, Store(tmp_path))
+    for path in tmp_path.iterdir():
+        path.write_bytes(b"damaged")
+    assert "damaged" in said(inline(POST, Store(tmp_path)))
+
+
 @pytest.mark.parametrize("name", ["stress_rest", "interest", "no stress", "post-adenosine"])
 def test_an_unclear_name_states_no_condition(name):
     assert not condition_named(name)

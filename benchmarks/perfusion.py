@@ -125,7 +125,7 @@ def outside_curves():
         random, fine_s, time_s = np.random.default_rng(seed), np.arange(0, 50, 0.05), np.arange(0, 48, 0.9)
         inflow, volume, leak, interstitium = passes.muscle(flow, random)
         blood = passes.bolus_mmol_l(fine_s, random.uniform(3, 5.5))
-        rates = [[0, leak / interstitium], [leak / volume, 0]] + np.diag([inflow / volume, 0])
+        rates = np.array([[inflow / volume, leak / interstitium], [leak / volume, 0]])
         transit_s, shares = 1 / rates.sum(axis=0), rates / rates.sum(axis=0)
         influx = np.array([inflow * blood / passes.PLASMA, 0 * blood])
         tissue = dcmri.conc_ncomp(influx, transit_s, shares, t=fine_s).sum(axis=0)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from stillheart.models import fit_sasha, fit_t2
+from stillheart.models import correct_t2, fit_sasha, fit_t2
 
 TE_MS, TS_MS = np.array([0.0, 25, 55]), np.array([10000.0, *range(130, 700, 70)])
 DECAY, RECOVERY = np.exp(-TE_MS / 48), np.where(TS_MS < 10000, 1 - np.exp(-TS_MS / 1200), 1)
@@ -50,6 +50,22 @@ def test_one_saturation_time_is_enough_for_two_parameters():
 def test_nearly_every_pixel_states_the_spread_of_the_map(fit, curve, times_ms):
     found = fit(frames(curve, 0.02), times_ms, denoise=False)
     assert np.quantile(found.sd_ms, [0.1, 0.9]) == pytest.approx(found.time_ms.std(), rel=0.2)
+
+
+@pytest.mark.parametrize(("fit", "curve", "times_ms"), [(fit_t2, DECAY, TE_MS), (fit_sasha, RECOVERY, TS_MS)])
+def test_a_curve_within_the_noise_floor_has_no_value(fit, curve, times_ms):
+    images = frames(curve, 0.01)
+    images[:, :12], images[:, 12:24] = frames(0.02 * curve, 0.01)[:, :12], frames(0.15 * curve, 0.01)[:, 12:24]
+    valid = fit(images, times_ms).valid
+    assert valid[:12].mean() < 0.05
+    assert valid[12:24].mean() > 0.9
+
+
+@pytest.mark.parametrize(("noise", "doubted"), [(0.02, False), (0.09, True)])
+def test_a_map_whose_sd_is_a_large_share_of_its_value_is_in_doubt(noise, doubted):
+    body = np.pad(frames(DECAY, noise), ((0, 0), (12, 12), (12, 12)))
+    found = correct_t2(body, TE_MS, 2.0, denoise=False)
+    assert ("too large an SD" in found.doubt) == doubted
 
 
 def test_air_has_no_value_and_a_pixel_that_misfits_has_a_large_sd():

@@ -40,7 +40,7 @@ def stages(header: Header, settings: EnhancementSettings, store: Store | None) -
 CHAIN = Chain(
     EnhancementSettings,
     stages,
-    Frames("repetition", pooled=("average", "set", "contrast"), fewest=2),
+    Frames("repetition", pooled=("average", "set", "contrast")),
     recognises=lambda traits: traits.late_enhancement and not traits.varied,
     series=(AVERAGE, PSIR, *SEGMENT_SERIES),
 )

@@ -32,6 +32,6 @@ CHAIN = Chain(
     Settings,
     stages,
     Frames("phase", fewest=2, n_views=2),
-    recognises=lambda traits: traits.cine and not traits.inverted,
+    recognises=lambda traits: traits.cine and not (traits.inverted or traits.other_kind),
     documents={"planes.json": planes},
 )

@@ -12,6 +12,7 @@ from stillheart.cli.commands.run import run_scan
 from stillheart.cli.results.folder import ResultFolder
 from stillheart.cli.results.summary import Summary, failure, verdict_entries
 from stillheart.gadgets.files.arrays import Choice
+from stillheart.gadgets.files.classification import TO_CHOOSE
 from stillheart.gadgets.files.found import Candidate
 from stillheart.gadgets.maps.segments import SegmentSettings
 from stillheart.gadgets.mrd.errors import ScanError, describe, reading
@@ -26,6 +27,7 @@ from stillheart.models.core.compute import serial_blas
 
 N_THREADS = 3  # scans at once, of which one may be waiting for its pair; more only wait for the interpreter
 NO_NATIVE = "no_ecv"
+KIND_UNSURE, NO_FLOW_MAP = "kind_unsure", "no_flow_map"
 NOT_PAIRED = Finding(
     "not_paired",
     "not paired: these files name no study, and more than two are for this chain, so they may be of several patients; "
@@ -124,6 +126,9 @@ def _run_one(task: Task, timing: str | None, folder: ResultFolder, store: Store 
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             raise  # an exam that lacks a scan for want of room must not replace a whole one
         summary = folder.summary() or failure(origin.redact(describe(error)))
+    findings = list(summary["findings"])
+    if task.scan.traits.warning and not settings.prepared_ms():  # who gives the times has chosen
+        findings += verdict_entries(Verdict() | Finding(KIND_UNSURE, task.scan.traits.warning))["findings"]
     return {
         "name": task.name,
         "folder": task.name if "files" in summary else None,
@@ -132,4 +137,13 @@ def _run_one(task: Task, timing: str | None, folder: ResultFolder, store: Store 
         "source": origin.label,
         "description": task.scan.description,
         **{key: value for key, value in summary.items() if key not in ("version", "files")},
+        "findings": findings,
+        "note": _note(findings),
     }
+
+
+def _note(findings: list[Summary]) -> str:
+    """What the list of an exam must say beside a verdict, which may be `ok` although there is no map."""
+    messages = {each["message"]: each["code"] for each in findings if each["code"] in (NO_FLOW_MAP, KIND_UNSURE)}
+    remedy = [f"if it is no first pass, {TO_CHOOSE.format('CHAIN')}"] if set(messages.values()) == {NO_FLOW_MAP} else []
+    return "; ".join([*messages, *remedy])

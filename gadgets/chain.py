@@ -92,9 +92,11 @@ class Traits:
     n_frames
         How many there are.
     late_enhancement
-        The frames are repeats at one inversion time, and their contrast stays the same.
+        The frames are repeats at one inversion time, or there is one such frame.
     other_kind
         What they are if they are known to be for no chain of an exam, such as "a diffusion scan"; or else empty.
+    warning
+        Why they may be of another kind, and how the user can choose; or else empty.
     """
 
     varied: frozenset[Preparation]
@@ -102,6 +104,7 @@ class Traits:
     n_frames: int
     late_enhancement: bool = False
     other_kind: str = ""
+    warning: str = ""
 
     @property
     def inverted(self) -> bool:

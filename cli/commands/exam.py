@@ -33,7 +33,8 @@ def main(
     for entry, origin in zip([*summary["scans"], *summary["passed_over"]], origins):
         what = f"{entry['name']}: {entry['verdict']}" if "name" in entry else "passed over"
         where = f"{origin.paths[0]}{' and others' * (len(origin.paths) > 1)}"
-        print(one_line(f"{what}: {entry['source']}, in {where}" + f": {entry['reason']}" * bool(entry["reason"])))
+        remarks = "; ".join(filter(None, (entry["reason"], entry.get("note"))))
+        print(one_line(f"{what}: {entry['source']}, in {where}" + f": {remarks}" * bool(remarks)))
     if summary["verdict"] == Outcome.FAILED.value:
         raise ValueError(f"{summary['reason']}; the other results are in {output / REPORT}")
     print(f"{summary['verdict']}: {output / REPORT}")

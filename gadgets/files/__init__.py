@@ -1,4 +1,4 @@
-"""Scans in files: MRD (HDF5), NumPy, DICOM and NIfTI. An input is only ever opened for reading."""
+"""Scans in files: MRD (HDF5 or a stream), NumPy, DICOM and NIfTI. An input is only ever opened for reading."""
 
 import zipfile
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import h5py
 from stillheart.gadgets import chain
 from stillheart.gadgets.files.arrays import Choice, read_archive
 from stillheart.gadgets.files.mrd import read_mrd, refuse_version_2
+from stillheart.gadgets.files.stream import is_stream, read_stream
 from stillheart.gadgets.mrd.errors import ScanError, reading
 from stillheart.gadgets.mrd.records import Scan
 
@@ -53,6 +54,8 @@ def read_scan(
         refuse_version_2(path)
         if h5py.is_hdf5(path):
             return read_mrd(path, wanted, choice, group_name)
+        if is_stream(path):
+            return read_stream(path, wanted, choice)
         if zipfile.is_zipfile(path):
             return read_archive(path, wanted.frames)
         # These libraries take a while to import.

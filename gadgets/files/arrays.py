@@ -128,11 +128,12 @@ def scan_of(
     *,
     preparation: Preparation = INVERSION,
     equally_long: bool = True,
+    parameters: Mapping[str, float] | None = None,
 ) -> Scan:
     """The slices' frames, numbered along `counter` and interleaved.
 
-    `about` holds header fields by path, in the schema's order. If the slices should be `equally_long`,
-    one that has fewer frames than another is incomplete.
+    `about` holds header fields by path, in the schema's order, and `parameters` its user parameters. If the slices
+    should be `equally_long`, one that has fewer frames than another is incomplete.
     """
     echoes = [
         (number, [picture for picture in frames if picture.echo == echo])
@@ -157,7 +158,7 @@ def scan_of(
         limits = {"minimum": 0, "maximum": count - 1, "center": 0}
         fields |= {f"encoding/encodingLimits/{name}/{key}": str(value) for key, value in limits.items()}
     fields["encoding/trajectory"] = "cartesian"
-    return Scan(_header(fields), items, len(items))
+    return Scan(_header(fields, parameters or {}), items, len(items))
 
 
 def _image(picture: Picture, preparation: Preparation, **counters: int) -> Image:
@@ -175,7 +176,7 @@ def _image(picture: Picture, preparation: Preparation, **counters: int) -> Image
     return Image.of(pixels, head, picture.meta | {key: str(value) for key, value in meta.items() if value is not None})
 
 
-def _header(fields: Mapping[str, str]) -> Header:
+def _header(fields: Mapping[str, str], numbers: Mapping[str, float]) -> Header:
     root = ElementTree.Element("ismrmrdHeader", xmlns=NAMESPACE)
     for path in sorted(fields, key=lambda path: path.startswith("userParameters")):  # they come last
         node = root
@@ -186,7 +187,8 @@ def _header(fields: Mapping[str, str]) -> Header:
     parameters = (
         found if (found := root.find("userParameters")) is not None else ElementTree.SubElement(root, "userParameters")
     )
-    parameters.insert(0, tick := ElementTree.Element("userParameterDouble"))
-    ElementTree.SubElement(tick, "name").text = TICK_PARAMETER
-    ElementTree.SubElement(tick, "value").text = str(TICK_MS)
+    for place, (name, value) in enumerate({TICK_PARAMETER: TICK_MS, **numbers}.items()):
+        parameters.insert(place, parameter := ElementTree.Element("userParameterDouble"))
+        ElementTree.SubElement(parameter, "name").text = name
+        ElementTree.SubElement(parameter, "value").text = str(value)
     return Header(ElementTree.tostring(root, encoding="utf-8"))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,14 +19,29 @@ from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
 FEWEST_TIMES = {INVERSION: MIN_INVERSION_TIMES, T2_PREPARATION: 3, SATURATION: 2}
 MOST_SATURATED_FRAMES = 29  # a longer series is a first pass, whose frames of proton density state no time
 SHORTEST_NULL_MS = 150.0  # empirical; a first pass states its saturation time in the same tag, and that is shorter
+LONGEST_NULL_MS = 700.0  # as the dark blood of late enhancement needs; a localiser that inverts waits longer
+FIRST_PASS_FRAMES = 15  # a bolus takes longer to pass; beside a series of this length, a shorter one is something else
 MOST_SHOTS = 32  # of late enhancement; a first pass has more beats
 SHORTEST_BEAT_S = BEAT_RANGE_MS[0] / 1000
 EVEN_STEPS = 1.5  # the longest step over the shortest
 SHORTEST_PHASE_MS = 4.0  # delays that differ by less are one delay, with jitter
 FEWEST_PHASES = 8
 _SATURATION_RECOVERY = re.compile("sasha|smart1", re.IGNORECASE)
+_FIRST_PASS = re.compile(r"perf|first.?pass", re.IGNORECASE)
+_LATE = re.compile("(?<![a-z])(lge|m?de|late|delayed|psir)(?![a-z])", re.IGNORECASE)
+_LOCALISER_OR_MAP = re.compile("locali[sz]|survey|scout|map|molli", re.IGNORECASE)
+LOOK_LOCKER = "a Look-Locker scan or TI scout, whose frames follow one inversion through the phases of the heartbeat"
+TO_CHOOSE = "choose with `stillheart run {}`, and --series if it is DICOM"
 
 Pixels = Callable[[], NDArray[Any] | None]
+
+
+class _Kind(NamedTuple):
+    """The attributes of `Traits` that are left once a slice's times and phases are known."""
+
+    late_enhancement: bool = False
+    other_kind: str = ""
+    warning: str = ""
 
 
 def classify(table: FrameTable, pixels: Pixels) -> Traits:
@@ -36,17 +51,67 @@ def classify(table: FrameTable, pixels: Pixels) -> Traits:
     if the table leaves the answer open.
     """
     varied, cine = varied_times(table), is_cine(table)
-    late, other_kind = False, ""
-    if not (varied or cine or table.n_frames == 1):
-        other_kind = _other_kind(table)
-        if _is_inverted(table):
-            late = _n_contrasts(table, pixels()) > 0
-        elif not (other_kind or table.tagged or table.phase.size) and (n_contrasts := _n_contrasts(table, pixels())):
-            # Plain arrays may have lost an inversion time or the phases of a beat. Their pace or references tell which.
-            steps_s = np.diff(np.sort(table.time_s))
-            late = bool(np.median(steps_s) >= SHORTEST_BEAT_S) if steps_s.any() else n_contrasts == 2
-            other_kind = "" if late else "its frames keep their contrast and state no inversion, as a cine's do"
-    return Traits(varied, cine, table.n_frames, late, "a 3D acquisition" if table.volume else other_kind)
+    if table.volume:
+        kind = _Kind(other_kind="a 3D acquisition")
+    elif cine and (table.pulse is INVERSION or INVERSION in varied):
+        kind = _Kind(other_kind=LOOK_LOCKER)
+    elif varied or cine:
+        kind = _Kind()
+    elif table.n_frames == 1:
+        kind = _Kind(late_enhancement=_is_one_late_image(table))
+    else:
+        kind = _of_one_preparation(table, pixels)
+    return Traits(varied, cine, table.n_frames, *kind)
+
+
+def _of_one_preparation(table: FrameTable, pixels: Pixels) -> _Kind:
+    """Tell late enhancement from a first pass. What has neither's marks is left for a first pass."""
+    other_kind = _other_kind(table)
+    if table.pulse is SATURATION:
+        too_few = f"it saturates, but has only {table.n_frames} frames a slice; {TO_CHOOSE.format('perfusion')}"
+        return _Kind(other_kind=other_kind, warning=too_few if table.n_frames < FIRST_PASS_FRAMES else "")
+    if _is_inverted(table):
+        return _of_one_inversion_time(table, pixels())._replace(other_kind=other_kind)
+    if other_kind or table.tagged or table.phase.size or not (n_contrasts := _n_contrasts(table, pixels())):
+        return _Kind(other_kind=other_kind)
+    # Plain arrays may have lost an inversion time or the phases of a beat. Their pace or references tell which.
+    steps_s = np.diff(np.sort(table.time_s))
+    late = bool(np.median(steps_s) >= SHORTEST_BEAT_S) if steps_s.any() else n_contrasts == 2
+    return _Kind(late, "" if late else "its frames keep their contrast and state no inversion, as a cine's do")
+
+
+def _of_one_inversion_time(table: FrameTable, frames: NDArray[Any] | None) -> _Kind:
+    """A first pass may state its saturation time in that place, and a few first passes do invert."""
+    n_contrasts = _n_contrasts(table, frames)
+    if table.pulse is INVERSION:
+        return _Kind(True) if n_contrasts else _of_changing_contrast(table, frames)
+    has_references = n_contrasts == 2 or np.mean(~_unmarked(table)) >= MIN_SHARE
+    if not n_contrasts or has_references or table.n_frames < FIRST_PASS_FRAMES:
+        return _Kind(n_contrasts > 0)
+    if any(map(_LATE.search, table.names)):
+        return _Kind(True)
+    if any(map(_FIRST_PASS.search, table.names)):
+        return _Kind()
+    guess = "it does not state whether it inverts or saturates; as no bolus was seen, it was taken for late enhancement"
+    return _Kind(True, warning=f"{guess}; {TO_CHOOSE.format('perfusion')}")
+
+
+def _of_changing_contrast(table: FrameTable, frames: NDArray[Any] | None) -> _Kind:
+    """The tags say that each frame had the same inversion, and the pixels disagree."""
+    disagreement = "it states an inversion without a time for each frame, but its contrast changes"
+    if table.n_frames < FIRST_PASS_FRAMES:
+        return _Kind(warning=f"{disagreement}; for a T1 map, {INVERSION.remedy}; or {TO_CHOOSE.format('average')}")
+    if frames is None or enhances(np.nan_to_num(frames, posinf=0, neginf=0)):
+        return _Kind(warning=f"{disagreement}, so it was taken for a first pass; {TO_CHOOSE.format('average')}")
+    return _Kind(True, warning=f"{disagreement}; it was taken for late enhancement; {TO_CHOOSE.format('perfusion')}")
+
+
+def _is_one_late_image(table: FrameTable) -> bool:
+    """A breath-hold gives one image of each slice. Spin echoes invert too, to darken blood or fat."""
+    if not (table.tagged and table.gradient_echo and table.states(INVERSION)) or table.pulse is SATURATION:
+        return False
+    ti_ms = np.max(table.stated_ms[INVERSION])
+    return bool(SHORTEST_NULL_MS <= ti_ms <= LONGEST_NULL_MS) and not any(map(_LOCALISER_OR_MAP.search, table.names))
 
 
 def varied_times(table: FrameTable) -> frozenset[Preparation]:
@@ -87,13 +152,14 @@ def _n_times(kind: Preparation, table: FrameTable) -> int:
 def _are_phases(trigger_ms: Doubles, time_s: Doubles) -> bool:
     """Each phase has a delay of its own, soon after the last.
 
-    Frames of different beats, whose delay jitters, have uneven steps and a clock that runs on.
+    Frames of different beats, whose delay jitters, have uneven steps and a clock that runs on. Even steps may go on
+    for several beats, as those of a Look-Locker scan do.
     """
     steps_ms = np.diff(np.sort(trigger_ms))
     if not steps_ms.size or steps_ms.min() <= SHORTEST_PHASE_MS or steps_ms.max() >= BEAT_RANGE_MS[0]:
         return False
     one_beat = 1000 * np.ptp(time_s) < BEAT_RANGE_MS[1]
-    return bool(np.ptp(trigger_ms) < BEAT_RANGE_MS[1] and (one_beat or is_even(steps_ms)))
+    return bool(is_even(steps_ms) or (one_beat and np.ptp(trigger_ms) < BEAT_RANGE_MS[1]))
 
 
 def _other_kind(table: FrameTable) -> str:
@@ -114,9 +180,11 @@ def _other_kind(table: FrameTable) -> str:
 def _is_inverted(table: FrameTable) -> bool:
     """Whether the scan states one inversion time, and not the saturation time of a first pass in its place."""
     if not table.states(INVERSION):
-        return table.protocol_ti_ms >= SHORTEST_NULL_MS
+        untimed = table.pulse is INVERSION and table.gradient_echo and table.n_frames <= MOST_SHOTS
+        return untimed or table.protocol_ti_ms >= SHORTEST_NULL_MS
     stated_ms = np.concatenate(table.stated_ms[INVERSION])
-    long_enough = stated_ms[stated_ms > 0].min() >= SHORTEST_NULL_MS or table.pulse is INVERSION
+    few_shots = table.pulse is INVERSION and table.n_frames <= MOST_SHOTS
+    long_enough = stated_ms[stated_ms > 0].min() >= SHORTEST_NULL_MS or few_shots
     return long_enough and not is_spread(stated_ms)
 
 

@@ -43,6 +43,13 @@ def read_mrd(path: Path, chain: Chain[Any], choice: Choice, group_name: str | No
                 return Scan(header, read_raw(path, group.name), count)
             beside = list(read_raw(path, group.name))
         found = {name: images for name, images in _series(group).items() if images}
+    return scan_of_series(header, found, beside, chain, choice)
+
+
+def scan_of_series(
+    header: Header, found: dict[str, list[Image]], beside: list[Readout | Waveform], chain: Chain[Any], choice: Choice
+) -> Scan:
+    """The images that a chain takes of the series that were `found`, with the navigators among what lay `beside`."""
     if found and all(is_converted(images[0]) for images in found.values()):
         return _converted(found, chain, choice)
     images = _choose(found, choice.series, chain.frames)
@@ -142,7 +149,11 @@ def read_series(path: Path, index: int) -> list[Image]:
 
 def frames_of(group: h5py.Group) -> list[Image]:
     """The images of a group that are neither maps nor, beside their originals, corrected frames."""
-    found = {name: images for name, images in _series(group).items() if images}
+    return frames_among({name: images for name, images in _series(group).items() if images})
+
+
+def frames_among(found: dict[str, list[Image]]) -> list[Image]:
+    """The same for series by their names."""
     images = [image for each in (_originals(found) or found).values() for image in each]
     if all(map(is_converted, images)):
         return images

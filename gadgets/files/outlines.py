@@ -1,7 +1,7 @@
 """What the scan in an MRD, NIfTI or `.npz` file shows of itself, without a chain to say how it is to be read."""
 
 import contextlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,11 @@ from stillheart.gadgets.files.arrays import Choice, describe_archive, read_archi
 from stillheart.gadgets.files.classification import classify
 from stillheart.gadgets.files.dicom.survey import survey_dicom
 from stillheart.gadgets.files.found import Candidate, Origin, PassedOver, Study, without
-from stillheart.gadgets.files.mrd import frames_of, read_mrd, refuse_version_2, scan_groups
+from stillheart.gadgets.files.mrd import frames_among, frames_of, read_mrd, refuse_version_2, scan_groups
 from stillheart.gadgets.files.raw import structures
-from stillheart.gadgets.files.sidecar import Sidecar, describe_sidecars
+from stillheart.gadgets.files.sequence_tags import IMAGINARY, MAGNITUDE, REAL
+from stillheart.gadgets.files.sidecar import Sidecar, describe_sidecars, holding_frames
+from stillheart.gadgets.files.stream import contents_of, is_stream, read_stream
 from stillheart.gadgets.mrd import readouts, statements
 from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.exam import Exam
@@ -53,36 +55,45 @@ def of_archive(origin: Origin) -> Candidate | PassedOver:
 
 
 def nifti_groups(paths: list[Path]) -> list[list[Path]]:
-    """Each file alone, but for single frames of one folder and place whose times differ, as dcm2niix writes a map's."""
+    """Each file alone, but for those of one folder and place that are components of one image, or single frames.
+
+    dcm2niix writes each frame of a map as a file.
+    """
     import nibabel
 
     groups: dict[object, list[Path]] = defaultdict(list)
+    n_earlier: Counter[object] = Counter()  # two scans may state the same, and must stay apart
     for path in paths:
         place: object = path
         with contextlib.suppress(Exception):  # a damaged file stays alone, and its error is raised when it is read
             file: Any = nibabel.load(path)
-            if np.prod(file.shape[3:]) == 1 and (sidecar := Sidecar(path)).is_magnitude and sidecar.values:
-                scan = tuple(map(sidecar.text, (*IDS, "ProtocolName")))
-                place = (path.parent, file.shape, file.affine.round(1).tobytes(), scan)
+            sidecar = Sidecar(path)
+            scan = (path.parent, file.shape, file.affine.round(1).tobytes(), *map(sidecar.text, (*IDS, "ProtocolName")))
+            if sidecar.values and sidecar.component in (MAGNITUDE, REAL, IMAGINARY):
+                if np.prod(file.shape[3:]) == 1:
+                    place = scan
+                else:
+                    n_earlier[image := (scan, sidecar.moment), sidecar.component] += 1
+                    place = image, n_earlier[image, sidecar.component]
         groups[place].append(path)
     return list(groups.values())
 
 
 def of_nifti(origin: Origin, timing: str | None) -> Candidate | PassedOver:
     """One of the `nifti_groups`. A sidecar names the patient only if it was written without anonymising."""
-    from stillheart.gadgets.files.nifti import read_frames, read_nifti
+    from stillheart.gadgets.files.nifti import as_frames, read_nifti, read_volume
 
-    paths, sidecars = list(origin.paths), [Sidecar(path) for path in origin.paths]
+    paths, sidecars = list(origin.paths), holding_frames(map(Sidecar, origin.paths))
+    if not sidecars:
+        return PassedOver(origin, "a map, or a phase or imaginary image, by its sidecar")
     first = sidecars[0]
-    if not first.is_magnitude:
-        return PassedOver(origin, "a phase image or a map, by its sidecar")
-    if len(paths) == 1:
-        data = read_frames(paths[0], first)[0]
+    if len(sidecars) == 1:
+        data = as_frames(read_volume(first.image)[0], first)
         data = data.reshape(*data.shape[:2], *(data.shape[2:3] or (1,)), -1)
         frames = data[:, :, data.shape[2] // 2].T
         traits = classify(describe_sidecars(sidecars, len(frames), PREPARATIONS), lambda: frames)
     else:
-        traits = classify(describe_sidecars(sidecars, len(paths), PREPARATIONS, timing), lambda: None)
+        traits = classify(describe_sidecars(sidecars, len(sidecars), PREPARATIONS, timing), lambda: None)
         if not traits.varied:  # only the frames of a map are joined
             traits = Traits(traits.varied, False, 1, other_kind=traits.other_kind)
 
@@ -97,12 +108,7 @@ def of_mrd(origin: Origin, timing: str | None) -> Iterator[Candidate | PassedOve
     """Each group of an MRD file is a scan, unless it holds a DICOM export that was converted."""
     (path,) = origin.paths
     refuse_version_2(path)
-    with h5py.File(path, "r") as file:
-        groups = [file[name] for name in scan_groups(file)]
-        contents = [
-            (group.name, Header(group["xml"][0]) if "xml" in group else Header(), _lines(group) or frames_of(group))
-            for group in groups
-        ]
+    contents = _of_stream(path) if is_stream(path) else _of_hdf5(path)
     for number, (name, header, images) in enumerate(contents, start=1):
         label = origin.label + f", group {number}" * (len(contents) > 1)
         own = Origin(label, origin.paths, tuple(map(header.text, SECRETS)))
@@ -114,6 +120,20 @@ def of_mrd(origin: Origin, timing: str | None) -> Iterator[Candidate | PassedOve
             yield from survey_dicom(export_of(images, path), [], timing)
         else:
             yield _of_group(own, name, header, images)
+
+
+def _of_hdf5(path: Path) -> list[tuple[str, Header, list[Image]]]:
+    with h5py.File(path, "r") as file:
+        return [
+            (group.name, Header(group["xml"][0]) if "xml" in group else Header(), _lines(group) or frames_of(group))
+            for group in (file[name] for name in scan_groups(file))
+        ]
+
+
+def _of_stream(path: Path) -> list[tuple[str, Header, list[Image]]]:
+    found = contents_of(path)
+    heads = np.frombuffer(b"".join(found.line_heads), hdf5.acquisition_header_dtype)
+    return [("", found.header, _first_lines(heads) or frames_among(found.series))]
 
 
 def _of_group(origin: Origin, name: str, header: Header, images: list[Image]) -> Candidate | PassedOver:
@@ -130,16 +150,19 @@ def _of_group(origin: Origin, name: str, header: Header, images: list[Image]) ->
     start_s = stamps[0] * TICK_MS / 1000 or None  # another tick changes the scale, and not the order
 
     def read(chain: Chain[Any], choice: Choice) -> Scan:
-        return read_mrd(path, chain, choice, name)
+        return read_mrd(path, chain, choice, name) if name else read_stream(path, chain, choice)
 
     return Candidate(origin, study, traits, start_s, description, read)
 
 
 def _lines(group: h5py.Group) -> list[Image]:
-    """For each frame of raw data, an image of one pixel with the header of its first line."""
     if not isinstance(group.get("data"), h5py.Dataset) or "header" in group:
         return []
-    heads = group["data"].fields("head")[:]
+    return _first_lines(group["data"].fields("head")[:])
+
+
+def _first_lines(heads: NDArray[Any]) -> list[Image]:
+    """For each frame of raw data, an image of one pixel with the header of its first line."""
     heads = heads[heads["flags"] & np.uint64(readouts.NOISE | readouts.NOT_FOR_IMAGING | readouts.CALIBRATION) == 0]
     counters = np.column_stack([heads["idx"][name] for name in (*readouts.FRAME_COUNTERS, "average")])
     _, firsts = np.unique(counters, axis=0, return_index=True)

@@ -1,14 +1,17 @@
 """The JSON file beside a NIfTI file, as BIDS defines it and as dcm2niix writes it."""
 
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from stillheart.gadgets.files.first_pass import Parameters, possible, public_parameters
+from stillheart.gadgets.files.sequence_tags import IMAGINARY, MAGNITUDE, REAL, SequenceTags, component_of
 from stillheart.gadgets.mrd.errors import ScanError, describe
-from stillheart.gadgets.mrd.preparations import PREPARATIONS, as_ms, with_lenders
+from stillheart.gadgets.mrd.preparations import PREPARATIONS, SATURATION, as_ms, with_lenders
 from stillheart.gadgets.mrd.table import UNSTATED, FrameTable
 from stillheart.gadgets.mrd.timing import INVERSION, Preparation
 from stillheart.models.core.arrays import Doubles
@@ -17,13 +20,21 @@ from stillheart.models.core.heartbeat import BEAT_RANGE_MS
 LONGEST_S = 50.0  # BIDS has seconds; a longer step can only be in milliseconds
 STEP_RANGE_S = (BEAT_RANGE_MS[0] / 1000, 2 * BEAT_RANGE_MS[1] / 1000)  # a frame each beat, or every other
 TIME_KEYS = ("VolumeTiming", "FrameTimesStart")
-_NO_MAGNITUDE = {"P", "PHASE", "R", "REAL", "I", "IMAGINARY"}
+_MOMENT_KEYS = (
+    "ProtocolName",
+    "AcquisitionTime",
+    "EchoTime",
+    "TriggerDelayTime",
+    *(each.keys[0] for each in PREPARATIONS),
+)
+_PART = re.compile(r"_part-(real|imag|phase)(?=[_.])")  # of a file's name in BIDS
 
 
 class Sidecar:
     """That of the NIfTI file `image`. If there is none, it states nothing."""
 
     def __init__(self, image: Path) -> None:
+        self.image = image
         self.path = image.with_name(f"{image.name[: image.name.lower().rindex('.nii')]}.json")
         try:
             self.values: dict[str, Any] = dict(json.loads(self.path.read_bytes())) if self.path.exists() else {}
@@ -63,10 +74,34 @@ class Sidecar:
         return {len(value) for key in keys if isinstance(value := self.values.get(key), list)}
 
     @property
-    def is_magnitude(self) -> bool:
-        """Whether its `ImageType` names neither another component nor a map."""
-        words = {str(word).upper() for word in np.ravel(self.values.get("ImageType") or [])}
-        return not words & _NO_MAGNITUDE and not any("MAP" in word for word in words)
+    def component(self) -> str:
+        """Which part of the complex signal the image shows, or that it is computed. A name counts only as in BIDS."""
+        types = [*np.ravel(self.values.get("ImageType") or []), self.text("ComplexImageComponent")]
+        types += [part.replace("imag", IMAGINARY) for part in _PART.findall(self.path.name)]
+        return component_of({str(each).upper() for each in types})
+
+    @property
+    def moment(self) -> tuple[str, ...]:
+        """What the components of one image share."""
+        return tuple(map(self.text, _MOMENT_KEYS))
+
+    @property
+    def tags(self) -> SequenceTags:
+        """What it says of its sequence."""
+        return SequenceTags(self.values.get)
+
+    @property
+    def display_gain(self) -> float:
+        """By how much the pixels exceed the signal. Philips scales each series for display, which dcm2niix may keep."""
+        kept = self.values.get("UsePhilipsFloatNotDisplayScaling") == 0
+        return (self.number("PhilipsRescaleSlope") or 1.0) * self.number("PhilipsScaleSlope") * kept or 1.0
+
+    def first_pass_parameters(self) -> Parameters:
+        """What it states of a sequence that saturates. Its `RepetitionTime` may be the time between frames."""
+        if self.tags.pulse is not SATURATION:
+            return {}
+        ti_ms, te_ms = (1000 * self.number(key) for key in ("InversionTime", "EchoTime"))
+        return possible(public_parameters(self.tags, ti_ms=ti_ms, flip_deg=self.number("FlipAngle"), te_ms=te_ms))
 
     @property
     def clock_s(self) -> float:
@@ -85,6 +120,12 @@ class Sidecar:
         counted_s = span_ms / 1000 / max(n_frames - 1, 1) if span_ms > BEAT_RANGE_MS[1] else 0.0
         stated = (step / 1000 if step > LONGEST_S else step for step in (self.number("RepetitionTime"), header_s))
         return next((step for step in (counted_s, *stated) if STEP_RANGE_S[0] < step < STEP_RANGE_S[1]), None)
+
+
+def holding_frames(sidecars: Iterable[Sidecar]) -> list[Sidecar]:
+    """Those of magnitudes or, if there are none, those of real images."""
+    each = list(sidecars)
+    return [one for one in each if one.component == MAGNITUDE] or [one for one in each if one.component == REAL]
 
 
 def describe_sidecars(
@@ -108,6 +149,8 @@ def describe_sidecars(
         trigger_ms=as_ms(column("TriggerDelayTime")) if apart else UNSTATED,
         time_s=np.array([sidecar.clock_s for sidecar in sidecars]) if apart else first.each(n_frames, *TIME_KEYS),
         names=(first.text("SeriesDescription"), first.text("ProtocolName")),
+        pulse=first.tags.pulse,
         protocol_ti_ms=as_ms(first.numbers(INVERSION.keys[0])).max(initial=0),
         delays_invert=apart and timing == "trigger",
+        gradient_echo=bool(first.tags.gradient_echo),
     )

@@ -11,10 +11,11 @@ import h5py
 from stillheart.gadgets import chain as chains
 from stillheart.gadgets.chain import Chain, Traits
 from stillheart.gadgets.files import NIFTI_SUFFIXES, outlines
-from stillheart.gadgets.files.dicom.choice import FIRST_PASS_FRAMES
+from stillheart.gadgets.files.classification import FIRST_PASS_FRAMES
 from stillheart.gadgets.files.dicom.folder import read_files
 from stillheart.gadgets.files.dicom.survey import survey_dicom
 from stillheart.gadgets.files.found import Candidate, Origin, PassedOver
+from stillheart.gadgets.files.stream import is_stream
 from stillheart.gadgets.mrd.errors import ScanError, describe, reading
 from stillheart.gadgets.verdict import Outcome, counted
 
@@ -89,7 +90,7 @@ def _raise(error: OSError) -> None:
 
 def _is_scan_file(path: Path, *, named: bool) -> bool:
     """By its name or, if the user `named` the file itself, also by its content."""
-    by_content = named and (h5py.is_hdf5(path) or zipfile.is_zipfile(path))
+    by_content = named and (h5py.is_hdf5(path) or is_stream(path) or zipfile.is_zipfile(path))
     return by_content or path.name.lower().endswith(SCAN_SUFFIXES)
 
 
@@ -148,12 +149,12 @@ def _claims(traits: Traits, offered: Mapping[str, Chain[Any]], n_given_times: Ma
 
 
 def _why_unclaimed(traits: Traits) -> str:
-    if traits.other_kind:
-        return traits.other_kind
+    if traits.other_kind or traits.warning:
+        return traits.other_kind or traits.warning
     if traits.n_frames == 1:
         return "one frame a slice, as a localiser has"
     if traits.cine:
-        return "a TI scout" if traits.inverted else "the phases of a heartbeat, as a cine or a flow scan has"
+        return "the phases of a heartbeat, as a cine or a flow scan has"
     frames = f"{traits.n_frames} frames a slice"
     if traits.varied:
         return f"{frames} with {' and '.join(sorted(f'{kind.name}s' for kind in traits.varied))}, which no chain fits"

@@ -8,15 +8,15 @@ import numpy as np
 
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.arrays import Choice
+from stillheart.gadgets.files.classification import FIRST_PASS_FRAMES
 from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
 from stillheart.gadgets.files.dicom.scans import KINDS, TOGETHER_S, DicomScan, name_of, scans_in
 from stillheart.gadgets.files.dicom.slices import within
 from stillheart.gadgets.files.dicom.timing import numbering, seconds_between
+from stillheart.gadgets.files.sequence_tags import MAGNITUDE
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.preparations import SATURATION
 from stillheart.gadgets.mrd.timing import INVERSION
-
-FIRST_PASS_FRAMES = 15  # a bolus takes longer to pass; beside a series of this length, a shorter one is something else
 
 
 def choose(frames: list[DicomFrame], chain: Chain[Any], choice: Choice) -> list[Slice]:
@@ -28,18 +28,25 @@ def choose(frames: list[DicomFrame], chain: Chain[Any], choice: Choice) -> list[
         named = [frame for frame in frames if frame.kind in KINDS and names.intersection(frame.series)]
         if missing := names.difference(*(frame.series for frame in named)):
             there = _listed(scans_in(frames, choice.timing))
-            raise ScanError(f"There is no magnitude series {', '.join(sorted(missing))}; there are: {there}")
-        scans = scans_in(named, choice.timing)
+            raise ScanError(f"There is no magnitude or real series {', '.join(sorted(missing))}; there are: {there}")
+        scans = scans_in(_best_of_each_series(named), choice.timing)
     if cause := _why_not_one(scans, chain.frames, asked_for=choice.series is not None):
         raise ScanError(f"Several series {cause} pick with --series: {_listed(scans)}")
     slices = [frames for scan in scans for frames in scan.slices]
     return sorted(slices, key=lambda frames: numbering(frames[0])[1:])
 
 
+def _best_of_each_series(frames: list[DicomFrame]) -> list[DicomFrame]:
+    """A series may hold each frame twice, as a magnitude and as a real image."""
+    with_magnitudes = {frame.series for frame in frames if frame.component == MAGNITUDE}
+    return [frame for frame in frames if frame.component == MAGNITUDE or frame.series not in with_magnitudes]
+
+
 def _suitable(scans: list[DicomScan], chain: Chain[Any], choice: Choice) -> list[DicomScan]:
     layout = chain.frames
     long_enough = [scan for scan in scans if scan.traits.n_frames >= layout.fewest]
     found = [scan for scan in long_enough if layout.any_series or chain.recognises(scan.traits)]
+    found = [scan for scan in found if scan.traits.n_frames > 1] or found
     if choice.prepared_ms:
         found = [scan for scan in found or long_enough if scan.traits.n_frames == len(choice.prepared_ms)]
     unmarked = {INVERSION} if layout.preparation is SATURATION else set()  # a file may not say that it saturates

@@ -17,7 +17,7 @@ READ_LATER_BYTES = 4096
 PREAMBLE_BYTES, MAGIC = 128, b"DICM"
 FIRST_GROUPS = (b"\x02\x00", b"\x08\x00", b"\x00\x08")  # of a bare data set: file meta, or group 8 in either order
 ITEM = b"\xfe\xff\x00\xe0"  # how a sequence starts
-SIEMENS_FRAME_SEQUENCE = 0x002111FE  # classic files from XA scanners may keep this group of the enhanced file
+SIEMENS_GROUPS = (0x002111FE, 0x002110FE)  # classic files from XA scanners may keep these of the enhanced file
 _SYNTAXES = {  # by whether types are implicit, and whether numbers are little-endian
     (True, True): uid.ImplicitVRLittleEndian,
     (False, True): uid.ExplicitVRLittleEndian,
@@ -98,7 +98,7 @@ def _names_an_mr_class(path: Path) -> bool:
 def frames_in(path: Path, dataset: pydicom.Dataset) -> Iterator[DicomFrame]:
     """The frames of one data set."""
     shared, each = (dataset.get(f"{key}FunctionalGroupsSequence", []) for key in ("Shared", "PerFrame"))
-    kept = [dataset[SIEMENS_FRAME_SEQUENCE]] if SIEMENS_FRAME_SEQUENCE in dataset else []
+    kept = [dataset[tag] for tag in SIEMENS_GROUPS if tag in dataset]
     for index, own in enumerate(each or [pydicom.Dataset()]):
         macros = [element for group in (own, *shared) for element in group] + kept
         standard, private = (

@@ -13,6 +13,7 @@ from pydicom.tag import Tag
 from pydicom.valuerep import TM
 
 from stillheart.gadgets.files.arrays import NOMINAL_THICKNESS_MM
+from stillheart.gadgets.files.sequence_tags import COMPUTED, MAGNITUDE, PHASE, REAL, component_of
 from stillheart.gadgets.mrd.errors import ScanError, reading
 from stillheart.models import SlicePlane
 from stillheart.models.core.geometry import unit
@@ -30,6 +31,7 @@ class Private(NamedTuple):
 
 
 PHILIPS_SCALE_SLOPE = Private(0x2005100E, "Philips MR Imaging DD 001")
+XA_IMAGE_TYPE = Private(0x00211175, "SIEMENS MR SDI 02")  # what follows the standard's own values, such as MOCO
 GE_COMPONENT = Private(0x0043102F, "GEMS_PARM_01")  # 0 magnitude, 1 phase, 2 real, 3 imaginary
 
 
@@ -56,16 +58,25 @@ class DicomFrame:
         return _number(self.get(*keys))
 
     def private(self, attribute: Private) -> float:
-        """A vendor's attribute as a number, or zero. An archive may move its block; an anonymiser may drop the name."""
+        """A vendor's attribute as a number, or zero."""
+        return _number(self.private_value(attribute))
+
+    def private_text(self, attribute: Private) -> str:
+        """A vendor's attribute as text, or an empty string."""
+        value = self.private_value(attribute) or ""
+        return (value.decode("latin-1") if isinstance(value, bytes) else str(value)).strip(" \0")
+
+    def private_value(self, attribute: Private) -> Any:
+        """A vendor's attribute, or None. An archive may move its block; an anonymiser may drop the name."""
         if attribute not in self._known:
-            self._known[attribute] = self._private(attribute) if attribute.tag >> 16 in self._groups else 0.0
-        return float(self._known[attribute])
+            self._known[attribute] = self._private(attribute) if attribute.tag >> 16 in self._groups else None
+        return self._known[attribute]
 
     @functools.cached_property
     def _groups(self) -> set[int]:
         return {tag >> 16 for layer in self.layers for tag in layer.keys()}  # noqa: SIM118 (iterating decodes them)
 
-    def _private(self, attribute: Private) -> float:
+    def _private(self, attribute: Private) -> Any:
         group, creator = attribute.tag >> 16, attribute.creator
         owner_tag = attribute.tag & 0xFFFF0000 | attribute.tag >> 8 & 0xFF
         vendor = creator.upper().replace("GEMS_", "GE ").split()[0]
@@ -78,8 +89,8 @@ class DicomFrame:
                 if not str(owner or vendor).upper().startswith(vendor):
                     continue
             if tag in layer and not layer[tag].is_empty:
-                return _number(layer[tag].value)
-        return 0.0
+                return layer[tag].value
+        return None
 
     @functools.cached_property
     def series(self) -> tuple[str, str]:
@@ -97,20 +108,34 @@ class DicomFrame:
         return str(self.get("SeriesDescription") or "")
 
     @functools.cached_property
-    def kind(self) -> str:
-        """`magnitude`, `phase`, `corrected`, our own `copy` of an original, or `other`, such as a map."""
-        words = {str(word).upper() for word in np.ravel(self.get("FrameType", "ImageType") or [])}
-        words |= {str(self.get("ComplexImageComponent"))}
-        words |= {("M", "P", "R", "I")[int(self.private(GE_COMPONENT)) % 4]}
-        description = str(self.get("SeriesDescription")).upper()
-        is_map = any("MAP" in word for word in words - {"PHASE MAP"})
-        if is_map or words & {"R", "I", "REAL", "IMAGINARY"} or self.get("PhotometricInterpretation") != "MONOCHROME2":
-            return "other"
-        if words & {"P", "PHASE"}:
-            return "phase"
+    def _types(self) -> set[str]:
+        types = {str(each).upper() for each in np.ravel(self.get("FrameType", "ImageType") or [])}
+        return types | {
+            str(self.get("ComplexImageComponent")),
+            ("M", "P", "R", "I")[int(self.private(GE_COMPONENT)) % 4],
+        }
+
+    @functools.cached_property
+    def component(self) -> str:
+        """Which part of the complex signal it shows, or that it is computed, as a map is."""
+        return component_of(self._types) if self.get("PhotometricInterpretation") == "MONOCHROME2" else COMPUTED
+
+    @functools.cached_property
+    def is_corrected(self) -> bool:
+        """Whether the scanner, or we, have corrected it for motion."""
+        description = self.description.upper()
         if "STILLHEART " in description:
-            return "copy" if description.endswith(" ORIG") else "corrected"
-        return "corrected" if "MOCO" in words or "_MOCO" in description else "magnitude"
+            return not description.endswith(" ORIG")
+        return "MOCO" in self._types or "_MOCO" in description or "MOCO" in self.private_text(XA_IMAGE_TYPE)
+
+    @functools.cached_property
+    def kind(self) -> str:
+        """Its `component`; or else `corrected`, `corrected real`, or our own `copy` of an original."""
+        if self.component not in (MAGNITUDE, REAL):
+            return self.component
+        if self.is_corrected:
+            return "corrected real" if self.component == REAL else "corrected"
+        return "copy" if "STILLHEART " in self.description.upper() else self.component
 
     @functools.cached_property
     def echo_ms(self) -> float:
@@ -162,7 +187,7 @@ class DicomFrame:
         with reading(self.path.name):
             stored = self.dataset.pixel_array.reshape(-1, *self.shape)[self.index]
         slope, intercept = self.number("RescaleSlope") or 1.0, self.number("RescaleIntercept")
-        if self.kind != "phase" and (scale := self.private(PHILIPS_SCALE_SLOPE)):
+        if self.component != PHASE and (scale := self.private(PHILIPS_SCALE_SLOPE)):
             slope, intercept = 1 / scale, intercept / (slope * scale)
         return stored if (slope, intercept) == (1, 0) else np.asarray(stored * slope + intercept, np.float32)
 

@@ -1,5 +1,6 @@
 """How many files a DICOM slice lacks, as far as the rest of its export shows."""
 
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -12,6 +13,7 @@ from stillheart.gadgets.files.classification import is_cine
 from stillheart.gadgets.files.dicom.folder import Export
 from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
 from stillheart.gadgets.files.dicom.table import describe_frames
+from stillheart.gadgets.files.sequence_tags import COMPUTED
 
 
 def missing_counts(slices: list[Slice], export: Export, *, needs_first: bool) -> list[int]:
@@ -50,7 +52,7 @@ def _of_slice(frames: Slice, by_series: dict[tuple[str, str], Slice]) -> int:
     if is_cine(describe_frames(frames)):
         counts.append(round(first.number("CardiacNumberOfImages")) - len(frames))
     if len(series) == 1:
-        counts.append(_skipped(_numbers(frames), _numbers(by_series[first.series])))
+        counts.append(_skipped(_numbers(frames), _accounted_for(by_series[first.series])))
     elif len(series) == len(frames):
         everything = (members[0] for members in by_series.values())
         counts.append(_skipped(_numbers(frames, "SeriesNumber"), _numbers(everything, "SeriesNumber")))
@@ -64,7 +66,21 @@ def _of_series(frames: Slice, of_each_series: Iterable[set[int]], *, needs_first
     before = range(min(numbers) - _step(numbers), 0, -_step(numbers))
     late = len(before) if needs_first and 2 * len(before) < len(numbers) and taken.isdisjoint(before) else 0
     declared = round(frames[0].number("ImagesInAcquisition")) - len(frames)
-    return max((count for count in (_skipped(numbers, taken) + late, declared) if 0 < count < len(numbers)), default=0)
+    return max(
+        (
+            count
+            for count in (_skipped(numbers, taken | _accounted_for(frames)) + late, declared)
+            if 0 < count < len(numbers)
+        ),
+        default=0,
+    )
+
+
+def _accounted_for(series: Slice) -> set[int]:
+    """Its instance numbers, and those that follow a map. Philips sets aside as many for a map as it has frames."""
+    numbers, of_maps = sorted(_numbers(series)), _numbers(frame for frame in series if frame.component == COMPUTED)
+    gaps = (range(one, min(other, one + len(series))) for one, other in itertools.pairwise(numbers) if one in of_maps)
+    return set(numbers).union(*gaps)
 
 
 def _numbers(frames: Iterable[DicomFrame], key: str = "InstanceNumber") -> set[int]:

@@ -1,28 +1,30 @@
 """A DICOM export as a scan."""
 
+import itertools
+import math
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.arrays import Choice, Picture, scan_of
 from stillheart.gadgets.files.dicom.choice import choose
+from stillheart.gadgets.files.dicom.components import joined_pixels
 from stillheart.gadgets.files.dicom.folder import Export
-from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
+from stillheart.gadgets.files.dicom.frames import Slice
 from stillheart.gadgets.files.dicom.gaps import missing_counts
 from stillheart.gadgets.files.dicom.provenance import provenance
+from stillheart.gadgets.files.dicom.readout import sequence_parameters
 from stillheart.gadgets.files.dicom.scans import KINDS, name_of
-from stillheart.gadgets.files.dicom.slices import within
 from stillheart.gadgets.files.dicom.study import header_fields
-from stillheart.gadgets.files.dicom.table import describe_frames, stated_ms
+from stillheart.gadgets.files.dicom.table import describe_frames
 from stillheart.gadgets.files.dicom.timing import beat_ms, in_order, numbering, times_s
+from stillheart.gadgets.files.first_pass import Parameters
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.preparations import span_a_curve, times_ms
 from stillheart.gadgets.mrd.records import Scan
 from stillheart.gadgets.mrd.timing import INVERSION
+from stillheart.gadgets.recon.identity import ARTERIAL_PIXEL_SHARE
 from stillheart.gadgets.series import MISSING_FILES_KEY
 from stillheart.models.core.heartbeat import BEAT_RANGE_MS
 
@@ -32,16 +34,16 @@ def read_dicom(source: Path, export: Export, chain: Chain[Any], choice: Choice) 
     if not export.frames:
         raise ScanError(f"{source} holds no DICOM MR images, and is not an MRD, NIfTI or .npz file")
     if not any(frame.kind in KINDS for frame in export.frames):
-        raise ScanError(f"{source} holds only phase images and maps; the magnitude images are needed")
+        raise ScanError(
+            f"{source} holds only maps, or phase or imaginary images; the magnitude or real ones are needed"
+        )
     return scan_from(choose(export.frames, chain, choice), export, chain.frames, choice)
 
 
 def scan_from(slices: list[Slice], export: Export, layout: Frames, choice: Choice) -> Scan:
     """Slices of an export, such as those of a `DicomScan`, as the MRD images that a chain takes."""
-    uses_phase = layout.preparation or (layout.pooled and not layout.any_series)
-    phases = [frame for frame in export.frames if frame.kind == "phase" and uses_phase and frame.is_placed]
     missing = missing_counts(slices, export, needs_first=layout.preparation is not None or layout.counter == "phase")
-    pictures = [_pictures(frames, phases, layout, choice, count) for frames, count in zip(slices, missing)]
+    pictures = [_pictures(frames, export, layout, choice, count) for frames, count in zip(slices, missing)]
     longest: Counter[tuple[str, str]] = Counter()
     for frames, own in zip(slices, pictures):
         longest |= Counter({frames[0].series: sum(not picture.echo for picture in own)})
@@ -51,16 +53,25 @@ def scan_from(slices: list[Slice], export: Export, layout: Frames, choice: Choic
         header_fields(slices[0][0].dataset, name_of(slices)),
         preparation=layout.preparation or INVERSION,
         equally_long=len(set(longest.values())) == 1,
+        parameters=_first_pass_parameters(slices) if layout.first_pass else {},
     )
 
 
-def _pictures(frames: Slice, phases: Slice, layout: Frames, choice: Choice, n_missing: int) -> list[Picture]:
+def _first_pass_parameters(slices: list[Slice]) -> Parameters:
+    most_pixels = max(math.prod(frames[0].shape) for frames in slices)
+    coarse = [math.prod(frames[0].shape) <= ARTERIAL_PIXEL_SHARE * most_pixels for frames in slices]
+    myocardial = [frames for frames, arterial in zip(slices, coarse) if not arterial]
+    return sequence_parameters(myocardial, list(itertools.compress(slices, coarse)))
+
+
+def _pictures(frames: Slice, export: Export, layout: Frames, choice: Choice, n_missing: int) -> list[Picture]:
     timing = "acquisition" if layout.preparation else choice.timing
     frames = in_order(frames, timing)
     each_ms = _prepared_ms(frames, layout, choice)
     seconds = times_s(frames, timing)
     in_beat = not each_ms and max(frame.trigger_ms for frame in frames) < BEAT_RANGE_MS[1]
-    pixels, n_unpaired = _with_phase(frames, phases)
+    uses_phase = bool(layout.preparation or (layout.pooled and not layout.any_series))
+    pixels, n_unpaired = joined_pixels(frames, export.frames, uses_phase=uses_phase)
     n_missing = max(n_missing, n_unpaired)
     lacks = {MISSING_FILES_KEY: str(n_missing)} if n_missing else {}
     echoes_ms = _echoes_ms(frames) if layout.first_pass else []
@@ -116,23 +127,3 @@ def _prepared_ms(frames: Slice, layout: Frames, choice: Choice) -> list[float] |
             + preparation.remedy
         )
     return [float(own_ms) for own_ms in each_ms]
-
-
-def _with_phase(frames: Slice, phases: Slice) -> tuple[list[NDArray[Any]], int]:
-    """Complex frames if each has one phase image of the same place and moment; else magnitudes.
-
-    Also how many images of the two kinds lack the other, if any are paired.
-    """
-
-    def moment(frame: DicomFrame) -> tuple[object, ...]:
-        return frame.study, frame.clock_s, stated_ms(frame), frame.trigger_ms
-
-    there = [(moment(phase), phase) for phase in phases if within(phase, frames[0])]
-    matches = [[phase for when, phase in there if when == own] for own in map(moment, frames)]
-    paired = {found[0].series for found in matches if len(found) == 1}
-    n_phases = sum(phase.series in paired for _, phase in there)
-    n_unpaired = abs(len(frames) - n_phases) if paired else 0
-    if any(len(found) != 1 for found in matches):
-        return [frame.pixels() for frame in frames], n_unpaired
-    whole = [frame.pixels() * np.exp(1j * phase.radians()) for frame, (phase,) in zip(frames, matches)]
-    return [pixels.astype(np.complex64) for pixels in whole], n_unpaired

@@ -28,12 +28,13 @@ from stillheart.gadgets.files.dicom.slices import (
 )
 from stillheart.gadgets.files.dicom.table import describe_frames, stated_ms
 from stillheart.gadgets.files.dicom.timing import in_order, numbering, seconds_between
+from stillheart.gadgets.files.sequence_tags import MAGNITUDE, REAL
 from stillheart.gadgets.mrd.condition import POST_CONTRAST, STRESS, condition_of
 from stillheart.gadgets.mrd.errors import ScanError, printable
 from stillheart.gadgets.mrd.table import FrameTable
 from stillheart.models.relaxometry.recovery import MIN_INVERSION_TIMES
 
-KINDS = ("magnitude", "copy", "corrected")  # of frames that can be processed, the best first
+KINDS = (MAGNITUDE, REAL, "copy", "corrected", "corrected real")  # of frames that can be processed, the best first
 TOGETHER_S = 10.0  # longer than the rest between two inversions, and shorter than that between two breath-holds
 PAUSE_S = 240.0  # longer than the rest between two breath-holds, and shorter than the wait after an injection
 PAUSE_STEPS = 10  # a phantom's frames may be minutes apart, so a pause is also this many of the median steps
@@ -105,7 +106,7 @@ def name_of(slices: list[Slice]) -> str:
 
 
 def scans_in(frames: Iterable[DicomFrame], timing: str | None = None) -> list[DicomScan]:
-    """Every scan among the frames, whatever chain it is for. Phase images, maps and unplaced series are in none."""
+    """Every scan among the frames, whatever chain it is for. Other `KINDS` and unplaced series are in none."""
     by_series: dict[object, Slice] = defaultdict(list)
     for frame in frames:
         if frame.kind in KINDS:

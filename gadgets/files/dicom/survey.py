@@ -11,20 +11,23 @@ from stillheart.gadgets.files.arrays import Choice
 from stillheart.gadgets.files.dicom.folder import Export
 from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
 from stillheart.gadgets.files.dicom.reader import scan_from
-from stillheart.gadgets.files.dicom.scans import KINDS, PAUSE_S, DicomScan, scans_in
+from stillheart.gadgets.files.dicom.scans import KINDS, PAUSE_S, TOGETHER_S, DicomScan, scans_in
 from stillheart.gadgets.files.dicom.slices import SAME_MOVING_SLICE, within
+from stillheart.gadgets.files.dicom.table import stated_ms
 from stillheart.gadgets.files.dicom.timing import numbering, seconds_between
 from stillheart.gadgets.files.found import Candidate, Origin, PassedOver, Study, without
+from stillheart.gadgets.files.sequence_tags import COMPUTED, IMAGINARY, PHASE, REAL
 from stillheart.gadgets.mrd.errors import describe
 from stillheart.gadgets.mrd.placeholders import is_placeholder
 from stillheart.gadgets.mrd.records import Scan
 from stillheart.gadgets.verdict import Outcome
 
 SECRETS = ("PatientName", "PatientID", "OtherPatientIDs", "PatientBirthDate", "AccessionNumber")
-MADE_FROM_ANOTHER = "a copy or a corrected form of a scan whose originals are here"
+MADE_FROM_ANOTHER = "a copy, or a corrected or real form, of a scan whose originals are here"
 NO_SCAN = {
-    "other": "a map or another computed image",
-    "phase": "phase images, which serve only beside their magnitudes, or a map that is typed as such",
+    IMAGINARY: "imaginary parts, which serve only beside their real ones",
+    COMPUTED: "a map or another computed image",
+    PHASE: "phase images, which serve only beside their magnitudes, or a map that is typed as such",
 }
 
 
@@ -103,13 +106,19 @@ def _origin(frames: Slice) -> Origin:
 
 def _is_made_from(scan: DicomScan, other: DicomScan) -> bool:
     """Whether the `other` holds better frames of the same place and time."""
-    first = scan.slices[0][0]
-    return KINDS.index(other.kind) < KINDS.index(scan.kind) and any(
-        len(frames) > 1
-        and within(first, frames[0], SAME_MOVING_SLICE)
-        and abs(seconds_between(frames[0], first)) < PAUSE_S
-        for frames in other.slices
-    )
+    own, first = scan.slices[0], scan.slices[0][0]
+    if scan.kind == REAL and scan.traits.late_enhancement and not other.traits.late_enhancement:
+        return False  # Philips's one magnitude and its reference are no repeats, so the phase-sensitive image serves
+
+    def is_source(frames: Slice) -> bool:
+        apart_s = abs(seconds_between(frames[0], first))
+        if not within(first, frames[0], SAME_MOVING_SLICE):
+            return False
+        if first.is_corrected == frames[0].is_corrected and first.component == REAL:  # made from the same shots
+            return apart_s <= TOGETHER_S and stated_ms(first) in map(stated_ms, frames) and len(frames) >= len(own)
+        return len(frames) > 1 and apart_s < PAUSE_S
+
+    return KINDS.index(other.kind) < KINDS.index(scan.kind) and any(map(is_source, other.slices))
 
 
 def _read(scan: DicomScan, export: Export, chain: Chain[Any], choice: Choice) -> Scan:

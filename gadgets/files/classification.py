@@ -28,7 +28,8 @@ SHORTEST_PHASE_MS = 4.0  # delays that differ by less are one delay, with jitter
 FEWEST_PHASES = 8
 _SATURATION_RECOVERY = re.compile("sasha|smart1", re.IGNORECASE)
 _FIRST_PASS = re.compile(r"perf|first.?pass", re.IGNORECASE)
-_LATE = re.compile("(?<![a-z])(lge|m?de|late|delayed|psir)(?![a-z])", re.IGNORECASE)
+_LATE = re.compile("(?<![a-z])(lge|mde|late|delayed|psir|ir_tfe)(?![a-z])", re.IGNORECASE)
+_LOOK_LOCKER = re.compile("look.?locker|(?<![a-z])(ti.?scout|cine.?ir|ll)(?![a-z])", re.IGNORECASE)
 _LOCALISER_OR_MAP = re.compile("locali[sz]|survey|scout|map|molli", re.IGNORECASE)
 LOOK_LOCKER = "a Look-Locker scan or TI scout, whose frames follow one inversion through the phases of the heartbeat"
 TO_CHOOSE = "choose with `stillheart run {}`, and --series if it is DICOM"
@@ -53,7 +54,7 @@ def classify(table: FrameTable, pixels: Pixels) -> Traits:
     varied, cine = varied_times(table), is_cine(table)
     if table.volume:
         kind = _Kind(other_kind="a 3D acquisition")
-    elif cine and (table.pulse is INVERSION or INVERSION in varied):
+    elif cine and (table.pulse is INVERSION or INVERSION in varied or _is_named(table, _LOOK_LOCKER)):
         kind = _Kind(other_kind=LOOK_LOCKER)
     elif varied or cine:
         kind = _Kind()
@@ -88,9 +89,9 @@ def _of_one_inversion_time(table: FrameTable, frames: NDArray[Any] | None) -> _K
     has_references = n_contrasts == 2 or np.mean(~_unmarked(table)) >= MIN_SHARE
     if not n_contrasts or has_references or table.n_frames < FIRST_PASS_FRAMES:
         return _Kind(n_contrasts > 0)
-    if any(map(_LATE.search, table.names)):
+    if _is_named(table, _LATE):
         return _Kind(True)
-    if any(map(_FIRST_PASS.search, table.names)):
+    if _is_named(table, _FIRST_PASS):
         return _Kind()
     guess = "it does not state whether it inverts or saturates; as no bolus was seen, it was taken for late enhancement"
     return _Kind(True, warning=f"{guess}; {TO_CHOOSE.format('perfusion')}")
@@ -108,15 +109,26 @@ def _of_changing_contrast(table: FrameTable, frames: NDArray[Any] | None) -> _Ki
 
 def _is_one_late_image(table: FrameTable) -> bool:
     """A breath-hold gives one image of each slice. Spin echoes invert too, to darken blood or fat."""
-    if not (table.tagged and table.gradient_echo and table.states(INVERSION)) or table.pulse is SATURATION:
+    if not (table.tagged and table.gradient_echo) or table.pulse is SATURATION or _is_named(table, _LOCALISER_OR_MAP):
         return False
-    ti_ms = np.max(table.stated_ms[INVERSION])
-    return bool(SHORTEST_NULL_MS <= ti_ms <= LONGEST_NULL_MS) and not any(map(_LOCALISER_OR_MAP.search, table.names))
+    if not table.states(INVERSION):
+        return _inverts_untimed(table)
+    return bool(SHORTEST_NULL_MS <= np.max(table.stated_ms[INVERSION]) <= LONGEST_NULL_MS)
+
+
+def _inverts_untimed(table: FrameTable) -> bool:
+    """An anonymiser may have taken the inversion time with the vendor's tags, and left only the scan's name."""
+    says_so = table.pulse is INVERSION or _is_named(table, _LATE)
+    return says_so and table.gradient_echo and table.n_frames <= MOST_SHOTS
+
+
+def _is_named(table: FrameTable, pattern: re.Pattern[str]) -> bool:
+    return any(map(pattern.search, table.names))
 
 
 def varied_times(table: FrameTable) -> frozenset[Preparation]:
     """The kinds of time of which the frames have enough for a map."""
-    named = any(map(_SATURATION_RECOVERY.search, table.names))
+    named = _is_named(table, _SATURATION_RECOVERY)
     saturates = named or table.pulse is SATURATION or table.states(SATURATION)
     counts = {kind: _n_times(kind, table) for kind in (SATURATION if saturates else INVERSION, T2_PREPARATION)}
     # A short first pass also saturates, and has one inversion time beside that of its frames of proton density.
@@ -180,8 +192,7 @@ def _other_kind(table: FrameTable) -> str:
 def _is_inverted(table: FrameTable) -> bool:
     """Whether the scan states one inversion time, and not the saturation time of a first pass in its place."""
     if not table.states(INVERSION):
-        untimed = table.pulse is INVERSION and table.gradient_echo and table.n_frames <= MOST_SHOTS
-        return untimed or table.protocol_ti_ms >= SHORTEST_NULL_MS
+        return _inverts_untimed(table) or table.protocol_ti_ms >= SHORTEST_NULL_MS
     stated_ms = np.concatenate(table.stated_ms[INVERSION])
     few_shots = table.pulse is INVERSION and table.n_frames <= MOST_SHOTS
     long_enough = stated_ms[stated_ms > 0].min() >= SHORTEST_NULL_MS or few_shots

@@ -96,6 +96,15 @@ def test_a_real_philips_exam_is_sorted_and_whole(shared):
         assert not any(MISSING_FILES_KEY in image.meta for image in scan.items)
 
 
+def test_without_philips_own_tags_the_names_tell_look_locker_and_late_enhancement(shared, tmp_path):
+    datasets = [pydicom.dcmread(path) for path in (shared / "cases/real/philips_exam").glob("s[45][079]01_*")]
+    for dataset in datasets:
+        dataset.remove_private_tags()
+    found = survey([exports.save(tmp_path, datasets)])
+    assert [(chain, scan.origin.label) for chain, scan in found.scans] == [("average", "series 5901")]
+    assert sum("Look-Locker" in each.reason for each in found.passed_over) == 2
+
+
 @pytest.mark.parametrize("removed", [(), ("SequenceName", "ScanOptions", "InversionTime"), (0x00290010,)])
 def test_a_real_siemens_first_pass_states_its_whole_readout(shared, tmp_path, removed):
     datasets = [pydicom.dcmread(path) for path in (shared / "cases/real/siemens_rest").iterdir()]

@@ -1,5 +1,6 @@
 """Raw data: reconstruction, files, the simulator, replay and the demo."""
 
+import itertools
 import tempfile
 from pathlib import Path
 
@@ -8,18 +9,26 @@ import numpy as np
 import pygrappa
 
 from benchmarks.common import command_s, show, timed
+from benchmarks.first_passes import through_the_chain
 from benchmarks.server import server
 from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.files.mrd import write_scan
 from stillheart.gadgets.mrd import wire
+from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.readouts import CALIBRATION
 from stillheart.gadgets.mrd.records import Readout
+from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.recon.reconstruction import ReconStage
+from stillheart.gadgets.results import SERIES_KEY
+from stillheart.gadgets.settings import Settings
 from stillheart.models.core.compute import serial_blas
 from stillheart.simulator.acquisition.sampling import Sampling
+from stillheart.simulator.anatomy import Tissue
 from stillheart.simulator.clients.replay import Replay, frame_of
 from stillheart.simulator.exam import simulate
 from stillheart.simulator.phantom.physiology import Subject
+from stillheart.simulator.truth.frames import truth_of
+from stillheart.simulator.truth.perfusion import inner
 
 
 def reconstruction():
@@ -55,6 +64,43 @@ def reconstruction():
         for name, times in ({"ours": [first_s, np.median(later_s)]} | rivals_s).items()
     ]
     show("Recon of 192 x 144, 16 coils, twofold", ["method", "with calibration (ms)", "calibrated (ms)"], rows)
+
+
+def wall_t1_ms(scanner):
+    """(setting, pixel), without and with denoising. Calibration that is called separate stays out of the frames."""
+    scan, maps = scanner.scan(), []
+    items, wall = list(scan.items), inner(truth_of(scanner).still_tissue[0, 0], Tissue.MYOCARDIUM)
+    for denoise, mode in itertools.product((False, True), (b"separate", b"embedded")):
+        header = Header(scan.header.document.replace(b"embedded", mode))
+        images = process(items, header, Settings("molli", denoise=denoise))
+        maps += [image.data[0, 0][wall] for image in images if image.meta[SERIES_KEY] == "T1"]
+    return np.array(maps)
+
+
+def kept_lines():
+    rows = []
+    for acceleration in (2, 3):
+        sampling, totals_ms, noise_ms = Sampling((144, 256), acceleration=acceleration), [], []
+        for seed in range(3):
+            scanners = (simulate("molli", seed, Subject(breath_mm=0), sampling, repeat=n) for n in (0, 1))
+            first, second = map(wall_t1_ms, scanners)
+            totals_ms.append(first.std(axis=1))
+            noise_ms.append((first - second).std(axis=1) / np.sqrt(2))
+        rows.append([acceleration, "all", *np.mean(totals_ms, axis=0)])
+        rows.append([acceleration, "noise", *np.mean(noise_ms, axis=0)])
+    columns = ["acceleration", "scatter", "dropped", "kept", "dropped, denoised", "kept, denoised"]
+    show("SD of the wall's T1 (ms) at 256 x 144, by what becomes of 24 calibration lines", columns, rows)
+
+
+def interleaved():
+    rows = []
+    for calibration in ("interleaved", "separate", "embedded"):
+        sampling = Sampling(acceleration=3, calibration=calibration)
+        scanners = (simulate("perfusion", seed, sampling=sampling, n_slices=1, dual=True) for seed in range(3))
+        rows.append(
+            [calibration, *(through_the_chain(each, False).error_percent(Tissue.MYOCARDIUM) for each in scanners)]
+        )
+    show("Error of absolute flow (%), dual sequence, threefold", ["calibration", "seed 0", "seed 1", "seed 2"], rows)
 
 
 def files_and_replay(folder):
@@ -93,6 +139,8 @@ def real_time(folder):
 
 def main():
     reconstruction()
+    kept_lines()
+    interleaved()
     with tempfile.TemporaryDirectory() as folder:
         files_and_replay(Path(folder))
         real_time(Path(folder))

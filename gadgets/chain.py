@@ -66,10 +66,17 @@ class Frames:
     any_series: bool = False
 
     def counters(self, header: Header) -> tuple[str, str | None]:
-        """`counter` and `repeats` in one scan. A sender that declares only the second counts its frames by that."""
+        """`counter` and `repeats` in one scan. A sender that declares only the second counts its frames by that.
+
+        Prepared frames may count along `contrast`, as those of Pulseq sequences do, if that is not for echoes.
+        """
         if self.pooled:
             return max((self.counter, *self.pooled), key=header.count), None
-        if self.repeats is None or header.count(self.repeats) == 1:
+        n_repeats = header.count(self.repeats) if self.repeats else 1
+        along_contrast = header.count(self.counter) == 1 and n_repeats < self.fewest <= header.count("contrast")
+        if self.preparation and along_contrast and len(header.numbers("sequenceParameters/TE")) <= 1:
+            return "contrast", self.repeats if n_repeats > 1 else None
+        if self.repeats is None or n_repeats == 1:
             return self.counter, None
         return (self.repeats, None) if header.count(self.counter) == 1 else (self.counter, self.repeats)
 

@@ -65,7 +65,7 @@ def replies(
         If the scan cannot be processed, after the results of all that could.
     """
     chain = settings.chain
-    recon = ReconStage(header, averages_apart="average" in chain.frames.pooled)
+    recon = ReconStage(header, store, averages_apart="average" in chain.frames.pooled)
     stages: list[Stage] = [DicomMetaStage(), PartialStage(header), recon]
     stages += [IdentityStage(header, chain.frames), ClockStage(header, settings)]
     if isinstance(settings, NavigatorSettings):

@@ -276,6 +276,7 @@ class RefineStage:
             yield SliceEnd(series.key, last=n == len(batch))
 
     def _refined(self, series: FrameSeries) -> RefinedSlice:
+        series.frames = [dataclasses.replace(frame, image=frame.image.at_best()) for frame in series.frames]
         key, frames, revision = series.key, series.frames, series.n_revisions
         series.n_refined, series.n_revisions = len(frames), revision + 1
         sources, first = [frame.image for frame in frames], next(iter(self._series.values())).frames[0]

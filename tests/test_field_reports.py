@@ -103,8 +103,10 @@ def test_only_a_header_field_that_is_needed_stops_a_scan(uneven):
     scan, wall = uneven
     document = scan.header.document.replace(b"patientPosition", b"unknown").replace(b"systemFieldStrength_T", b"other")
     assert t1_and_sd(Scan(Header(document), scan.items), wall) == t1_and_sd(*uneven)
+    document = document.replace(b"matrixSize", b"other")  # the readouts and the limits of the lines show it
+    assert t1_and_sd(Scan(Header(document), scan.items), wall) == t1_and_sd(*uneven)
     with pytest.raises(ScanError, match="lacks encoding.1./encodedSpace/matrixSize"):  # noqa: RUF043
-        t1_and_sd(Scan(Header(document.replace(b"matrixSize", b"other")), scan.items), wall)
+        t1_and_sd(Scan(Header(document.replace(b"encodingLimits", b"other")), scan.items), wall)
 
 
 def test_two_replays_share_a_read_only_file(uneven, port, tmp_path):

@@ -14,9 +14,12 @@ from ismrmrd import hdf5
 from numpy.typing import NDArray
 
 from stillheart.gadgets.mrd.errors import ScanError, reading
+from stillheart.gadgets.mrd.exam import of_measurement
+from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.readouts import NOISE
 from stillheart.gadgets.mrd.records import Readout, Waveform
 from stillheart.gadgets.mrd.timing import elapsed_ms
+from stillheart.gadgets.recon.noise import coil_order
 
 BLOCK = 64  # small enough that reading one does not hold up a paced replay
 
@@ -30,6 +33,31 @@ def structures(records: NDArray[Any], layout: np.dtype[Any], kind: Any) -> list[
 
 
 def read_raw(path: Path, group_name: str) -> Iterator[Readout | Waveform]:
+    """A scan's raw data, after the noise scan that its header names, if that is another group of the file."""
+    yield from _noise_elsewhere(path, group_name)
+    yield from _in_order(path, group_name)
+
+
+def _noise_elsewhere(path: Path, group_name: str) -> Iterator[Readout]:
+    """siemens_to_ismrmrd can write the measurements of one scan as groups side by side."""
+    with reading(path), h5py.File(path, "r") as file:
+        own = file[group_name]
+        header = Header(own["xml"][0]) if "xml" in own else Header()
+        if not (wanted := of_measurement(header, header.noise_id).digest):
+            return
+        beside = [each for each in own.parent.values() if isinstance(each, h5py.Group) and each != own]
+        headers = {group.name: Header(group["xml"][0]) for group in beside if "xml" in group}
+    for name, other in headers.items():
+        if of_measurement(other, other.measurement_id).digest != wanted:
+            continue
+        for item in _in_order(path, name):
+            if not (isinstance(item, Readout) and item.head.flags & NOISE):
+                continue
+            if order := coil_order(other.coil_names, header.coil_names, len(item.data)):
+                yield Readout(item.head, item.data[order], item.trajectory)
+
+
+def _in_order(path: Path, group_name: str) -> Iterator[Readout | Waveform]:
     """The readouts in file order, with each waveform ahead of the first readout that is not earlier."""
     waveforms = deque(_waveforms(_rows(path, f"{group_name}/waveforms", slice(None))))
     for start in itertools.count(0, BLOCK):

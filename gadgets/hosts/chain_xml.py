@@ -12,6 +12,7 @@ from stillheart.gadgets.settings import Settings
 
 # Gadgetron reconstructs; it passes the raw data on for us to reconstruct; it is sent images.
 FORMS = ("", "_raw", "_images")
+IMAGE_READER = "<reader><dll>gadgetron_core_readers</dll><classname>ImageReader</classname></reader>"
 
 
 def installed(warm_server: tuple[str, int]) -> dict[str, bytes]:
@@ -83,8 +84,9 @@ def derive(name: str, *, form: str = "", connect: tuple[str, int] | None = None)
         external[1][:] = [node for node in external[1] if node.get("name") != "calibrates_each_frame"]
     if form == "_images":
         (readers,) = root.findall("readers")
-        readers[1:] = [reader for reader in readers[1:] if reader.findtext("classname") != "ImageReader"]
-        readers.findall("reader/classname")[0].text = "ImageReader"
+        # The others stay, because navigators come as readouts beside the images.
+        others = [reader for reader in readers if reader.findtext("classname") != "ImageReader"]
+        readers[:] = [ElementTree.fromstring(IMAGE_READER), *others]
     if connect:
         external[0] = Element("connect", address=connect[0], port=str(connect[1]))
     ElementTree.indent(root)

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from stillheart.gadgets.hosts import chain_xml
+from stillheart.gadgets.hosts import chain_xml, stock_forms
 from stillheart.gadgets.hosts.adjustments import is_adjustment_chain, is_adjustment_scan
 from stillheart.gadgets.hosts.defaults import Defaults
 from stillheart.gadgets.hosts.parameters import Parameters, read_parameters
@@ -13,12 +13,13 @@ from stillheart.gadgets.mrd import wire
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.recon.dicom_meta import is_converted
+from stillheart.gadgets.recon.noise import keep_noise
 from stillheart.gadgets.settings import Settings, path_names
+from stillheart.gadgets.store import Store
 
 log = logging.getLogger(__name__)
 
 SCANNER_BITS, DICOM_BITS = 12, 16
-_PARALLEL = "encoding[1]/parallelImaging"
 
 
 class Opening(NamedTuple):
@@ -34,7 +35,7 @@ class Opening(NamedTuple):
     converted: bool
 
 
-def read_opening(messages: Iterator[wire.Message], defaults: Defaults, *, direct: bool) -> Opening | None:
+def read_opening(messages: Iterator[wire.Message], defaults: Defaults, store: Store, *, direct: bool) -> Opening | None:
     """None if the peer wants no images, as in an adjustment or a query. A peer that is not `direct` is Gadgetron.
 
     The JSON parameters outrank the server's `defaults`, which outrank only those of a shipped chain.
@@ -45,10 +46,13 @@ def read_opening(messages: Iterator[wire.Message], defaults: Defaults, *, direct
     if not isinstance(request, wire.ChainName | wire.ChainXml):
         raise ScanError("A scan must start with its chain (message 1 or 2)")
     document = request.document if isinstance(request, wire.ChainXml) else b""
-    header = None if is_adjustment_chain(_name(request), document) else _header(messages)
-    if header is None or is_adjustment_scan(header):
-        n_messages = sum(1 for _ in messages)
-        log.info("Passed over an adjustment scan or a query of %d further messages", n_messages)
+    if is_adjustment_chain(_name(request), document):
+        _pass_over(messages, store)
+        return None
+    if (header := _header(messages)) is None:
+        return None
+    if is_adjustment_scan(header):
+        _pass_over(itertools.chain([header], messages), store)
         return None
     following = list(itertools.islice(messages, 1))
     parameters = read_parameters(following[0]) if following else None
@@ -74,11 +78,18 @@ def read_opening(messages: Iterator[wire.Message], defaults: Defaults, *, direct
     settings = Settings.parse(properties | asked)
     if settings.feedback and not direct:
         raise ScanError("The setting feedback needs a direct connection; Gadgetron cannot pass message 1028 on")
-    mode = header.text(f"{_PARALLEL}/calibrationMode")
-    accelerated = header.number(f"{_PARALLEL}/accelerationFactor/kspace_encoding_step_1", 1) > 1
-    if settings.calibrates_each_frame and not direct and accelerated and mode in ("separate", "interleaved"):
-        raise ScanError(f"This chain would leave {mode} calibration aliased; use {settings.pipeline}_raw.xml")
-    return Opening(settings, header, itertools.chain(following, messages), ignored, converted)
+    rest: Iterator[wire.Message] = itertools.chain(following, messages)
+    if not direct:
+        stock_forms.check_header(header, settings)
+        rest = stock_forms.checked(rest, settings)
+    return Opening(settings, header, rest, ignored, converted)
+
+
+def _pass_over(messages: Iterator[wire.Message], store: Store) -> None:
+    """Read an adjustment scan or a query to its end. Later scans may depend on its noise."""
+    header = next(messages, None)
+    keep_noise(header if isinstance(header, Header) else Header(), messages, store)
+    log.info("Passed over an adjustment scan or a query")
 
 
 def _header(messages: Iterator[wire.Message]) -> Header | None:

@@ -78,7 +78,7 @@ def _messages_of(reply: Reply, *, feedback: bool) -> list[wire.Message]:
 
 def _run(connection: Connection, host: Host, preamble: Iterable[wire.Message]) -> None:
     messages = itertools.chain(preamble, connection.messages)
-    if not (opening := read_opening(messages, host.defaults, direct=not host.for_gadgetron)):
+    if not (opening := read_opening(messages, host.defaults, host.store, direct=not host.for_gadgetron)):
         return
     tally, watched = Tally(), Watched(opening.rest)
     feedback = opening.settings.feedback

@@ -83,7 +83,7 @@ class Echoes:
 
 def _sound_pixels(image: Image | None, shape: tuple[int, ...]) -> NDArray[Any] | None:
     try:
-        pixels = None if image is None else image.physical()
+        pixels = None if image is None else image.at_best().physical()
     except ScanError:
         return None
     return (

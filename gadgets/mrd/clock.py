@@ -99,10 +99,12 @@ class Clock:
         self._run: list[int] = []
         self._line_readings: list[float] = []
         self._line_ms = self._nominal_ms = 0.0
+        self._lists_inversions = False
         with contextlib.suppress(ScanError):  # a garbled field is no evidence, and no reason to end the scan
             self._nominal_ms = header.user_number(INTERVAL_KEY)
             spacing_ms = header.number("sequenceParameters/echo_spacing", 0)
             self._line_ms = spacing_ms or header.number("sequenceParameters/TR", 0)
+            self._lists_inversions = header.lists_inversions
 
     def see(self, head: ismrmrd.AcquisitionHeader) -> None:
         """Hold a run of evenly spaced lines against the time from line to line that the header states."""
@@ -150,6 +152,8 @@ class Clock:
             nominal_ms = image.number(INTERVAL_KEY) or nominal_ms
         stamp, delay = head.acquisition_time_stamp, head.physiology_time_stamp[0]
         train = head.user_int[INVERSION_FIELD] if head.user_int[FIRST_TI_FIELD] > 0 else np.nan
+        if np.isnan(train) and self._lists_inversions:
+            train = 0  # the stamps will part them. Their rests are too few to count among the beats
         frames = self._frames[image.key]
         frames.append((stamp, delay, np.nan if ti_ms is None else ti_ms, train))
         table = np.array(frames, float)

@@ -80,6 +80,16 @@ def are_different_exams(first: Header, second: Header) -> bool:
     return any(ours and theirs and ours != theirs for ours, theirs in zip(*identities))
 
 
+def of_measurement(header: Header, measurement_id: str) -> Exam:
+    """The key of one measurement of the header's patient. Its digest is empty unless both are named.
+
+    A scanner's adjustments need not share the frame of reference of the scans that depend on them.
+    """
+    patient = _identity(header, functools.partial(_real, header))[0]
+    named = patient and measurement_id and not is_placeholder(measurement_id)
+    return Exam(hashlib.sha256(json.dumps([patient, measurement_id]).encode()).hexdigest() if named else "", "", [], 0)
+
+
 def _digest(header: Header, read: Callable[[str], str]) -> str:
     """Of the patient, study and frame of reference, as `read` gives the header's ids; empty if any is."""
     identity = _identity(header, read)

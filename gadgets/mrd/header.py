@@ -92,6 +92,36 @@ class Header:
         """How many of a slice's first frames are declared to show proton density."""
         return int(self.user_number("NumOfProtonDensityImages"))
 
+    @property
+    def lists_inversions(self) -> bool:
+        """Whether the list `TI` may have an entry for each inversion of frames along `contrast`, as mrseq's has."""
+        listed_ms = self.numbers("sequenceParameters/TI")
+        return 1 < len(listed_ms) < self.count("contrast") and min(listed_ms) > 0
+
+    @property
+    def measurement_id(self) -> str:
+        """The id by which later scans name this one; empty if it has none."""
+        return self.text("measurementInformation/measurementID")
+
+    @property
+    def noise_id(self) -> str:
+        """The id of the measurement that holds this scan's noise; empty if it names none."""
+        for dependency in self._root.iterfind("measurementInformation/measurementDependency"):
+            if dependency.findtext("dependencyType", "").strip().lower() == "noise":
+                return dependency.findtext("measurementID", "").strip()
+        return ""
+
+    @property
+    def coil_names(self) -> list[str]:
+        """The name of each channel's coil; none if the header has no labels."""
+        labels = self._root.iterfind("acquisitionSystemInformation/coilLabel")
+        return [label.findtext("coilName", "").strip() for label in labels]
+
+    @property
+    def n_encodings(self) -> int:
+        """How many encoding spaces the header declares."""
+        return len(self._root.findall("encoding"))
+
     def count(self, counter: str) -> int:
         """How many values of `counter` (`set`, `repetition`, ...) the header declares; 1 if it is silent."""
         limits = f"encoding[1]/encodingLimits/{counter}"

@@ -29,12 +29,12 @@ class Budget:
     """The bytes of `what` that a scan holds on to."""
 
     def __init__(self, what: str) -> None:
-        self._what, self._held = what, 0
+        self._what, self.held = what, 0
 
     def claim(self, n_bytes: int) -> None:
         """Count bytes that are about to be held or, if negative, that have been let go."""
-        check_limit(self._held + n_bytes, MAX_HELD_BYTES, f"bytes of {self._what} in this scan")
-        self._held += n_bytes
+        check_limit(self.held + n_bytes, MAX_HELD_BYTES, f"bytes of {self._what} in this scan")
+        self.held += n_bytes
 
 
 class RefiningBudget:

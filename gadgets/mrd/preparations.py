@@ -83,6 +83,8 @@ def _most_varied(columns: Iterable[Doubles]) -> Doubles | None:
 
 def _echoes_follow_one_pulse(table: FrameTable) -> bool:
     """Those of a T2* or Dixon scan do, and so share a heartbeat. Spin echoes do too, but they decay with T2."""
+    if not table.time_s.size:  # no gradient echo comes at a time of zero
+        return table.gradient_echo and bool(table.echo_ms.all())
     return table.gradient_echo and bool(np.any(1000 * np.diff(np.sort(table.time_s)) < BEAT_RANGE_MS[0]))
 
 
@@ -92,8 +94,14 @@ def preparation_times_ms(kind: Preparation, images: Sequence[Image], header: Hea
     if found_ms is not None:
         return found_ms
     tick = Tick.of(images[-1])
-    if kind is INVERSION and statements.follow_gadgetrons_rule(images) and not tick.ms:
+    if kind is INVERSION and not tick.ms and (statements.follow_gadgetrons_rule(images) or header.lists_inversions):
         raise ScanError(f"no inversion times: they come from the time stamps, and {tick.note}")
+    if kind is INVERSION and header.lists_inversions:
+        n_inversions = len(header.numbers(statements.TI_LIST))
+        raise ScanError(
+            f"no inversion times: the header lists {n_inversions}, but the time stamps do not show {n_inversions} "
+            f"trains of frames with a rest between them; {kind.remedy}"
+        )
     listed_ms = statements.t2_list_ms(header) if kind is T2_PREPARATION else header.numbers(statements.TI_LIST)
     raise ScanError(
         f"no {kind.name}s: its {len(images)} frames have no {kind.keys[0]} of their own, and the header "
@@ -114,12 +122,16 @@ def describe_images(images: Sequence[Image], header: Header, kinds: Iterable[Pre
         implied_ms[INVERSION] = [
             statements.by_gadgetrons_rule(images, header),
             statements.in_list(images, header, listed.tolist()),
+            statements.by_listed_inversions(images, header),
         ]
         protocol_ti_ms = listed.max(initial=0) or heads[0].user_int[FIRST_TI_FIELD]
         if len(listed) > 1 and as_ms(listed)[1] > listed[1]:  # only Gadgetron's SASHA has the list in seconds
             pulse = SATURATION
     if SATURATION in kinds:
-        implied_ms[SATURATION] = [statements.in_list(images, header, _saturation_list_ms(images, header), padded=True)]
+        implied_ms[SATURATION] = [
+            _by_sasha_sequence(images, header),
+            statements.in_list(images, header, _saturation_list_ms(images, header), padded=True),
+        ]
     if T2_PREPARATION in kinds:
         comments = map(statements.comment, images)
         stated_ms[T2_PREPARATION].append(np.array(list(map(statements.commented_t2_ms, comments)), float))
@@ -148,3 +160,29 @@ def _saturation_list_ms(images: Sequence[Image], header: Header) -> list[float]:
     if np.all((used_ms > 0) & (used_ms < UNPREPARED_TS_MS)):
         listed_ms[:1] = UNPREPARED_TS_MS
     return list(listed_ms)
+
+
+def _by_sasha_sequence(images: Sequence[Image], header: Header) -> Doubles:
+    """Each frame's `user_int[7]` or, where that is zero, its entry among `SatRecTime_1`, `_2` and so on.
+
+    If no frame is marked as unprepared, the first set is, as in Gadgetron.
+    """
+    own_ms = statements.saturation_in_user_int(images)
+    listed_ms = statements.in_list(images, header, _recovery_list_ms(images, header), padded=True)
+    if not own_ms.size:
+        return listed_ms
+    times_ms = np.where(own_ms > 0, own_ms, listed_ms if listed_ms.size else 0)
+    sets = np.array([image.head.set for image in images])
+    if np.ptp(sets) and np.all((times_ms > 0) & (times_ms < UNPREPARED_TS_MS)):
+        times_ms[sets == header.number("encoding[1]/encodingLimits/set/minimum", 0)] = UNPREPARED_TS_MS
+    return times_ms
+
+
+def _recovery_list_ms(images: Sequence[Image], header: Header) -> list[float]:
+    """`SatRecTime_N` is of set N, after the unprepared frame, unless the list has each frame, that one too."""
+    listed_ms = np.trim_zeros(statements.numbered_parameters(header, "SatRecTime", 1), "b")
+    if not listed_ms:
+        return []
+    has_unprepared = any(not 0 < each < UNPREPARED_TS_MS for each in listed_ms)
+    whole = has_unprepared and len(listed_ms) >= max(len(images), header.count("set"))
+    return list(listed_ms) if whole else [UNPREPARED_TS_MS, *listed_ms]

@@ -1,19 +1,27 @@
 """Kinds of readout, and the frames of k-space that they add up to."""
 
+import itertools
 import math
-from collections import Counter
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import ismrmrd
+import numpy as np
 
-from stillheart.gadgets.mrd.encoding import Encoding
+from stillheart.gadgets.mrd import trajectory
+from stillheart.gadgets.mrd.encoding import Encoding, FirstLine
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.records import Readout
+from stillheart.models.core.arrays import Doubles
 from stillheart.models.recon.cartesian import Line
 
 FRAME_COUNTERS = ("slice", "contrast", "phase", "repetition", "set")
 MIN_SHARE_OF_LIMITS = 0.9
 MAX_PATTERNS = 64  # a scan has one for each encoding and interleaf
+MIN_OUTER_LINES = 3  # fewer do not show a spacing
+LINE_OVERHEAD_BYTES = 2048
 
 
 def flags(*numbers: int) -> int:
@@ -45,6 +53,11 @@ def frame_key(counters: Any) -> tuple[int, ...]:
     return tuple(getattr(counters, name) for name in FRAME_COUNTERS)
 
 
+def only_calibrates(head: Any) -> bool:
+    """Whether a readout is flagged for calibration, and not for imaging too."""
+    return bool(head.flags & CALIBRATION and not head.flags & CALIBRATION_AND_IMAGING)
+
+
 def line_of(readout: Readout) -> Line:
     """A readout's samples in rising order of frequency, without those that it says to discard."""
     head = readout.head
@@ -52,9 +65,37 @@ def line_of(readout: Readout) -> Line:
         raise ScanError("A readout has a second phase encoding; 3D raw data cannot be reconstructed here")
     data = readout.data[:, head.discard_pre : head.number_of_samples - head.discard_post]
     centre = head.center_sample - head.discard_pre if head.center_sample else data.shape[1] // 2
+    if (k := positions_of(readout)) is not None and k[0, 0] < 0 < k[-1, 0]:
+        # A writer that knows nothing of an asymmetric echo states the middle.
+        nearest = int(np.abs(k[:, 0]).argmin())
+        centre = nearest if nearest and abs(nearest - centre) > 1 else centre
     if not (len(data) and 0 < centre < data.shape[1]):
         raise ScanError(f"A readout of {len(data)} coils x {data.shape[1]} samples has its centre at sample {centre}")
     return Line(data[:, ::-1] if head.flags & REVERSED else data, centre)
+
+
+def positions_of(readout: Readout) -> Doubles | None:
+    """(sample, axis): where the samples of `line_of` lie in k-space. None if the readout does not say."""
+    k = trajectory.positions(readout)
+    return k[::-1] if k is not None and readout.head.flags & REVERSED else k
+
+
+def first_line(readout: Readout) -> FirstLine:
+    """What a readout shows of its encoding."""
+    line, k = line_of(readout), positions_of(readout)
+    n_samples = 2 * max(line.centre, line.data.shape[1] - line.centre)
+    return FirstLine(n_samples, 0.0 if k is None else abs(trajectory.sample_step(k)))
+
+
+def held_bytes(line: Line) -> int:
+    """What it costs to hold a line."""
+    return line.data.nbytes + LINE_OVERHEAD_BYTES
+
+
+def longest_run(steps: Iterable[int]) -> list[int]:
+    """The most lines that are adjacent, in order."""
+    ordered = np.array(sorted(steps), int)
+    return list(max(np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1), key=len).tolist())
 
 
 class Coverage:
@@ -63,18 +104,36 @@ class Coverage:
     def __init__(self, encoding: Encoding) -> None:
         self.encoding = encoding
         self.repeats: Counter[int] = Counter()
+        self.flagged: set[int] = set()  # those that are for calibration too
         self.flagged_first = False
 
     def count(self, step: int, head: Any) -> None:
         """Note one readout."""
         self.repeats[step] += 1
+        if head.flags & CALIBRATION_AND_IMAGING:
+            self.flagged.add(step)
         self.flagged_first |= bool(head.flags & FIRST_OF_FRAME)
 
     @property
     def acceleration(self) -> int:
         """The header's, or the spacing of the lines where that is wider."""
         first = next(iter(self.repeats))
-        return max(self.encoding.acceleration, math.gcd(*(step - first for step in self.repeats)))
+        spacing = max(self.encoding.acceleration, math.gcd(*(step - first for step in self.repeats)))
+        return spacing if spacing > 1 else self._outer_spacing()
+
+    def _outer_spacing(self) -> int:
+        """The usual spacing of the lines around a fully sampled centre, or 1 if there are too few."""
+        block = set(longest_run(self.repeats))
+        pairs = itertools.pairwise(sorted(self.repeats))
+        spacings = [after - before for before, after in pairs if not {before, after} <= block]
+        return statistics.mode(spacings) if len(spacings) >= MIN_OUTER_LINES else 1
+
+    def centre_of_block(self) -> int | None:
+        """The line of the pattern in the middle of its adjacent calibration lines, or None if it has none."""
+        block = longest_run(self.flagged)
+        if len(block) < self.acceleration:
+            return None
+        return min(self.regular_steps(), key=lambda step: abs(step - block[0] - len(block) / 2))
 
     def regular_steps(self) -> frozenset[int]:
         """Those that lie on the accelerated pattern."""
@@ -90,6 +149,9 @@ class Coverage:
     def is_covered(self, flagged_last: bool) -> bool:
         """Whether the last line has come: by its flag or, without one, by reaching the header's limits."""
         spacing, (low, high) = self.encoding.acceleration, self.encoding.steps
+        if spacing == 1 and 0 in self.flagged and 1 in self.flagged:
+            # Without such a block, the lines that seem skipped may be those of a later segment.
+            spacing = self.acceleration
         if not flagged_last and len(self.repeats) < (high - low + 1) // spacing:
             return False
         first, last = min(self.repeats), max(self.repeats)
@@ -122,30 +184,61 @@ class Patterns:
         return nearly_all and not (frame.n_gaps() or outdone or frame.flagged_first)
 
 
+class MeanLines:
+    """The mean of each line so far, keyed by its distance from the centre."""
+
+    def __init__(self) -> None:
+        self.lines: dict[int, Line] = {}
+        self._counts: Counter[int] = Counter()
+
+    def add(self, step: int, line: Line) -> None:
+        """Take one line."""
+        self._counts[step] += 1
+        if (earlier := self.lines.get(step)) is not None:
+            if earlier.data.shape != line.data.shape:
+                raise ScanError(f"A line came with {earlier.data.shape[1]} samples, and then {line.data.shape[1]}")
+            line = Line(earlier.data + (line.data - earlier.data) / self._counts[step], line.centre)
+        self.lines[step] = line
+
+
 class KSpaceFrame(Coverage):
-    """The imaging lines of one frame, keyed by their distance from the centre. Repeated lines are averaged."""
+    """The lines of one frame, keyed by their distance from the centre. Repeated lines are averaged.
+
+    `lines` are for imaging, and `n_samples` is their length.
+    """
 
     def __init__(self, encoding: Encoding) -> None:
         super().__init__(encoding)
-        self.lines: dict[int, Line] = {}
+        self._imaging = MeanLines()
+        self._calibration: dict[int, MeanLines] = defaultdict(MeanLines)  # by their length
+        self.lines = self._imaging.lines
         self.central_head: Any = None
-        self.n_bytes = 0
+        self.n_bytes = self.n_samples = 0
         self._closest = math.inf
 
     def add(self, step: int, line: Line, head: Any) -> None:
         """Take one line."""
+        self.n_bytes += held_bytes(line)
+        if only_calibrates(head):
+            self._calibration[line.data.shape[1]].add(step, line)
+            return
         self.count(step, head)
-        if (earlier := self.lines.get(step)) is not None:
-            line = Line(earlier.data + (line.data - earlier.data) / self.repeats[step], line.centre)
-        self.lines[step] = line
+        self._imaging.add(step, line)
         if abs(step) < self._closest:
-            self._closest, self.central_head = abs(step), head
+            self._closest, self.central_head, self.n_samples = abs(step), head, line.data.shape[1]
 
-    def regular_lines(self) -> dict[int, Line]:
-        """The lines that lie on the accelerated pattern. Extra ones would unbalance the unaliasing."""
-        steps = self.regular_steps()
-        return {step: line for step, line in self.lines.items() if step in steps}
+    @property
+    def calibration_only(self) -> dict[int, Line]:
+        """Its own lines that are flagged so. Those of a reference scan are known by repeating some imaging lines."""
+        lines = self._calibration[self.n_samples].lines
+        return lines if lines.keys().isdisjoint(self.lines) else {}
+
+    def on_and_off_pattern(self) -> tuple[dict[int, Line], dict[int, Line]]:
+        """The lines that lie on the accelerated pattern, and the others."""
+        steps, lines = self.regular_steps(), self.calibration_only | self.lines
+        return {step: lines[step] for step in steps}, {step: lines[step] for step in lines.keys() - steps}
 
     def is_whole(self, flagged_last: bool) -> bool:
         """Whether it is covered, with all its averages."""
-        return self.is_covered(flagged_last) and min(self.repeats.values()) >= self.encoding.n_averages
+        covered = bool(self.lines) and self.is_covered(flagged_last)
+        return covered and min(self.repeats.values()) >= self.encoding.n_averages

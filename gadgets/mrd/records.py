@@ -1,8 +1,8 @@
 """The records that travel through a stream. Their fixed headers are the `ismrmrd` package's structures."""
 
 import html
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ismrmrd
@@ -40,6 +40,8 @@ class Image:
         The series that it belongs to, from the moment that `IdentityStage` has seen it.
     readout_heads
         The headers of the readouts that it was made from, if they came with it in an ImageArray.
+    again
+        Reconstructs its pixels (row, column) anew, if its calibration improves with later frames.
     """
 
     head: ismrmrd.ImageHeader
@@ -47,6 +49,7 @@ class Image:
     meta: Meta = field(default_factory=dict)
     key: SliceKey | None = None
     readout_heads: tuple[ismrmrd.AcquisitionHeader, ...] | None = None
+    again: Callable[[], NDArray[Any]] | None = None
 
     @classmethod
     def of(cls, pixels: NDArray[Any], like: ismrmrd.ImageHeader, meta: Meta, **fields: Any) -> "Image":
@@ -70,6 +73,10 @@ class Image:
         for name, value in fields.items():
             setattr(head, name, value)
         return cls(head, data, meta)
+
+    def at_best(self) -> "Image":
+        """The image with the best calibration that there is by now."""
+        return replace(self, data=self.again().reshape(self.data.shape)) if self.again else self
 
     def number(self, key: str) -> float | None:
         """The meta attribute `key` as a number, or None where it is absent. Raises `ScanError` if it is other text."""

@@ -11,12 +11,16 @@ from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.table import UNSTATED
 from stillheart.gadgets.mrd.timing import FIRST_TI_FIELD, INVERSION_FIELD, Tick, times_s
 from stillheart.models.core.arrays import Doubles
+from stillheart.models.core.heartbeat import BEAT_RANGE_MS
 
 TI_LIST = "sequenceParameters/TI"
 LISTED_COUNTERS = ("set", "contrast", "repetition")  # along which a list of times in the header may run
 NAME_PATHS = ("measurementInformation/seriesDescription", "measurementInformation/protocolName")
 ECHO_KEYS = ("EchoTime", "GADGETRON_TE")
 COMMENT_KEYS = ("ImageComments", "ImageComment")
+SATURATION_FIELD = 7  # of `user_int`
+SHORTEST_SATURATION_MS = 10.0  # a smaller number there is a sequence's own counter or flag
+REST_RATIO = 1.5  # a rest takes two beats or more, from one frame to the next
 
 
 def names(image: Image, header: Header) -> tuple[str, ...]:
@@ -42,12 +46,31 @@ def comment(image: Image) -> str:
     return " ".join(text for key in COMMENT_KEYS for text in image.texts(key) + record.texts(key))
 
 
+def numbered_parameters(header: Header, name: str, first: int) -> list[float]:
+    """The user parameters `NAME_N`, from N = `first` to the first that is missing."""
+    values: list[float] = []
+    while found := header.numbers(f"userParameters/*[name='{name}_{first + len(values)}']/value"):
+        values.append(found[0])
+    return values
+
+
 def t2_list_ms(header: Header) -> list[float]:
-    """The user parameters `T2PrepDuration_0`, `_1` and so on, as Gadgetron reads them."""
-    listed_ms: list[float] = []
-    while found := header.numbers(f"userParameters/*[name='T2PrepDuration_{len(listed_ms)}']/value"):
-        listed_ms.append(found[0])
-    return listed_ms
+    """The user parameters `T2PrepDuration_0`, `_1` and so on, as Gadgetron reads them, or those from `_1` on.
+
+    Such a list that is one short, and has no unprepared frame, has left out that of the first.
+    """
+    if from_zero := numbered_parameters(header, "T2PrepDuration", 0):
+        return from_zero
+    listed_ms = numbered_parameters(header, "T2PrepDuration", 1)
+    lacks_first = listed_ms and all(listed_ms) and len(listed_ms) + 1 == header.count("set")
+    return [0.0, *listed_ms] if lacks_first else listed_ms
+
+
+def saturation_in_user_int(images: Sequence[Image]) -> Doubles:
+    """`user_int[7]` in microseconds, as Gadgetron's CmrParametricMappingGadget reads it. Zero is not stated."""
+    stated_ms = np.array([image.head.user_int[SATURATION_FIELD] for image in images]) / 1000
+    usable = stated_ms.any() and np.all((stated_ms == 0) | (stated_ms >= SHORTEST_SATURATION_MS))
+    return stated_ms if usable else UNSTATED
 
 
 def in_list(images: Sequence[Image], header: Header, listed_ms: Sequence[float], *, padded: bool = False) -> Doubles:
@@ -101,3 +124,29 @@ def by_gadgetrons_rule(images: Sequence[Image], header: Header) -> Doubles:
     follows_gap = (sets > first_set) & ~np.isin(sets - 1, sets) & (np.ptp(sets) > 0)
     unsure = inversion[follows_gap & (time_ms == start_ms)]
     return np.where(np.isin(inversion, unsure), np.nan, ti_ms)
+
+
+def by_listed_inversions(images: Sequence[Image], header: Header) -> Doubles:
+    """TI = the header's entry for an inversion + the time since its first frame, for frames along `contrast`.
+
+    A further inversion follows each rest, so the stamps must show as many trains as there are entries. The times are
+    NaN for an inversion whose first frame may be missing.
+    """
+    first_ms = np.array(header.numbers(TI_LIST))
+    if not header.lists_inversions or len(images) <= len(first_ms):
+        return UNSTATED
+    numbers = np.array([image.head.contrast for image in images])
+    order = np.argsort(numbers)
+    numbers = numbers[order] - int(header.number("encoding[1]/encodingLimits/contrast/minimum", 0))
+    time_ms = 1000 * times_s(images, images[0].head.acquisition_time_stamp)[order]
+    if not np.diff(numbers).all():
+        return UNSTATED
+    gaps_ms = np.diff(time_ms) / np.diff(numbers)
+    *beats, first_rest = np.argsort(gaps_ms)[: len(images) - len(first_ms) + 1]
+    shortest_beat_ms, longest_beat_ms = gaps_ms[beats[0]], gaps_ms[beats[-1]]
+    if shortest_beat_ms < BEAT_RANGE_MS[0] or gaps_ms[first_rest] < REST_RATIO * longest_beat_ms:
+        return UNSTATED
+    starts = np.append(True, gaps_ms >= gaps_ms[first_rest])
+    train, follows_gap = np.cumsum(starts) - 1, np.diff(numbers, prepend=-1) > 1
+    ti_ms = np.where(follows_gap[starts][train], np.nan, first_ms[train] + time_ms - time_ms[starts][train])
+    return np.asarray(ti_ms[np.argsort(order)])

@@ -52,5 +52,4 @@ class Shots:
 
 
 def _is_imaging(head: ismrmrd.AcquisitionHeader) -> bool:
-    only_calibrates = head.flags & readouts.CALIBRATION and not head.flags & readouts.CALIBRATION_AND_IMAGING
-    return not (only_calibrates or head.flags & (readouts.NOISE | readouts.NOT_FOR_IMAGING))
+    return not (readouts.only_calibrates(head) or head.flags & (readouts.NOISE | readouts.NOT_FOR_IMAGING))

@@ -26,21 +26,14 @@ def min_calibration_lines(acceleration: int) -> int:
     return acceleration + MIN_PLACES_FOR_TWO if acceleration > 1 else 1
 
 
-def unmixing(centre: Complexes, maps: Complexes, acceleration: int) -> Complexes:
+def unmixing(kernel: Complexes, maps: Complexes) -> Complexes:
     """Weights (coil, row, column) whose sum with the zero-filled, aliased coil images is the combined image.
 
-    `centre` (coil, line, sample) is fully sampled, and has the field of view of `maps` (coil, row, column).
+    The `kernel` was fitted to k-space with the field of view of `maps` (coil, row, column).
     """
-    if acceleration == 1:
-        return maps.conj()
-    kernel = _kernel(centre, acceleration)
     n_coils, n_rows, n_columns = maps.shape
-
-    def waves(n_pixels: int, taps: int) -> Complexes:
-        return np.exp(-2j * np.pi * np.outer(frequencies(n_pixels), frequencies(taps)) / n_pixels).astype(np.complex64)
-
-    along_rows = waves(n_rows, kernel.shape[2])
-    by_column = np.einsum("tsyx,cx->ctys", kernel, waves(n_columns, KERNEL_SAMPLES), optimize=True)
+    along_rows = _waves(n_rows, kernel.shape[2])
+    by_column = np.einsum("tsyx,cx->ctys", kernel, _waves(n_columns, KERNEL_SAMPLES), optimize=True)
     by_column = by_column.reshape(n_columns, -1, n_coils)
     combine = np.ascontiguousarray(maps.conj().transpose(2, 1, 0))
     weights = [
@@ -49,8 +42,27 @@ def unmixing(centre: Complexes, maps: Complexes, acceleration: int) -> Complexes
     return np.ascontiguousarray(np.transpose(weights, (2, 1, 0)))
 
 
-def _kernel(centre: Complexes, acceleration: int) -> Complexes:
-    """The weights (target coil, source coil, line offset, sample offset) that fill in zero-filled k-space."""
+def filled_in(kernel: Complexes, hybrid: Complexes, steps: list[int]) -> Complexes:
+    """The kernel's estimate (coil, step, column) of the skipped lines at `steps`.
+
+    `hybrid` (coil, line, column) is zero-filled and transformed along the readout. Its lines are in the FFT's order.
+    """
+    _, n_lines, n_columns = hybrid.shape
+    sources = hybrid[:, (frequencies(kernel.shape[2])[:, None] + steps) % n_lines]
+    by_sample = np.tensordot(kernel.transpose(3, 0, 1, 2), sources, 2)
+    return np.asarray((by_sample * _waves(n_columns, KERNEL_SAMPLES).T[:, None, None]).sum(axis=0))
+
+
+def _waves(n_pixels: int, taps: int) -> Complexes:
+    """(pixel, tap): what a step to each tap of a kernel does to the image."""
+    return np.exp(-2j * np.pi * np.outer(frequencies(n_pixels), frequencies(taps)) / n_pixels).astype(np.complex64)
+
+
+def fitted_kernel(centre: Complexes, acceleration: int) -> Complexes:
+    """The weights (target coil, source coil, line offset, sample offset) that fill in zero-filled k-space.
+
+    `centre` (coil, line, sample) is fully sampled.
+    """
     n_coils, n_lines, n_samples = centre.shape
     # Two source lines are enough with many coils, and all that a short calibration can determine.
     room_for_four = n_lines >= 3 * acceleration + MIN_PLACES_FOR_FOUR

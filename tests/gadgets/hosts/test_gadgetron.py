@@ -5,20 +5,25 @@ import io
 import socket
 import struct
 import threading
+from dataclasses import replace
 from xml.etree import ElementTree
 
+import ismrmrd
 import numpy as np
 import pytest
 from hosts import executed
 from support import configuration, exchange_bytes
 
 from stillheart.gadgets.files.arrays import scan_from_arrays
-from stillheart.gadgets.hosts import chain_xml
+from stillheart.gadgets.hosts import chain_xml, stock_forms
 from stillheart.gadgets.hosts.connection import open_reader
 from stillheart.gadgets.hosts.session import Host, serve_scan
 from stillheart.gadgets.mrd import limits, wire
 from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.readouts import NAVIGATOR
 from stillheart.gadgets.mrd.records import Image
+from stillheart.gadgets.settings import Settings
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
 
@@ -113,6 +118,41 @@ def test_a_derived_chain_keeps_its_settings():
     assert root.find("stream/gadget") is None
     assert root.findtext("readers/reader/classname") == "ImageReader"
     assert chain_xml.properties(document) == {"pipeline": "molli"}
+
+
+@pytest.mark.parametrize("name", ["breathing", "perfusion"])
+def test_the_form_for_images_reads_the_navigators_beside_them(name):
+    root = ElementTree.fromstring(chain_xml.derive(name, form="_images"))
+    assert {"ImageReader", "AcquisitionReader"} <= {node.text for node in root.iterfind("readers/reader/classname")}
+
+
+def stock_replies(port, header, items=()):
+    chain = configuration(**chain_xml.properties(chain_xml.derive("perfusion"))).encode()
+    data = b"".join(map(wire.encode, [wire.ChainXml(chain), header, *items])) + wire.CLOSE
+    return list(wire.Reader(io.BytesIO(exchange_bytes(socket.create_connection(("127.0.0.1", port)), data))))
+
+
+@pytest.mark.parametrize("mode", ["external", "interleaved"])
+@pytest.mark.parametrize("n_embedded", [0, 1])
+def test_the_stock_form_refuses_calibration_from_elsewhere_in_any_encoding(gadget_port, mode, n_embedded):
+    parts = simulate("perfusion", dual=True, n_beats=3).scan().header.document.split(b"embedded")
+    parts[n_embedded : n_embedded + 2] = [mode.encode().join(parts[n_embedded : n_embedded + 2])]
+    (error,) = stock_replies(gadget_port, Header(b"embedded".join(parts)))
+    assert f"{mode} calibration aliased; use perfusion_raw.xml" in error.text
+
+
+def test_the_stock_form_refuses_navigators_by_the_header_alone(gadget_port):
+    (error,) = stock_replies(gadget_port, simulate("perfusion", navigators=1, n_beats=3).scan().header)
+    assert "navigators for lines of an image; use perfusion_raw.xml" in error.text
+
+
+def test_an_image_that_was_made_with_a_navigator_is_refused():
+    (image,) = scan_from_arrays(np.ones((1, 8, 8)), 2).items
+    sound, spoilt = (replace(image, readout_heads=(ismrmrd.AcquisitionHeader(flags=f),)) for f in (0, NAVIGATOR))
+    messages = stock_forms.checked([sound, spoilt], Settings("recon"))
+    assert next(messages) is sound
+    with pytest.raises(ScanError, match=r"use recon_raw\.xml"):
+        next(messages)
 
 
 def test_calibration_that_gadgetrons_gadgets_would_get_wrong_is_left_to_the_raw_form(gadget):

@@ -60,3 +60,65 @@ def test_a_molli_that_has_lost_a_frame_keeps_its_map():
     assert short.meta["StillheartVerdict"] == "incomplete"
     fitted = whole.data > 0
     assert np.median(np.abs(short.data[fitted] / whole.data[fitted] - 1)) < 0.02
+
+
+def with_parameters(name, first, values, ti_ms=(), **counts):
+    header = mrd_header(list(ti_ms), **counts)
+    parameters = [ismrmrd.xsd.userParameterDoubleType(name=f"{name}_{n}", value=v) for n, v in enumerate(values, first)]
+    header.userParameters = ismrmrd.xsd.userParametersType(userParameterDouble=parameters)
+    return Header(ismrmrd.xsd.ToXML(header).encode())
+
+
+@pytest.mark.parametrize(("first", "values"), [(0, [0, 25, 55]), (1, [0, 25, 55]), (1, [0, 25, 55, 0]), (1, [25, 55])])
+def test_t2_preparation_times_may_count_from_zero_or_one(first, values):
+    header = with_parameters("T2PrepDuration", first, values, set=3)
+    assert preparation_times_ms(T2_PREPARATION, numbered([2, 0, 1]), header).tolist() == [55, 0, 25]
+
+
+@pytest.mark.parametrize(
+    ("listed_ms", "own_us", "wanted_ms"),
+    [
+        ([], [0, 200_000, 400_500], [10000, 200, 400.5]),
+        ([], [600_000] * 3, [10000, 600, 600]),
+        ([], [200_000, 400_000, 0], [200, 400, 10000]),
+        ([200, 400], [0, 0, 0], [10000, 200, 400]),
+        ([200, 400, 0, 0], [0, 1, 2], [10000, 200, 400]),
+        ([0, 200, 400], [0, 0, 0], [10000, 200, 400]),
+        ([200, 400], [0, 0, 1_300_000], [10000, 200, 1300]),
+    ],
+)
+def test_saturation_times_come_from_user_int_7_or_else_sat_rec_time(listed_ms, own_us, wanted_ms):
+    images = numbered(range(3))
+    for image, time_us in zip(images, own_us):
+        image.head.user_int[7] = time_us
+    header = with_parameters("SatRecTime", 1, listed_ms, set=3)
+    assert preparation_times_ms(SATURATION, images, header).tolist() == wanted_ms
+
+
+def along_contrast(beats, lost=None):
+    images = numbered(range(len(beats)), "contrast")
+    for image, beat in zip(images, beats):
+        image.head.acquisition_time_stamp = 400 * beat
+    return [image for image in images if image.head.contrast != lost]
+
+
+@pytest.mark.parametrize(
+    ("beats", "first_ms", "lost", "wanted_ms"),
+    [
+        ([0, 1, 2, 6, 7], [100, 180], None, [100, 1100, 2100, 180, 1180]),
+        ([0, 1, 3, 7, 8], [100, 180], None, [100, 1100, 3100, 180, 1180]),
+        ([0, 1, 3, 4, 6], [100, 180, 260], None, [100, 1100, 180, 1180, 260]),
+        ([0, 1, 2, 6, 7], [100, 180], 1, [100, 2100, 180, 1180]),
+        ([0, 1, 2, 6, 7], [100, 180], 3, [100, 1100, 2100, np.nan]),
+        ([0, 1, 2, 6, 7], [100, 180], 0, [np.nan, np.nan, 180, 1180]),
+    ],
+)
+def test_one_listed_time_for_each_inversion_goes_on_by_the_stamps(beats, first_ms, lost, wanted_ms):
+    found_ms = preparation_times_ms(INVERSION, along_contrast(beats, lost)[::-1], listing(first_ms, contrast=5))
+    np.testing.assert_array_equal(found_ms[::-1], wanted_ms)
+
+
+@pytest.mark.parametrize("beats", [[0] * 5, [0, 1, 2, 3, 4], [0, 2, 3, 5, 6]])
+def test_stamps_that_do_not_show_the_listed_inversions_give_no_times(beats):
+    with pytest.raises(ScanError, match=r"do not show 2 trains.*ti_ms="):
+        preparation_times_ms(INVERSION, along_contrast(beats), listing([100, 180], contrast=5))

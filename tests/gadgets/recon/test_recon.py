@@ -8,9 +8,10 @@ import pytest
 from support import by_name
 
 from stillheart.gadgets.files import read_scan
+from stillheart.gadgets.hosts import chain_xml
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.readouts import CALIBRATION, LAST_OF_FRAME, NOISE, flags
+from stillheart.gadgets.mrd.readouts import CALIBRATION, CALIBRATION_AND_IMAGING, LAST_OF_FRAME, NOISE, flags
 from stillheart.gadgets.mrd.records import Image, Readout
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.recon.reconstruction import ReconStage
@@ -198,3 +199,46 @@ def test_we_reconstruct_what_ismrmrd_tools_write(tool, tmp_path, options):
     images = reconstruct(scan.header, scan.items)
     assert len(images) == (2 if "-a" in options else 1)
     assert max(error(image, truth) for image in images) < 0.06
+
+
+def test_a_frames_own_calibration_lines_are_kept_as_they_were_acquired():
+    scan = simulate("t2", sampling=dataclasses.replace(SMALL, noise=0.01, acceleration=1)).scan()
+    full = [item for item in scan.items if isinstance(item, Readout)]
+    header = Header(scan.header.document.replace(b"step_1>1<", b"step_1>3<"))
+    noise, kept = [r for r in full if r.head.flags & NOISE], []
+    for readout in full[: len(noise) - 1 : -1]:  # backwards, so that each frame ends on the pattern
+        off_pattern = readout.head.idx.kspace_encode_step_1 % 3
+        kept.append(altered(readout, flags=CALIBRATION if off_pattern else CALIBRATION_AND_IMAGING))
+    kept.sort(key=lambda readout: readout.head.idx.set)
+    assert error(reconstruct(header, noise + kept), reconstruct(scan.header, full)) < 1e-4
+
+
+@pytest.mark.parametrize("mode", [b"separate", b"embedded"])
+def test_the_lines_of_a_reference_scan_enter_no_frame_whatever_the_header_calls_it(mode):
+    scanner = simulate("molli", sampling=dataclasses.replace(SMALL, calibration="separate"))
+    scan = scanner.scan()
+    images = reconstruct(Header(scan.header.document.replace(b"separate", mode)), scan.items)
+    assert error(images[0], ideal(scanner)[0]) < 0.04
+
+
+@pytest.fixture(scope="module")
+def interleaved():
+    sampling = dataclasses.replace(SMALL, noise=0.0003, calibration="interleaved", acceleration=3, n_coils=16)
+    scanner = simulate("perfusion", 0, Subject(breath_mm=2), sampling, n_slices=1, n_beats=14)
+    return scanner.scan().header, [item for item in scanner.scan().items if isinstance(item, Readout)], ideal(scanner)
+
+
+def test_interleaved_lines_that_are_flagged_for_calibration_give_the_same_frames(interleaved):
+    header, readouts, _ = interleaved
+    flagged = [altered(r, flags=r.head.flags | CALIBRATION_AND_IMAGING) for r in readouts]
+    np.testing.assert_array_equal(reconstruct(header, flagged), reconstruct(header, readouts))
+
+
+def test_the_refined_series_gets_the_calibration_of_all_frames(interleaved):
+    header, readouts, truth = interleaved
+    undeclared = Header(header.document.replace(b"NumOfProtonDensityImages", b"Other"))  # which spoils the first one
+    results = by_name(process(readouts, undeclared, chain_xml.settings_of("moco", {})))
+    original, refined = ([image.data[0, 0] for image in results[name]] for name in ("ORIG", "MOCO"))
+    assert error(original[2], truth[2]) > 0.15
+    assert error(original[-1], truth[-1]) < 0.03
+    assert error(refined[2], truth[2]) < 0.08

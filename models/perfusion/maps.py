@@ -24,6 +24,7 @@ MAX_WALL_T1_MS = 2000.0  # no heart muscle has more, at any clinical field
 MARGIN_MM = 8.0  # the maps reach this far beyond the wall, so that an error in finding it hides nothing
 # The rest are empirical.
 MAP_BLUR_MM = 1.0
+BASELINE_SCALE_SD = 0.17  # of the flow, from what a saturation pulse leaves of the magnetisation
 FAT_RATIO = 1.3  # to the signal of the mid-wall nearby, before contrast
 MOST_BLOOD = 0.3  # the share of a pixel, up to which a factor of the wall is corrected for it
 UPSLOPE_S, MIN_UPSLOPE_FRAMES = 3.0, 3
@@ -46,6 +47,7 @@ class PerfusionMaps(Checked):
         What a flow in mL/min/g takes for granted, if anything.
     shared_sd
         The SD that all flows in mL/min/g share, as a share of them, because several responses fit the wall's curve.
+        It is larger if the scale comes from `baseline_t1_ms`.
     flow_model
         The model of tissue that had most weight.
     misfit
@@ -168,7 +170,7 @@ def map_perfusion(
         flow_sd=as_map(np.where(np.isfinite(fit.flow), fit.sd, np.nan)),
         why_relative=arterial.why_relative,
         caveat=arterial.caveat,
-        shared_sd=0.0 if arterial.why_relative else fit.shared_sd,
+        shared_sd=0.0 if arterial.why_relative else float(np.hypot(fit.shared_sd, _scale_sd(first_pass))),
         flow_model=fit.model,
         misfit=as_map(np.sqrt(np.mean(fit.residuals**2, axis=0)) / (fit.noise + TINY)),
         checks=tuple(flow_checks(fit, curves, region, first_pass, arterial)),
@@ -180,6 +182,12 @@ def map_perfusion(
         factor_images=factor_images,
         factor_curves=factor_curves,
     )
+
+
+def _scale_sd(first_pass: FirstPass) -> float:
+    """What the flow's level gains in uncertainty if the faintest frames must set the scale."""
+    by_proton_density = first_pass.proton_density is not None and first_pass.known_sequence().pd_flip_deg
+    return 0.0 if by_proton_density else BASELINE_SCALE_SD
 
 
 def _wall_level(image: Floats, shading: Floats, first_pass: FirstPass) -> float:

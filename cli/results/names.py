@@ -1,14 +1,72 @@
-"""The names of the files that are exported from a result. They follow from its summary alone."""
+"""What a reader calls a scan and its maps, and the names of its exported files. All follow from its summary alone."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from stillheart.gadgets.mrd.identity import Role, SliceKey
 
 DICOM, NIFTI = "dicom", "nifti"
+# In the order in which a reader goes through them.
+QUANTITY_NAMES = {
+    "T1": "T1",
+    "T2": "T2",
+    "FLOW": "flow",
+    "RESERVE": "flow reserve",
+    "RESERVE_INDEX": "reserve index",
+    "AVERAGE": "late enhancement",
+    "PSIR": "late enhancement, PSIR",
+    "ECV": "ECV",
+}
+OF_PAIRS = ("RESERVE", "RESERVE_INDEX", "ECV")
+CONDITIONS = {"T1": ("native", "post-contrast"), "T2": ("post-contrast",), "FLOW": ("stress", "rest")}  # those named
+CHAIN_NAMES = {
+    "molli": "T1",
+    "sasha": "T1",
+    "t2": "T2",
+    "perfusion": "First pass",
+    "average": "Late enhancement",
+    "moco": "Motion correction",
+    "recon": "Reconstruction",
+    "tracking": "Tagged cines",
+    "breathing": "Breathing scout",
+}
+
+
+def quantity_name(quantity: str, condition: str | None = None) -> str:
+    """Such as "Native T1" or "Stress flow", from those two cells of a segment's row. Another package's keeps its own."""
+    if quantity not in QUANTITY_NAMES:
+        return quantity
+    name = f"{condition} " * (condition in CONDITIONS.get(quantity, ())) + QUANTITY_NAMES[quantity]
+    return name[0].upper() + name[1:]
+
+
+def reading_order(quantity: str, condition: str | None = None) -> tuple[int, bool]:
+    """A key that sorts maps as they are read: stress before rest, and T1 after contrast beside its ECV."""
+    order = list(QUANTITY_NAMES)
+    if (quantity, condition) == ("T1", "post-contrast"):
+        return order.index("PSIR"), True
+    return order.index(quantity) if quantity in order else len(order), condition == "rest"
+
+
+def scan_name(summary: Mapping[str, Any]) -> str:
+    """A scan is called after its own map or, if it has none, after its chain. It may be an entry of an exam."""
+    chain = str(summary.get("chain") or summary.get("settings", {}).get("pipeline") or "Scan")
+    rows = (row for entry in summary.get("slices", ()) for row in entry.get("segments", ()))
+    own = next((row for row in rows if row["quantity"] not in OF_PAIRS), None)
+    name = quantity_name(own["quantity"], own.get("condition")) if own else CHAIN_NAMES.get(chain, chain)
+    return name + " (SASHA)" * (chain == "sasha")
+
+
+def scan_names(scans: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Those of an exam's scans. Namesakes within a study are numbered in their order."""
+    named = [(scan.get("study"), scan_name(scan)) for scan in scans]
+    return [
+        name + f" #{named[: n + 1].count((study, name))}" * (named.count((study, name)) > 1)
+        for n, (study, name) in enumerate(named)
+    ]
 
 
 def file_name(name: str) -> str:

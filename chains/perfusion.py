@@ -11,7 +11,7 @@ from stillheart.gadgets.files.earlier import read_earlier
 from stillheart.gadgets.files.masks import MaskStage
 from stillheart.gadgets.maps.perfusion import FACTOR, FLOW, PEAK, TTP, UPSLOPE, PerfusionStage, n_proton_density
 from stillheart.gadgets.maps.saturation import FlowSettings
-from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentSettings, SegmentStage
+from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentStage
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.online import OnlineStage
 from stillheart.gadgets.pairs.contour import ContourStage
@@ -33,7 +33,7 @@ OFF_PLANE = "it was taken at another slice position"
 
 
 @dataclass(frozen=True, kw_only=True)
-class PerfusionSettings(SegmentSettings, ReserveSettings, FlowSettings, SteeringSettings, RefineSettings):
+class PerfusionSettings(ReserveSettings, FlowSettings, SteeringSettings, RefineSettings):
     """The settings of the chain's stages, and the `method` and `navigator` of `correct_perfusion`."""
 
     method: str = "groupwise"

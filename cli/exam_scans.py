@@ -14,7 +14,8 @@ from stillheart.cli.results.summary import Summary, failure, verdict_entries
 from stillheart.gadgets.files.arrays import Choice
 from stillheart.gadgets.files.classification import TO_CHOOSE
 from stillheart.gadgets.files.found import Candidate
-from stillheart.gadgets.maps.segments import SegmentSettings
+from stillheart.gadgets.maps.segments import TABLE, SegmentSettings
+from stillheart.gadgets.mrd.condition import REST, STRESS
 from stillheart.gadgets.mrd.errors import ScanError, describe, reading
 from stillheart.gadgets.mrd.exam import Exam
 from stillheart.gadgets.mrd.records import Data, Scan
@@ -94,9 +95,24 @@ def run_all(tasks: list[Task], timing: str | None, output: Path, formats: tuple[
             entries = {name: run.result() for name, run in runs.items()}
         finally:  # after Ctrl-C, only the scans under way are waited for
             pool.shutdown(cancel_futures=True)
+    for queue in queues.values():
+        _share_condition([entries[task.name] for task in queue])
     for name in ambiguous:
         entries[name]["findings"] += verdict_entries(Verdict() | NOT_PAIRED)["findings"]
     return entries
+
+
+def _share_condition(scans: list[Summary]) -> None:
+    """A reserve that has inferred the condition of the later of two first passes has shown that of the earlier too."""
+    shown = {each["reserve"]["this_scan"] for scan in scans for each in scan["slices"] if "reserve" in each}
+    if len(scans) != 2 or len(shown) != 1:
+        return
+    (condition,) = {STRESS, REST} - shown
+    for scan in scans:
+        if not any("reserve" in each or each.get("condition") for each in scan["slices"]):
+            for each in scan["slices"]:
+                for record in (each, *each.get(TABLE, ())):
+                    record["condition"] = condition
 
 
 def _is_ambiguous(queue: list[Task]) -> bool:

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 LONGEST_TICK_MS = 10.0
 # The former names of the perfusion readout's echo times. `te_ms` is still a setting of t2, which takes several times.
 RENAMED = {"te_ms": "echo_ms", "arterial_te_ms": "arterial_echo_ms"}
+# The `metadata` of a field whose value holds for one patient only, and so can be no default of a server.
+OF_ONE_PATIENT = {"of_one_patient": True}
 _SWITCH = dict.fromkeys(("true", "on", "yes", "1"), True) | dict.fromkeys(("false", "off", "no", "0"), False)
 _WANTED: dict[object, str] = {bool: "true or false", int: "a whole number", float: "a number that is not negative"}
 
@@ -85,6 +87,12 @@ class Settings:
         """The files that the settings name, by setting."""
         return {name: Path(value) for name in path_names(self.pipeline) if (value := getattr(self, name))}
 
+    def of_one_patient(self) -> list[str]:
+        """The names of the settings that have been given and that cannot hold for another patient."""
+        return [
+            each.name for each in dataclasses.fields(self) if each.metadata == OF_ONE_PATIENT and vars(self)[each.name]
+        ]
+
     def public(self) -> dict[str, Cell | tuple[Cell, ...]]:
         """The values by name, fit to be shown. A path may hold a patient's name, so it only reads "given"."""
         return vars(self) | dict.fromkeys(self.paths(), "given")
@@ -146,6 +154,8 @@ def path_names(pipeline: str) -> list[str]:
 def _value(name: str, kind: Any, text: str) -> Any:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (UnionType, typing.Union):
+        if arguments == (int, str):
+            return int(text) if text.isdecimal() else text
         (known,) = (argument for argument in arguments if argument is not NoneType)
         unset = not text.strip() or (known is bool and text.strip().lower() == "auto")
         return None if unset else _value(name, known, text)

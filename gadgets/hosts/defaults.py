@@ -36,6 +36,18 @@ class Defaults:
         for name in chain.names():
             chain_xml.settings_of(name, self.of(name))
 
+    @classmethod
+    def of_server(cls, given: Mapping[str, str] | None) -> "Defaults":
+        """Those of a server, which sees many patients. Raises `ScanError` also for a value that is one patient's."""
+        defaults = cls(given)
+        for name in chain.names() if given else ():
+            if personal := chain_xml.settings_of(name, defaults.of(name)).of_one_patient():
+                raise ScanError(
+                    f"The setting {personal[0]} is one patient's, so it can be no default of a server; "
+                    "give it with the scan"
+                )
+        return defaults
+
     def of_all(self) -> dict[str, Settings]:
         """The settings of every chain, for an exam, whose scans choose their own."""
         if self.pipeline:

@@ -77,7 +77,7 @@ def listening(
     messages, so a listener serves one kind of peer. `state` is the folder of the exams' store, if not the default,
     and `defaults` are as `Defaults` takes them. On leaving, unfinished scans get their results and an error.
     """
-    serving = Host(for_gadgetron, Store(state), Defaults(defaults))
+    serving = Host(for_gadgetron, Store(state), Defaults.of_server(defaults))
     warm_up()
     with serial_blas(), _Listener((host, port), serving) as listener:
         threading.Thread(target=listener.serve_forever, args=(POLL_S,), daemon=True).start()

@@ -5,18 +5,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 from stillheart.gadgets.maps.bullseye import Bullseye, draw_bullseye
 from stillheart.gadgets.measurements import Cell, Figure, Table, rounded
+from stillheart.gadgets.mrd.condition import NATIVE, POST_CONTRAST, native_or_post
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Meta
 from stillheart.gadgets.refine import RefinedSlice
 from stillheart.gadgets.results import COMMENT_KEY, PART_KEY, UNITS_KEY, Result, Series, SliceEnd, window
-from stillheart.gadgets.settings import Settings
-from stillheart.gadgets.verdict import Verdict
+from stillheart.gadgets.settings import OF_ONE_PATIENT, Settings
+from stillheart.gadgets.verdict import Finding, Verdict
 from stillheart.models import Segment, Segmentation, SlicePlane, measure_segments, slice_levels
 from stillheart.models.anatomy.bearings import find_bearings, is_placed
 from stillheart.models.anatomy.levels import Level, outer_radius_mm
@@ -30,8 +32,10 @@ TABLE = "segments"
 DIGITS = 4  # significant ones, in the table
 COLUMNS = (
     *("segment", "name", "level", "quantity", "units", "median", "sd", "n_pixels", "reliable"),
-    *("inner_median", "outer_median", "doubt", "note"),
+    *("inner_median", "outer_median", "doubt", "note", "condition", "level_assumed"),
 )
+BY_STACK, BY_SIZE, BY_SETTING = "its place in the stack", "its size alone", "the setting"  # how a level is known
+LEVEL_NAMES = {"base": "basal", "mid": "mid-ventricular", "apex": "apical"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,10 +48,19 @@ class SegmentSettings(Settings):
         `base`, `mid` or `apex` for each slice, in the order of their numbers. One stands for all.
     mask
         A NIfTI file, or a folder of them, whose labels replace ours on the slices that it covers.
+    condition
+        That of this scan, in place of what its name or its map shows. Only a first pass takes `stress` and `rest`.
     """
 
     levels: tuple[Level, ...] | None = None
-    mask: Path | None = None
+    mask: Path | None = dataclasses.field(default=None, metadata=OF_ONE_PATIENT)
+    condition: Literal["native", "post-contrast", "stress", "rest"] | None = dataclasses.field(
+        default=None, metadata=OF_ONE_PATIENT
+    )
+
+    def stated_condition(self) -> str:
+        """The `condition` if this chain takes it, or else an empty string. A scanner's dialog sends it to all."""
+        return str(self.condition) if self.condition in (NATIVE, POST_CONTRAST) else ""
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,8 @@ class Quantity:
         What is known of it beyond its slice's verdict. It may say that none of its values can be used.
     segments
         Its own way to its numbers, from the slice's level and the septum's direction.
+    of_pair
+        It is made from two scans, so it has the condition of neither.
     """
 
     name: str
@@ -80,16 +95,21 @@ class Quantity:
     note: str = ""
     verdict: Verdict = Verdict()
     segments: Callable[[Level, Doubles | None], list[Segment]] | None = None
+    of_pair: bool = False
 
 
 @dataclass(frozen=True)
 class MappedSlice:
-    """A `MapStage` yields this to have a slice's maps read by segment. SEGMENTATION gets the `meta`."""
+    """A `MapStage` yields this to have a slice's maps read by segment. SEGMENTATION gets the `meta`.
+
+    A stage that knows how to tell the scan's `condition` sets it. Otherwise the setting or the scan's name gives it.
+    """
 
     refined: RefinedSlice
     segmentation: Segmentation
     quantities: tuple[Quantity, ...] = ()
     meta: Meta = dataclasses.field(default_factory=dict)
+    condition: str | None = dataclasses.field(default=None, kw_only=True)
 
 
 @dataclass
@@ -101,7 +121,9 @@ class _Slice:
     pixel_mm: PixelSize
     segmentation: Segmentation
     quantities: tuple[Quantity, ...]
+    condition: str
     placing: object = None  # the level and the septum's direction that `segments` were read with
+    assumed_level: Level | None = None  # its level, if nothing but its size shows that
     segments: list[list[Segment]] = dataclasses.field(default_factory=list)  # for each quantity
 
     def radius_mm(self) -> float | None:
@@ -124,6 +146,7 @@ class SegmentStage:
 
     def __init__(self, header: Header, settings: SegmentSettings) -> None:
         self._levels, self._n_declared = settings.levels, header.count("slice")
+        self._header, self._condition = header, settings.stated_condition()
         self._slices: dict[SliceKey, _Slice] = {}
         self._ended: set[int] = set()
         self._undrawn: set[int] = set()  # repeats
@@ -148,8 +171,12 @@ class SegmentStage:
         result = refined.result(
             SEGMENTATION, segmentation.labels.astype(np.uint16), window(0, RIGHT_CAVITY) | item.meta
         )
-        self._slices[key] = _Slice(result, refined.plane, refined.pixel_mm, segmentation, item.quantities)
+        condition = item.condition
+        if condition is None:
+            condition = self._condition or native_or_post(self._header, refined.source)
+        self._slices[key] = _Slice(result, refined.plane, refined.pixel_mm, segmentation, item.quantities, condition)
         self._undrawn.add(key.repeat)
+        yield Figure(key, ("condition",), condition or None)
         yield result
         if segmentation.why_no_wall:
             yield refined.finding("no_wall", f"no segments: {segmentation.why_no_wall}")
@@ -165,9 +192,9 @@ class SegmentStage:
         found = slice_levels([each.plane for each in stack.values()], [each.radius_mm() for each in stack.values()])
         septum = next((seen for each in stack.values() if (seen := each.toward_septum()) is not None), None)
         for n, ((key, each), (level, stacked)) in enumerate(zip(stack.items(), found)):
-            source = "its place in the stack" if stacked else "its size alone"
+            source = BY_STACK if stacked else BY_SIZE
             if self._levels and (len(self._levels) == 1 or n < len(self._levels)):
-                level, source = self._levels[n % len(self._levels)], "the setting"
+                level, source = self._levels[n % len(self._levels)], BY_SETTING
             placing = (level, source, septum is None)
             if each.segmentation.why_no_wall or not each.quantities or each.placing == placing:
                 continue
@@ -186,7 +213,8 @@ class SegmentStage:
                 )
                 for one in each.quantities
             ]
-            placed = is_placed(each.plane) or source == "the setting"
+            placed = is_placed(each.plane) or source == BY_SETTING
+            each.assumed_level = level if placed and source == BY_SIZE else None
             yield Figure(key, ("level",), level if placed else None, f"Level, from {source}" * placed)
             yield Table(key, TABLE, COLUMNS, tuple(_rows(each, level if placed else None)), "Segments")
 
@@ -226,7 +254,16 @@ def _rows(each: _Slice, level: Level | None) -> Iterator[tuple[Cell, ...]]:
             )
             doubt = _doubt(each, quantity, one)
             place = (one.segment, one.name, level, quantity.name, quantity.units)
-            yield *place, median, sd, one.n_pixels, not doubt, inner, outer, doubt, quantity.note
+            condition = "" if quantity.of_pair else each.condition
+            remarks = (doubt, quantity.note, condition, bool(each.assumed_level) if level else None)
+            yield *place, median, sd, one.n_pixels, not doubt, inner, outer, *remarks
+
+
+def _level_assumed(level: Level, key: SliceKey | None) -> Finding:
+    message = (
+        f"the slice is assumed to be {LEVEL_NAMES[level]}, by its size alone; if it is not, give the setting levels"
+    )
+    return Finding("level_assumed", message, key=key)
 
 
 def _bullseye(rings: list[tuple[_Slice, Quantity, list[Segment]]]) -> Result:
@@ -235,6 +272,8 @@ def _bullseye(rings: list[tuple[_Slice, Quantity, list[Segment]]]) -> Result:
     verdict = Verdict()
     for each, quantity, segments in rings:
         verdict |= each.result.verdict | quantity.verdict
+        if each.assumed_level:  # only now is it known that no further slice will place it
+            verdict |= _level_assumed(each.assumed_level, each.result.source.key)
         for one in segments:
             if isinstance(one.segment, int) and one.median is not None:
                 values[one.segment][not _doubt(each, quantity, one)].append(one.median)
@@ -243,6 +282,8 @@ def _bullseye(rings: list[tuple[_Slice, Quantity, list[Segment]]]) -> Result:
         number: (float(np.mean(found[True] or found[False])), bool(found[True])) for number, found in values.items()
     }
     notes = dict.fromkeys(note.partition(":")[0] for _, one, _ in rings for note in one.note.split("; ") if note)
+    if any(each.assumed_level for each, _, _ in rings):
+        notes["level assumed"] = None
     title = ", ".join([f"{quantity.name} ({quantity.units})", *notes])
     meta = window(*quantity.shown) | {UNITS_KEY: quantity.units, PART_KEY: quantity.name, COMMENT_KEY: title}
     key = first.result.source.key

@@ -41,6 +41,11 @@ def stress_or_rest(header: Header, image: Image) -> str:
     return condition_of(FrameTable(1, names=statements.names(image, header))).load
 
 
+def native_or_post(header: Header, image: Image) -> str:
+    """`NATIVE` or `POST_CONTRAST` if the name of this MRD image's scan says so, or else an empty string."""
+    return condition_of(FrameTable(1, names=statements.names(image, header))).contrast
+
+
 def _contrast_named(name: str) -> str:
     if _BEFORE_CONTRAST.search(name):
         return NATIVE

@@ -1,20 +1,22 @@
 """The ECV stage."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 from stillheart.gadgets.maps.relaxation import T1
-from stillheart.gadgets.maps.segments import MappedSlice, Quantity
+from stillheart.gadgets.maps.segments import MappedSlice, Quantity, SegmentSettings
 from stillheart.gadgets.measurements import Figure, rounded
+from stillheart.gadgets.mrd.condition import NATIVE, POST_CONTRAST
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.pairs.record import Facts, SliceRecord
 from stillheart.gadgets.pairs.stage import Paired, PairStage
 from stillheart.gadgets.results import Series
-from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.settings import OF_ONE_PATIENT
 from stillheart.gadgets.store import Store
+from stillheart.gadgets.verdict import Finding
 from stillheart.models import NoPairError, map_ecv
 from stillheart.models.pairs.ecv import FIELD_TOLERANCE_T, checked_haematocrit, is_native
 
@@ -24,7 +26,7 @@ FIT_SETTINGS = ("look_locker", "short_rests", "inversion_efficiency")
 
 
 @dataclass(frozen=True, kw_only=True)
-class EcvSettings(Settings):
+class EcvSettings(SegmentSettings):
     """The settings of `EcvStage`.
 
     Attributes
@@ -35,8 +37,8 @@ class EcvSettings(Settings):
         The measured one, as a fraction or in percent. Zero, which a scanner's dialog sends for none, is not known.
     """
 
-    native: Path | None = None
-    haematocrit: float | None = None
+    native: Path | None = field(default=None, metadata=OF_ONE_PATIENT)
+    haematocrit: float | None = field(default=None, metadata=OF_ONE_PATIENT)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,19 +68,29 @@ class EcvStage(PairStage):
             fit["look_locker"] = fit["look_locker"] is not False
         return fit | {"field_t": self._header.number(FIELD_PATH, 0)}
 
+    def condition(self, own: SliceRecord) -> str:
+        """By the setting, or else by the T1 of its blood."""
+        return self._settings.stated_condition() or _shown_condition(own)
+
+    def remarks(self, own: SliceRecord, key: SliceKey) -> list[Finding]:
+        """A setting that the map contradicts is likely to be meant for another scan."""
+        stated, shown = self.condition(own), _shown_condition(own)
+        message = f"the setting condition makes this scan {stated}, but its T1 is that of a {shown} one"
+        return [] if stated == shown else [Finding("condition_contradicted", message, key=key)]
+
     def waits(self, own: SliceRecord) -> bool:
         """Only a native map does, so each scan after contrast finds the same one."""
-        return is_native(own.map)
+        return self.condition(own) == NATIVE
 
     def seeks(self, own: SliceRecord) -> bool:
         """Only a map after contrast does."""
-        return not is_native(own.map)
+        return self.condition(own) != NATIVE
 
     def why_alone(self, own: SliceRecord) -> str:
         """Nothing is said of a native scan, nor offline unless a haematocrit shows that an ECV is wanted."""
         if self._given is not None:
             return "the native scan could not be corrected"
-        if is_native(own.map):
+        if self.condition(own) == NATIVE:
             return ""
         if not self._inline:
             return "the setting native must name the native scan's result" if self._settings.haematocrit else ""
@@ -114,6 +126,10 @@ class EcvStage(PairStage):
             Figure(key, ("ecv", "post_blood_t1_ms"), round(ecv.post_blood_ms), "Blood T1, after contrast", "ms"),
         ]
         return Paired(ecv, note, figures, "synthetic" * ecv.synthetic)
+
+
+def _shown_condition(own: SliceRecord) -> str:
+    return NATIVE if is_native(own.map) else POST_CONTRAST
 
 
 class SashaEcvStage(EcvStage):

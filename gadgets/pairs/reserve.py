@@ -1,13 +1,13 @@
 """The flow reserve's stage, and how it knows which scan was under stress."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from stillheart.gadgets.maps.perfusion import ABSOLUTE_UNITS, FLOW, MappedPass
-from stillheart.gadgets.maps.segments import MappedSlice, Quantity
+from stillheart.gadgets.maps.segments import MappedSlice, Quantity, SegmentSettings
 from stillheart.gadgets.measurements import Figure, rounded
 from stillheart.gadgets.mrd.condition import REST, STRESS, stress_or_rest
 from stillheart.gadgets.mrd.errors import ScanError
@@ -16,7 +16,7 @@ from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.pairs.record import Facts, SliceRecord
 from stillheart.gadgets.pairs.stage import Paired, PairStage
 from stillheart.gadgets.results import Series
-from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.settings import OF_ONE_PATIENT
 from stillheart.gadgets.store import Store
 from stillheart.models import Check, NoPairError, Rule, map_reserve
 from stillheart.models.pairs.reserve import wall_flow
@@ -26,7 +26,7 @@ SLOWER_PULSE = 1.1  # empirical: a beat that is longer by this factor speaks aga
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReserveSettings(Settings):
+class ReserveSettings(SegmentSettings):
     """The settings of `ReserveStage`.
 
     Attributes
@@ -37,9 +37,9 @@ class ReserveSettings(Settings):
         Whether this scan is under `stress` or at `rest`, in place of what its name says.
     """
 
-    stress: Path | None = None
-    rest: Path | None = None
-    condition: Literal["stress", "rest"] | None = None
+    stress: Path | None = field(default=None, metadata=OF_ONE_PATIENT)
+    rest: Path | None = field(default=None, metadata=OF_ONE_PATIENT)
+    condition: Literal["stress", "rest"] | None = field(default=None, metadata=OF_ONE_PATIENT)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -47,6 +47,10 @@ class ReserveSettings(Settings):
             raise ScanError("Give the setting stress or rest, not both: it names the other scan's result")
         if self.condition and getattr(self, self.condition):
             raise ScanError(f"The settings condition and {self.condition} make both scans {self.condition}")
+
+    def stated_condition(self) -> str:
+        """The `condition`, or the opposite of that of the other scan."""
+        return self.condition or (REST if self.stress else STRESS if self.rest else "")
 
 
 class ReserveStage(PairStage):
@@ -58,7 +62,7 @@ class ReserveStage(PairStage):
         self, header: Header, settings: ReserveSettings, store: Store | None, given: list[SliceRecord] | None
     ) -> None:
         super().__init__(header, store, given)
-        self._set = settings.condition or (REST if settings.stress else STRESS if settings.rest else "")
+        self._set = settings.stated_condition()
 
     def facts(self, item: MappedSlice, quantity: Quantity) -> Facts:
         """The scan's name may hold the patient's, so only the condition that it states is kept."""
@@ -73,6 +77,10 @@ class ReserveStage(PairStage):
             "blood_to_wall": item.blood_to_wall,
             "blood_upslope": item.blood_upslope,
         }
+
+    def condition(self, own: SliceRecord) -> str:
+        """By the settings, or else by its name."""
+        return str(own.facts["condition"])
 
     def waits(self, own: SliceRecord) -> bool:
         """Either condition may come first."""
@@ -101,7 +109,7 @@ class ReserveStage(PairStage):
             Figure(key, ("reserve", "rest_flow"), rounded(wall_flow(rest.map), 3), "Rest flow", ABSOLUTE_UNITS),
         ]
         note = f"the reserve takes this as the {condition} scan, {evidence}"
-        return Paired(replace(reserve, checks=(*reserve.checks, baseline)), note, figures)
+        return Paired(replace(reserve, checks=(*reserve.checks, baseline)), note, figures, condition=condition)
 
     def order(self, earlier: SliceRecord, own: SliceRecord, stale: bool) -> tuple[bool, str]:
         """Whether the earlier scan is the one under stress, and how that is known."""

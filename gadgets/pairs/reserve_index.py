@@ -48,7 +48,7 @@ class ReserveIndexStage(ReserveStage):
             "the reserve index is a ratio of upslopes, and reads lower than one of flows; "
             f"it takes this as the {condition} scan, {evidence}"
         )
-        return Paired(index, note, [Figure(key, ("reserve", "this_scan"), condition, "This scan")])
+        return Paired(index, note, [Figure(key, ("reserve", "this_scan"), condition, "This scan")], condition=condition)
 
 
 def _over_the_bloods(record: SliceRecord) -> SliceRecord:

@@ -25,12 +25,14 @@ class Paired(NamedTuple):
     """A pair's map, and what is said of it.
 
     `note` becomes a finding. A `label`, such as "synthetic", goes wherever the map or its numbers do.
+    `condition` is that of this scan, if the pair has shown it.
     """
 
     map: PairedMap
     note: str
     figures: list[Figure]
     label: str = ""
+    condition: str = ""
 
 
 class PairStage(ABC):
@@ -74,6 +76,10 @@ class PairStage(ABC):
         """What a partner must know of how this slice was made."""
 
     @abstractmethod
+    def condition(self, own: SliceRecord) -> str:
+        """The condition of this scan as far as it shows it alone, or an empty string."""
+
+    @abstractmethod
     def waits(self, own: SliceRecord) -> bool:
         """Whether a later scan could be paired with this slice."""
 
@@ -92,6 +98,10 @@ class PairStage(ABC):
     def why_alone(self, own: SliceRecord) -> str:
         """What to say of a slice that has no partner, if one was to be expected."""
         return ""
+
+    def remarks(self, own: SliceRecord, key: SliceKey) -> list[Finding]:
+        """What to say of this slice, whether or not it has a partner."""
+        return []
 
     def push(self, item: object) -> Iterator[object]:
         """Take one item."""
@@ -113,7 +123,8 @@ class PairStage(ABC):
             if self._given is not None:
                 yield from self._refusal(item, str(error))
             return
-        item = dataclasses.replace(item, meta=own.meta())
+        item = dataclasses.replace(item, meta=own.meta(), condition=item.condition or self.condition(own))
+        yield from self.remarks(own, item.refined.key)
         try:
             found = list(self._paired(item, own))
         except Exception as error:
@@ -179,7 +190,10 @@ class PairStage(ABC):
             note="; ".join(filter(None, notes)),
             verdict=verdict,
             segments=result.segments,
+            of_pair=True,
         )
         yield from paired.figures
-        yield dataclasses.replace(item, quantities=(*item.quantities, quantity))
+        yield dataclasses.replace(
+            item, quantities=(*item.quantities, quantity), condition=paired.condition or item.condition
+        )
         yield from verdict.findings

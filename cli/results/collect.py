@@ -10,6 +10,8 @@ import numpy as np
 
 from stillheart.cli.results import exports
 from stillheart.cli.results.folder import IMAGES, REPORT, SUMMARY, ResultFolder
+from stillheart.cli.results.normals import add_z, segment_rows
+from stillheart.cli.results.protocol import describe_protocol
 from stillheart.cli.results.report import scan_page
 from stillheart.cli.results.slices import ScanResults
 from stillheart.cli.results.summary import Summary, summarise
@@ -59,6 +61,10 @@ def collect(
         results.tally.fail(Finding("scan_failed", describe(failure), Outcome.FAILED))
     summary = summarise(results, settings) | {"timings": {name: round(value, 3) for name, value in timings.items()}}
     summary |= about or {}
+    if any(segment_rows(summary)):
+        summary["protocol"] = describe_protocol(results, header, chain, summary)
+    if folder.normals is not None:
+        add_z(summary, folder.normals)
     with folder.writing() as partial:
         write_scan(partial / IMAGES, Scan(header, results.images))
         page = scan_page.render(results, header, chain, summary, latencies_ms)
@@ -66,7 +72,7 @@ def collect(
         for name, make in chain.documents.items():
             if text := make(header, results.images):
                 (partial / name).write_text(text, encoding="utf-8")
-        exports.write(partial, header, results, folder.formats, settings)
+        exports.write(partial, header, results, folder.formats, summary)
         summary["files"] = sorted(path.name for path in partial.iterdir())
         (partial / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
     if failure:

@@ -1,5 +1,6 @@
 """A result in other forms: CSV, displacement fields, DICOM and NIfTI."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 from stillheart.cli.results.folder import write_csv
 from stillheart.cli.results.names import DICOM, NIFTI, dicom_paths, file_name, nifti_paths
 from stillheart.cli.results.slices import ScanResults
+from stillheart.cli.results.summary import Summary
 from stillheart.gadgets.measurements import Table
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
@@ -19,11 +21,9 @@ from stillheart.models import SlicePlane
 FIELDS = "displacement.npz"
 
 
-def write(
-    folder: Path, header: Header, results: ScanResults, formats: Sequence[str], settings: Mapping[str, object]
-) -> None:
+def write(folder: Path, header: Header, results: ScanResults, formats: Sequence[str], summary: Summary) -> None:
     """The tables and fields that the results have, and the `formats` that were asked for."""
-    _write_tables(folder, results)
+    _write_tables(folder, results, summary)
     fields: dict[str, Any] = {}
     for each in results.slices:
         if images := each.series.get(DISPLACEMENT.name):
@@ -35,7 +35,7 @@ def write(
     if NIFTI in formats:
         _write_nifti(folder, header, results)
     if DICOM in formats:
-        _write_dicom(folder, header, results, settings)
+        _write_dicom(folder, header, results, summary["settings"])
 
 
 def _write_nifti(folder: Path, header: Header, results: ScanResults) -> None:
@@ -65,14 +65,15 @@ def _write_dicom(folder: Path, header: Header, results: ScanResults, settings: M
         writer.write(paths, file_name(name), members)
 
 
-def _write_tables(folder: Path, results: ScanResults) -> None:
+def _write_tables(folder: Path, results: ScanResults, summary: Summary) -> None:
     """One file for each name. Each row starts with its slice and, if any slice was repeated, ends with its repeat."""
     keys = [each.key for each in results.slices]
     repeated = len({key.repeat for key in keys}) > 1
     tables = defaultdict(list)
+    entries: dict[object, Summary] = dict(zip(keys, summary["slices"]))
     for key in (*keys, None):
         for table in results.measured(Table, key):
-            tables[file_name(table.name)].append(table)
+            tables[file_name(table.name)].append(_as_listed(table, entries.get(key, {})))
     for name, members in tables.items():
         rows = [
             (table.key and table.key.slice, *row, *[table.key and table.key.repeat] * repeated)
@@ -80,6 +81,13 @@ def _write_tables(folder: Path, results: ScanResults) -> None:
             for row in table.rows
         ]
         write_csv(folder / f"{name}.csv", ("slice", *members[0].columns, *["repeat"] * repeated), rows)
+
+
+def _as_listed(table: Table, entry: Summary) -> Table:
+    """A table as the summary's `entry` for its slice has it, where it may have gained a column such as `z`."""
+    if not (table.title and (rows := entry.get(table.name))):
+        return table
+    return dataclasses.replace(table, columns=tuple(rows[0]), rows=tuple(tuple(row.values()) for row in rows))
 
 
 def _plane(image: Image, header: Header) -> SlicePlane:

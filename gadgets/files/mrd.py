@@ -35,7 +35,7 @@ def read_mrd(path: Path, chain: Chain[Any], choice: Choice, group_name: str | No
     """The raw data of an MRD file or, if it has no lines or a series is chosen, its images and any navigators."""
     with h5py.File(path, "r") as file:
         group = _scan_group(file, group_name)
-        header = Header(group["xml"][0]) if "xml" in group else Header()
+        header = _header_of(group)
         beside: list[Readout | Waveform] = []
         if choice.series is None and isinstance(group.get("data"), h5py.Dataset) and "header" not in group:
             count = len(group["data"]) + len(group.get("waveforms", ()))
@@ -62,7 +62,17 @@ def read_images(path: Path) -> Scan:
     with h5py.File(path, "r") as file:
         group = _scan_group(file, None)
         images = [image for series in _series(group).values() for image in series]
-        return Scan(Header(group["xml"][0]) if "xml" in group else Header(), images, len(images))
+        return Scan(_header_of(group), images, len(images))
+
+
+def read_header(path: Path) -> Header:
+    """That of a result's file."""
+    with h5py.File(path, "r") as file:
+        return _header_of(file[GROUP])
+
+
+def _header_of(group: h5py.Group) -> Header:
+    return Header(group["xml"][0]) if "xml" in group else Header()
 
 
 def _has_lines(readouts: h5py.Dataset) -> bool:

@@ -50,9 +50,12 @@ class SegmentSettings(Settings):
         A NIfTI file, or a folder of them, whose labels replace ours on the slices that it covers.
     condition
         That of this scan, in place of what its name or its map shows. Only a first pass takes `stress` and `rest`.
+    protocol
+        A name for the scanner and sequence, by which normal ranges are matched in place of what the scan states.
     """
 
     levels: tuple[Level, ...] | None = None
+    protocol: str | None = None
     mask: Path | None = dataclasses.field(default=None, metadata=OF_ONE_PATIENT)
     condition: Literal["native", "post-contrast", "stress", "rest"] | None = dataclasses.field(
         default=None, metadata=OF_ONE_PATIENT

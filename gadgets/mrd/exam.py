@@ -80,6 +80,12 @@ def are_different_exams(first: Header, second: Header) -> bool:
     return any(ours and theirs and ours != theirs for ours, theirs in zip(*identities))
 
 
+def subject_of(header: Header) -> str:
+    """A digest of the patient's id or, without a real one, of the study's. It is empty if the header has neither."""
+    patient, study, _ = _identity(header, functools.partial(_real, header))
+    return hashlib.sha256((patient or study).encode()).hexdigest() if patient or study else ""
+
+
 def of_measurement(header: Header, measurement_id: str) -> Exam:
     """The key of one measurement of the header's patient. Its digest is empty unless both are named.
 

@@ -46,7 +46,7 @@ class PerfusionSettings(ReserveSettings, FlowSettings, SteeringSettings, RefineS
 
 def correct_first_pass(header: Header, settings: PerfusionSettings, series: Acquired) -> Correction:
     """Refine as `correct_perfusion` does, without the frames that lie off the others' plane."""
-    known = zip(series.options["why_left_out"], _off_plane(header, series))
+    known = zip(series.options["why_left_out"], _off_plane(header, series) & ~series.options["keep"])
     reasons = [reason or (OFF_PLANE if moved else "") for reason, moved in known]
     if settings.method == "paper":
         # The navigator's pixels are those of the myocardial slices, so an arterial one finds its own.

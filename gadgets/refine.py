@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stillheart.gadgets.frame_choice import LEFT_OUT_BY_READER, FrameChoiceSettings
 from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
@@ -52,7 +53,7 @@ PHASE_UNUSED = "the phase images were not used: they are not one for each magnit
 
 
 @dataclass(frozen=True, kw_only=True)
-class RefineSettings(OnlineSettings):
+class RefineSettings(FrameChoiceSettings, OnlineSettings):
     """The settings of `RefineStage`, and of the online stage before it.
 
     Attributes
@@ -120,6 +121,8 @@ class RefinedSlice:
         The user's own, if there is one.
     location
         Where registration has found the heart, if it has.
+    kept
+        (frame,): those that the reader wants in the maps, however odd they look.
     """
 
     key: SliceKey
@@ -134,6 +137,7 @@ class RefinedSlice:
     alone: bool
     segmentation: Segmentation | None = None
     location: Location | None = None
+    kept: Mask | None = None
 
     @property
     def usable(self) -> Mask:
@@ -179,7 +183,7 @@ class Acquired:
     time_s
         As in `RefinedSlice`.
     options
-        The `rpca`, `backbone` and `why_left_out` for `correct_series`.
+        The `rpca`, `backbone`, `why_left_out` and `keep` for `correct_series`.
     """
 
     frames: list[Frame]
@@ -260,6 +264,8 @@ class RefineStage:
         yield from self._refine_all(
             [each for key, each in self._series.items() if key in changed or key.repeat in new_inputs]
         )
+        if self._series:
+            self._settings.check_frames({key: len(each.frames) for key, each in self._series.items()})
 
     def _ready(self) -> list[FrameSeries]:
         """The series that wait, if all of them are whole."""
@@ -283,10 +289,13 @@ class RefineStage:
         time_s, images = times_s(sources, first.image.head.acquisition_time_stamp), physical_frames(sources)
         faults = _faults(sources, images)
         np.nan_to_num(images, copy=False, posinf=0, neginf=0)
-        reasons = [fault or str(source.meta.get(OFF_PLANE_KEY, "")) for fault, source in zip(faults, sources)]
+        unwanted, kept = self._settings.chosen_frames(key, len(frames))
+        off_plane = np.array([str(source.meta.get(OFF_PLANE_KEY, "")) for source in sources])
+        reasons = np.select([unwanted, faults != "", ~kept], [LEFT_OUT_BY_READER, faults, off_plane], "").tolist()
+        faults[unwanted] = ""  # the reader knows of these, so the scan is not incomplete for them
         findings = [*series.findings(), *_fault_findings(faults, key)]
 
-        options = {"rpca": self._settings.rpca, "backbone": self._backbone, "why_left_out": reasons}
+        options = {"rpca": self._settings.rpca, "backbone": self._backbone, "why_left_out": reasons, "keep": kept}
         try:
             corrected = self._correct(Acquired(frames, images, time_s, options))
         except Exception as error:
@@ -298,6 +307,9 @@ class RefineStage:
             findings.append(
                 Finding("frames_left_out", _left_out(corrected, outliers), Outcome.OK, _numbers(outliers), key)
             )
+        if numbers := _numbers(kept & ~corrected.left_out):
+            message = f"{counted(len(numbers), 'frame')} kept by the reader: {', '.join(map(str, numbers))}"
+            findings.append(Finding("frames_kept", message, Outcome.OK, numbers, key))
         findings += findings_of(corrected.checks, key)
         return RefinedSlice(
             key,
@@ -311,6 +323,7 @@ class RefineStage:
             revision,
             alone=all(other.role is key.role for other in self._series),
             location=corrected.location,
+            kept=kept,
         )
 
     def _results(self, item: RefinedSlice) -> Iterator[Result]:

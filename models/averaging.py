@@ -103,6 +103,7 @@ def correct_shots(
     rpca: bool,
     backbone: "str | Network",
     why_left_out: Sequence[str] | None = None,
+    keep: Mask | None = None,
 ) -> Correction:
     """Register the shots among `frames` (frame, row, column), and bring any references to their pose.
 
@@ -114,7 +115,8 @@ def correct_shots(
     reasons = np.array([""] * len(frames) if why_left_out is None else why_left_out, object)
 
     def register(kind: Mask) -> Correction:
-        return correct_series(frames[kind], pixel_mm, rpca=rpca, backbone=backbone, why_left_out=list(reasons[kind]))
+        known, kept = list(reasons[kind]), None if keep is None else keep[kind]
+        return correct_series(frames[kind], pixel_mm, rpca=rpca, backbone=backbone, why_left_out=known, keep=kept)
 
     shots = register(~is_reference)
     if not is_reference.any():

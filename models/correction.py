@@ -21,6 +21,7 @@ from stillheart.models.core.arrays import (
     Mask,
     PixelSize,
     checked_frames,
+    checked_marks,
     checked_pixel_size,
     checked_times,
 )
@@ -109,6 +110,7 @@ def correct_series(
     model: SignalModel | None = None,
     method: str = "groupwise",
     why_left_out: Sequence[str] | None = None,
+    keep: ArrayLike | None = None,
 ) -> Correction:
     """Register frames of any contrast to their mean pose. Blank frames are left as they are.
 
@@ -133,6 +135,8 @@ def correct_series(
         for MOLLI (see `registration.progressive`). It is less accurate, and takes no `start_mm` and no `backbone`.
     why_left_out
         For each frame, why it is known not to belong, or an empty string. Such a frame is left as it is.
+    keep
+        (frame,), boolean: frames that are never taken for outliers.
 
     Returns
     -------
@@ -143,8 +147,9 @@ def correct_series(
     ------
     ValueError
         If the images have another shape, are not finite or have a side under 8 pixels; if the pixel size is not
-        positive, or gives a field of view outside 8 to 2000 mm; if `start_mm` is not that of these frames; if the
-        options are unknown or do not go together; or if the backbone needs PyTorch and that is not installed.
+        positive, or gives a field of view outside 8 to 2000 mm; if `start_mm` or `keep` is not that of these
+        frames; if the options are unknown or do not go together; or if the backbone needs PyTorch and that is not
+        installed.
     """
     frames = checked_frames(images)
     pixel = checked_pixel_size(pixel_mm)
@@ -152,9 +157,10 @@ def correct_series(
     check_options(method=method, backbone=backbone)
     if method == "paper" and start_mm is not None:
         raise ValueError("the method paper starts from rest, and takes no start_mm")
+    kept = checked_marks(keep, len(frames), "keep")
     starts_mm = None if start_mm is None else _filled_in(start_mm, (len(frames), 2, *pyramid.grid.shape))
     aligner = Aligner(pyramid, frames, starts_mm, model, _network(backbone, rpca), low_rank=method == "paper")
-    corrected = _without_outliers(aligner, _known_reasons(frames, why_left_out), seek=rpca)
+    corrected = _without_outliers(aligner, _known_reasons(frames, why_left_out), kept, seek=rpca)
     used = ~corrected.left_out
     if method == "paper" and used.sum() > 1 and not corrected.worse:
         default = correct_series(frames[used], pixel, rpca=False)
@@ -163,11 +169,12 @@ def correct_series(
     return corrected
 
 
-def _without_outliers(aligner: Aligner, reasons: list[str], *, seek: bool) -> Correction:
+def _without_outliers(aligner: Aligner, reasons: list[str], kept: Mask, *, seek: bool) -> Correction:
     """Register the frames that have no reason to be left out. With `seek`, do so again without each new outlier.
 
     An outlier first gets a second try, from another start. It stays in use if the wall or the blood needs it.
-    A frame that is left out keeps the deformation of the last pass that it took part in.
+    A frame that is `kept` is no outlier. One that is left out keeps the deformation of the last pass that it took
+    part in.
     """
     frames, pixel_mm = aligner.frames, aligner.pyramid.pixel_mm
     # In order of brightness, so that the order in which they came cannot change a bit.
@@ -182,16 +189,19 @@ def _without_outliers(aligner: Aligner, reasons: list[str], *, seek: bool) -> Co
 
     if seek and len(used := remaining()):
         unlabelled = np.zeros(frames.shape[1:], np.uint8)
-        leave_out(_detect(BEFORE_REGISTRATION, Suspects(np.abs(frames[used]), pixel_mm, Signal(), unlabelled)), used)
+        suspects = Suspects(np.abs(frames[used]), pixel_mm, Signal(), unlabelled)
+        leave_out(_detect(BEFORE_REGISTRATION, suspects, kept[used]), used)
+        del suspects
     passes: list[tuple[NDArray[np.intp], Alignment]] = []
     checks, retried = [], False
     while len(used := remaining()) > 1:
         aligned = aligner(used, np.zeros(len(used), bool))
         seeking = seek and len(passes) + 1 < MAX_PASSES and len(used) >= MIN_FRAMES
-        outliers = _outliers(aligned, pixel_mm) if seeking and not share_left_out(_in_use(reasons)).failed else {}
+        seeking = seeking and not share_left_out(_in_use(reasons)).failed
+        outliers = _outliers(aligned, pixel_mm, kept[used]) if seeking else {}
         if ODD_HEART in outliers.values() and not retried:
             again, retried = aligner(used, np.isin(np.arange(len(used)), list(outliers))), True
-            if not (again.worse or _outliers(again, pixel_mm)):
+            if not (again.worse or _outliers(again, pixel_mm, kept[used])):
                 aligned, outliers = again, {}
             del again
         if outliers and not _can_spare(aligned, list(outliers), pixel_mm):
@@ -215,14 +225,16 @@ def _without_outliers(aligner: Aligner, reasons: list[str], *, seek: bool) -> Co
     return dataclasses.replace(corrected, location=passes[-1][1].location if passes and not worse else None)
 
 
-def _detect(detectors: Sequence[Detector], suspects: Suspects) -> Outliers:
-    return next(filter(None, (detect(suspects) for detect in detectors)), {})
+def _detect(detectors: Sequence[Detector], suspects: Suspects, kept: Mask) -> Outliers:
+    for detect in detectors:
+        if found := {place: reason for place, reason in detect(suspects).items() if not kept[place]}:
+            return found
+    return {}
 
 
-def _outliers(aligned: Alignment, pixel_mm: PixelSize) -> Outliers:
-    return _detect(
-        AFTER_REGISTRATION, Suspects(np.abs(aligned.images), pixel_mm, aligned.signal, aligned.labels(pixel_mm))
-    )
+def _outliers(aligned: Alignment, pixel_mm: PixelSize, kept: Mask) -> Outliers:
+    suspects = Suspects(np.abs(aligned.images), pixel_mm, aligned.signal, aligned.labels(pixel_mm))
+    return _detect(AFTER_REGISTRATION, suspects, kept)
 
 
 def _can_spare(aligned: Alignment, places: list[int], pixel_mm: PixelSize) -> bool:

@@ -182,6 +182,7 @@ class PerfusionStage(MapStage):
             segmentation=item.segmentation,
             location=item.location,
             left_out=~usable,
+            keep=item.kept,
             second_echo=pair.second if pair else None,
             echo_times_ms=pair.times_ms if pair else None,
         )

@@ -65,6 +65,14 @@ def check_geometry(shape: Shape, pixel_mm: PixelSize) -> None:
         )
 
 
+def checked_marks(marks: ArrayLike | None, n_frames: int, name: str) -> Mask:
+    """One flag for each frame. None marks no frame. Raises `ValueError`, with the `name` of the argument."""
+    flags = np.zeros(n_frames, bool) if marks is None else np.asarray(marks)
+    if flags.shape != (n_frames,) or flags.dtype != bool:
+        raise ValueError(f"{name} must be true or false for each of the {n_frames} frames")
+    return flags
+
+
 def checked_times(times: ArrayLike, n_frames: int, name: str) -> Doubles:
     """The times as an array (frame,). Raises `ValueError`, which calls them `name`, unless each frame has one."""
     array = np.asarray(times, float)

@@ -16,6 +16,7 @@ from stillheart.models.core.arrays import (
     Floats,
     Mask,
     checked_frames,
+    checked_marks,
     checked_pixel_size,
     checked_times,
     magnitude,
@@ -59,6 +60,8 @@ class FirstPass:
         That of their `Correction`, from which the segmentation then starts.
     left_out
         (frame,), boolean: frames that must not be used, such as the `left_out` of their `Correction`. They leave gaps.
+    keep
+        (frame,), boolean: frames that are never taken for `outliers`.
     second_echo, echo_times_ms
         A later echo of each of `images`, aligned and scaled as they are, and the times of the two echoes. The arterial
         input is then freed of the T2* decay that they show, and the sequence's `te_ms` is not used for it.
@@ -108,15 +111,14 @@ class FirstPass:
         segmentation: Segmentation | None = None,
         location: Location | None = None,
         left_out: ArrayLike | None = None,
+        keep: ArrayLike | None = None,
         second_echo: ArrayLike | None = None,
         echo_times_ms: tuple[float, float] | None = None,
     ) -> None:
         frames = magnitude(checked_frames(images))
         if segmentation and segmentation.labels.shape != frames.shape[1:]:
             raise ValueError(f"the mask is shaped {segmentation.labels.shape}, and the frames {frames.shape[1:]}")
-        unusable = np.zeros(len(frames), bool) if left_out is None else np.asarray(left_out)
-        if unusable.shape != (len(frames),) or unusable.dtype != bool:
-            raise ValueError(f"left_out must be true or false for each of the {len(frames)} frames")
+        unusable, kept = checked_marks(left_out, len(frames), "left_out"), checked_marks(keep, len(frames), "keep")
         later = _checked_echo(second_echo, echo_times_ms, frames)
         times_s = np.zeros(len(frames)) if time_s is None else checked_times(time_s, len(frames), "time_s")
         self.pixel_mm, self.sequence, self._location = checked_pixel_size(pixel_mm), sequence, location
@@ -125,7 +127,7 @@ class FirstPass:
         unsaturated, self.order, times_s, self.timed = order_frames(frames, scale, times_s, ~unusable, n_proton_density)
         self._find_heart(frames, scale, times_s, segmentation)
         self.outliers: Mask = np.zeros(len(frames), bool)
-        self.outliers[self.order] = self._find_outliers()
+        self.outliers[self.order] = self._find_outliers() & ~kept[self.order]
         if self.outliers.any():
             self.order = self.order[~self.outliers[self.order]]
             self._find_heart(frames, scale, times_s, segmentation)

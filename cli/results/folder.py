@@ -3,14 +3,17 @@
 import contextlib
 import csv
 import json
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stillheart.cli.results.names import exported_paths
+from stillheart.cli.results.scratch import remove_abandoned, scratch_folder
 from stillheart.gadgets.mrd.errors import printable
+
+if TYPE_CHECKING:
+    from stillheart.cli.results.normals import Normals
 
 FORMULA_STARTS = ("=", "+", "-", "@")
 IMAGES, SUMMARY, REPORT = "images.h5", "summary.json", "report.html"
@@ -31,8 +34,8 @@ def all_at_once(folder: Path, replacing: Callable[[list[str]], Iterable[Path]] =
     The summary comes last, so a folder with a summary is a whole result.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
-        yield (partial := Path(name))
+    with scratch_folder(folder) as partial:
+        yield partial
         written = [path.relative_to(partial) for path in partial.rglob("*") if path.is_file()]
         for path in sorted(replacing(list(map(str, written))), key=lambda path: path.name != SUMMARY):
             path.unlink(missing_ok=True)
@@ -52,6 +55,7 @@ class ResultFolder:
     force: bool = False
     formats: tuple[str, ...] = ()
     inputs: tuple[Path, ...] = ()
+    normals: "Normals | None" = None  # the ranges by which its segments get z-scores
 
     def summary(self) -> dict[str, Any]:
         """That of the result that is there now, or nothing."""
@@ -61,7 +65,8 @@ class ResultFolder:
             return {}
 
     def check(self) -> None:
-        """Fail before any work is done if the folder cannot take a result."""
+        """Fail before any work is done if the folder cannot take a result. What a killed run left there goes."""
+        remove_abandoned(self.path)
         self._replaced([IMAGES, SUMMARY, REPORT, *self.formats])
 
     def writing(self) -> contextlib.AbstractContextManager[Path]:
@@ -89,13 +94,14 @@ class ResultFolder:
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A table in which text stays text, even in a spreadsheet."""
-
-    def cell(value: object) -> object:
-        if isinstance(value, bool):
-            return str(value).lower()
-        if not isinstance(value, str):
-            return value
-        return "'" * printable(value).lstrip().startswith(FORMULA_STARTS) + printable(value)
-
     with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([columns, *(map(cell, row) for row in rows)])
+        csv.writer(file).writerows([columns, *(map(csv_cell, row) for row in rows)])
+
+
+def csv_cell(value: object) -> object:
+    """A value as `write_csv` writes it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    return "'" * printable(value).lstrip().startswith(FORMULA_STARTS) + printable(value)

@@ -1,0 +1,48 @@
+"""Hidden folders for results that are being written. They hold patients' images, so none may be left behind."""
+
+import contextlib
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+PREFIX, LOCK = ".partial-", "lock"
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """An empty folder under `parent`. It goes on leaving or, if the process is killed, with the next run there."""
+    remove_abandoned(parent)
+    with tempfile.TemporaryDirectory(prefix=PREFIX, dir=parent) as name, Path(name, LOCK).open("wb") as lock:
+        _is_free(lock)
+        (scratch := Path(name, "files")).mkdir()
+        yield scratch
+
+
+def remove_abandoned(parent: Path) -> None:
+    """Remove the scratch folders in `parent` that no living process holds."""
+    for folder in parent.glob(f"{PREFIX}*"):
+        if not folder.is_symlink():
+            with contextlib.suppress(OSError):  # it is another user's, or has just gone
+                with (folder / LOCK).open("ab") as lock:
+                    abandoned = _is_free(lock)
+                if abandoned:
+                    shutil.rmtree(folder)
+
+
+def _is_free(file: BinaryIO) -> bool:
+    """Try to lock a file until it is closed. The system frees the lock of a process that dies."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # any other error is that of a file system without locks
+        return not isinstance(error, BlockingIOError | PermissionError)
+    return True

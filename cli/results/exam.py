@@ -35,5 +35,6 @@ def write_exam(folder: Path, summary: Summary) -> None:
     rows = ([row.get(column) for column in COLUMNS] for name, row in tables_of(summary) if name == segments.TABLE)
     write_csv(folder / f"{segments.TABLE}.csv", COLUMNS, rows)
     (folder / REPORT).write_text(exam_page.render(summary, folder), encoding="utf-8")
+    exam_page.link_scans(summary, folder)
     summary["files"] = sorted(path.name for path in folder.iterdir())
     (folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")

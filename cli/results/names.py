@@ -36,7 +36,7 @@ CHAIN_NAMES = {
 
 
 def quantity_name(quantity: str, condition: str | None = None) -> str:
-    """Such as "Native T1" or "Stress flow", from those two cells of a segment's row. Another package's keeps its own."""
+    """Such as "Native T1", from those two cells of a segment's row. Another package's map keeps its own name."""
     if quantity not in QUANTITY_NAMES:
         return quantity
     name = f"{condition} " * (condition in CONDITIONS.get(quantity, ())) + QUANTITY_NAMES[quantity]
@@ -58,6 +58,11 @@ def scan_name(summary: Mapping[str, Any]) -> str:
     own = next((row for row in rows if row["quantity"] not in OF_PAIRS), None)
     name = quantity_name(own["quantity"], own.get("condition")) if own else CHAIN_NAMES.get(chain, chain)
     return name + " (SASHA)" * (chain == "sasha")
+
+
+def scan_suffix(name: str) -> str:
+    """The end of a scan's name that tells it from its like, and that the names of its maps take too."""
+    return "".join(re.findall(r" \(SASHA\)| #\d+$", name))
 
 
 def scan_names(scans: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +64,14 @@ class Bullseye(NamedTuple):
             return cls(title, int(repeat), {int(number): (float(value), flag == "1") for number, value, flag in rows})
         except ValueError:
             return None
+
+
+def pooled(values: Mapping[bool, Sequence[float]]) -> tuple[float, bool]:
+    """A segment's value from those of several slices, by whether they are reliable, and whether it is so itself.
+
+    It is the mean of the reliable ones or, if there is none, of all.
+    """
+    return float(np.mean(values.get(True) or values[False])), bool(values.get(True))
 
 
 def label(value: float, reliable: bool) -> str:

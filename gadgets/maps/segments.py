@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from stillheart.gadgets.maps.bullseye import Bullseye, draw_bullseye
+from stillheart.gadgets.maps.bullseye import Bullseye, draw_bullseye, pooled
 from stillheart.gadgets.measurements import Cell, Figure, Table, rounded
 from stillheart.gadgets.mrd.condition import NATIVE, POST_CONTRAST, native_or_post
 from stillheart.gadgets.mrd.header import Header
@@ -270,7 +270,6 @@ def _level_assumed(level: Level, key: SliceKey | None) -> Finding:
 
 
 def _bullseye(rings: list[tuple[_Slice, Quantity, list[Segment]]]) -> Result:
-    """Where several slices share a segment, it shows the mean of the reliable ones or, if there is none, of all."""
     values: dict[int, dict[bool, list[float]]] = defaultdict(lambda: defaultdict(list))
     verdict = Verdict()
     for each, quantity, segments in rings:
@@ -281,9 +280,7 @@ def _bullseye(rings: list[tuple[_Slice, Quantity, list[Segment]]]) -> Result:
             if isinstance(one.segment, int) and one.median is not None:
                 values[one.segment][not _doubt(each, quantity, one)].append(one.median)
     first, quantity, _ = rings[0]
-    shown = {
-        number: (float(np.mean(found[True] or found[False])), bool(found[True])) for number, found in values.items()
-    }
+    shown = {number: pooled(found) for number, found in values.items()}
     notes = dict.fromkeys(note.partition(":")[0] for _, one, _ in rings for note in one.note.split("; ") if note)
     if any(each.assumed_level for each, _, _ in rings):
         notes["level assumed"] = None

@@ -1,22 +1,18 @@
-"""What a page opens with: the verdict in words, the findings, the bull's-eyes and the tables of segments."""
+"""What a page opens with: the verdict in words, the motion, the findings and the tables of segments."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from stillheart.cli.results.report.maps import colour_scale
+from stillheart.cli.results.names import quantity_name
 from stillheart.cli.results.summary import Summary, is_detail
-from stillheart.gadgets.chain import Chain
 from stillheart.gadgets.maps import segments
-from stillheart.gadgets.maps.bullseye import N_SEGMENTS, Bullseye, Wedge, label
-from stillheart.gadgets.measurements import rounded
+from stillheart.gadgets.maps.bullseye import label
 from stillheart.gadgets.mrd.identity import SliceKey
-from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.results import PART_KEY, window_of
 from stillheart.gadgets.verdict import Outcome
 
 MEANINGS = {
-    Outcome.OK: "Nothing was found that speaks against this result.",
+    Outcome.OK: "No technical fault was found.",
     Outcome.INCOMPLETE: "Something was missing or damaged. The result comes from what was left.",
     Outcome.UNRELIABLE: "There is a result, but it holds numbers that should not be used.",
     Outcome.WORSE: "Registration made frames agree less, so they are shown uncorrected.",
@@ -27,6 +23,26 @@ MEANINGS = {
 def meaning(summary: Summary) -> str:
     """The verdict as a sentence."""
     return MEANINGS[Outcome(summary["verdict"])]
+
+
+def motion(entries: Sequence[Summary]) -> dict[str, str]:
+    """The most that was `found` and `left` in any of these slices, in mm. Without both, it is empty."""
+    most = {}
+    for name in ("found", "left"):
+        values = [entry.get("quality", {}).get(f"motion_{name}_mm") for entry in entries]
+        if not (known := [value for value in values if value is not None]):
+            return {}
+        most[name] = f"{max(known):.1f}"
+    return most | {"where": " in the worst slice" * (len(entries) > 1)}
+
+
+def left_out(summary: Summary) -> list[dict[str, Any]]:
+    """For each slice of a scan with frames that no map has used: its place on the scan's page, its name and those."""
+    return [
+        {"index": index, "name": str(SliceKey(entry["slice"], entry["repeat"])), "frames": frames}
+        for index, entry in enumerate(summary["slices"])
+        if (frames := entry.get("quality", {}).get("frames_left_out"))
+    ]
 
 
 def findings(found: Iterable[Summary], *, placed: bool, details: bool = False) -> list[dict[str, str]]:
@@ -50,54 +66,59 @@ def _slice_list(numbers: set[int]) -> str:
     return f"{'slice' if len(numbers) == 1 else 'slices'} {', '.join(map(str, sorted(numbers)))}"
 
 
-def bullseyes(images: Iterable[Image], chain: Chain[Any]) -> list[dict[str, Any]]:
-    """Those among `images`, in the colours of their maps. A later one replaces an earlier."""
-    palettes = {series.name: series.palette for series in chain.series}
-    drawn = {}
-    for image in images:
-        if bullseye := Bullseye.read(image):
-            centre, width = window_of(image) or (0.5, 1.0)
-            name = str(image.meta[PART_KEY])
-            drawn[bullseye.title, bullseye.repeat] = {
-                "title": bullseye.title + (f", repeat {bullseye.repeat}" if bullseye.repeat else ""),
-                "segments": [_wedge(number, bullseye) for number in range(1, N_SEGMENTS + 1)],
-                **colour_scale(palettes.get(name, ""), centre - width / 2, centre + width / 2),
-            }
-    return list(drawn.values())
+def quantities(entry: Summary) -> list[str]:
+    """The maps of a slice that have segments, by the names of their series."""
+    return list(dict.fromkeys(row["quantity"] for row in entry.get(segments.TABLE, ())))
 
 
-def _wedge(number: int, bullseye: Bullseye) -> dict[str, Any]:
-    if number not in bullseye.segments:
-        return {"wedge": Wedge.of(number), "value": None}
-    value, reliable = bullseye.segments[number]
-    text = label(rounded(value, segments.DIGITS), reliable)  # rounded as in the table, or a last digit could differ
-    return {"wedge": Wedge.of(number), "value": value, "text": text}
+def rows_of(entry: Summary, quantity: str) -> list[Summary]:
+    """The segments of one map of a slice."""
+    return [row for row in entry.get(segments.TABLE, ()) if row["quantity"] == quantity]
+
+
+def remarks(entries: Sequence[Summary], quantity: str) -> list[str]:
+    """What must stand beside a map's numbers in these slices: its notes and, for a flow, the SD of its level."""
+    notes = [row["note"] for entry in entries for row in rows_of(entry, quantity) if row["note"]]
+    percents = [entry.get("quality", {}).get("flow_shared_sd_percent") for entry in entries]
+    if quantity == "FLOW" and any(percents):
+        notes.append(f"All values ±{max(filter(None, percents))}% (SD of the flow's level)")
+    return list(dict.fromkeys(notes))
+
+
+def z_label(z: float, reliable: bool) -> str:
+    """A z-score as it is written."""
+    return f"{z:+.1f}" + "?" * (not reliable)
 
 
 def segment_tables(summary: Summary) -> list[dict[str, Any]]:
     """One table for each quantity and slice of a scan."""
-    groups: dict[str, dict[SliceKey, list[Summary]]] = defaultdict(lambda: defaultdict(list))
-    for entry in summary["slices"]:
-        for row in entry.get(segments.TABLE, ()):
-            groups[f"{row['quantity']} ({row['units']})"][SliceKey(entry["slice"], entry["repeat"])].append(row)
-    return [_table(title, key, rows) for title, slices in groups.items() for key, rows in slices.items()]
+    names = dict.fromkeys(name for entry in summary["slices"] for name in quantities(entry))
+    return [_table(entry, name) for name in names for entry in summary["slices"] if name in quantities(entry)]
 
 
-def _table(title: str, key: SliceKey, rows: list[Summary]) -> dict[str, Any]:
+def _table(entry: Summary, quantity: str) -> dict[str, Any]:
+    rows, notes = rows_of(entry, quantity), remarks([entry], quantity)
     doubts: dict[str, list[str]] = defaultdict(list)
     for row in rows:
         if row["doubt"]:
             doubts[row["doubt"]].append(row["name"])
-    notes = list(dict.fromkeys(row["note"] for row in rows if row["note"]))
     for doubt, names in doubts.items():
         notes.append(f"? Do not use {'these values' if len(names) == len(rows) else ', '.join(names)}: {doubt}")
-    where = ", ".join(filter(None, [str(key), rows[0]["level"]]))
-    return {"title": title, "where": where, "rows": list(map(_row, rows)), "notes": notes}
+    return {
+        "title": f"{quantity_name(quantity, rows[0].get('condition'))} ({rows[0]['units']})",
+        "where": ", ".join(filter(None, [str(SliceKey(entry["slice"], entry["repeat"])), rows[0]["level"]])),
+        "quantity": quantity,
+        "has_z": any(row.get("z") is not None for row in rows),
+        "rows": list(map(_row, rows)),
+        "notes": notes,
+    }
 
 
 def _row(row: Summary) -> Summary:
+    medians = ("median", "inner_median", "outer_median")
     return row | {
+        **{name: "" if row[name] is None else label(row[name], row["reliable"]) for name in medians},
         "name": f"{row['segment']} {row['name']}" if isinstance(row["segment"], int) else row["name"],
-        "median": "" if row["median"] is None else label(row["median"], row["reliable"]),
         "sd": "" if row["sd"] is None else label(row["sd"], reliable=True),
+        "z": "" if row.get("z") is None else z_label(row["z"], row["reliable"]),
     }

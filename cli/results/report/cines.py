@@ -25,6 +25,7 @@ WHITE_QUANTILE, N_WHITE_FRAMES = 0.995, 30
 GAMMA = 0.7  # lifts the myocardium, which is dark beside fat and the bolus
 JPEG_QUALITY = 80
 TITLES = {series.name: series.title for series in (ORIG, MOCO, MOCO_ONLINE)}  # before and after are neighbours
+TITLES[MOCO_ONLINE.name] += " (preview)"
 LEFT_OUT_BY_MAPS = {"frames_stray": "it does not fit the curves", "inversion_untimed": "its inversion time is unknown"}
 
 Moment = dict[str, Image]  # one frame, as each series has it

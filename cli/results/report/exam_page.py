@@ -1,28 +1,84 @@
-"""The page of an exam: each scan's answer, and a link to its own page."""
+"""The page of an exam: its bull's-eyes, each slice's maps side by side, and then each scan's answer."""
 
+import re
 from pathlib import Path
 from typing import Any
 
-from stillheart.cli.results.folder import IMAGES
-from stillheart.cli.results.report import answer
-from stillheart.cli.results.report.templating import page
+from stillheart.cli.results.folder import IMAGES, REPORT
+from stillheart.cli.results.names import scan_names, scan_suffix
+from stillheart.cli.results.report import answer, bullseyes, gallery
+from stillheart.cli.results.report.templating import page, refill
+from stillheart.cli.results.slices import ScanResults
 from stillheart.cli.results.summary import Summary
 from stillheart.gadgets import chain as chains
 from stillheart.gadgets.files.mrd import read_series
-from stillheart.gadgets.maps.segments import BULLSEYE
+from stillheart.gadgets.maps.segments import SEGMENT_SERIES
+from stillheart.gadgets.output.reply import Reply
+
+ANY_EXAM = "EXAM"  # in a row for the sheet; a page holds no input's name, which may be a patient's
 
 
 def render(summary: Summary, folder: Path) -> str:
     """The page of an exam whose scans' results are in `folder`."""
-    cards = [_card(scan, folder) for scan in summary["scans"]]
-    return page("exam.html", title="exam", summary=summary, meaning=answer.meaning(summary), cards=cards)
+    scans = summary["scans"]
+    cards = [_card(scan, name, folder) | {"row": _row(scan, summary)} for scan, name in zip(scans, scan_names(scans))]
+    studies = []
+    for number in dict.fromkeys(scan["study"] for scan in scans):
+        own = [card for card in cards if card["scan"]["study"] == number]
+        drawn = sorted((each for card in own for each in card["bullseyes"]), key=lambda each: each["order"])
+        slices = gallery.sections(card["members"] for card in own)
+        studies.append({"number": number, "bullseyes": drawn, "slices": slices})
+    return page(
+        "exam.html",
+        title="exam",
+        summary=summary,
+        meaning=answer.meaning(summary),
+        motion=answer.motion([entry for scan in scans for entry in scan["slices"]]),
+        cards=cards,
+        studies=studies,
+    )
 
 
-def _card(scan: Summary, folder: Path) -> dict[str, Any]:
-    images = read_series(folder / scan["folder"] / IMAGES, BULLSEYE.index) if scan["folder"] else []
+def link_scans(summary: Summary, folder: Path) -> None:
+    """Give each scan's page what only the whole exam knows: its name, its neighbours and its row in a sheet."""
+    named = [(scan, name) for scan, name in zip(summary["scans"], scan_names(summary["scans"])) if scan["folder"]]
+    for scan, name in named:
+        path = folder / scan["folder"] / REPORT
+        neighbours = [(other, text) for other, text in named if other["study"] == scan["study"]]
+        text = refill(
+            path.read_text(encoding="utf-8"),
+            "in_exam.html",
+            scan=scan,
+            name=name,
+            neighbours=neighbours,
+            row=_row(scan, summary),
+        )
+        path.write_text(text, encoding="utf-8")
+
+
+def _row(scan: Summary, exam: Summary) -> str:
+    """The cells `exam` and `scan` of a sheet. An empty `exam` would reach the other subjects of a batch too."""
+    series = re.match(r"series (\d+)", scan["source"])
+    is_one_of_many = exam["studies"] > 1 or "input" in exam
+    return ANY_EXAM * is_one_of_many + "," + (series[1] if series else f'"{scan["source"]}"')
+
+
+def _card(scan: Summary, name: str, folder: Path) -> dict[str, Any]:
+    chain, read = chains.find(scan["chain"]), {each for entry in scan["slices"] for each in answer.quantities(entry)}
+    wanted = {
+        series.index for series in (*chain.series, *SEGMENT_SERIES) if series.name in read or series in SEGMENT_SERIES
+    }
+    images = [
+        image for index in wanted if scan["folder"] for image in read_series(folder / scan["folder"] / IMAGES, index)
+    ]
+    suffix = scan_suffix(name)
     return {
         "scan": scan,
+        "name": name,
+        "motion": answer.motion(scan["slices"]),
+        "left_out": answer.left_out(scan),
         "findings": answer.findings(scan["findings"], placed=len(scan["slices"]) > 1),
-        "bullseyes": answer.bullseyes(images, chains.find(scan["chain"])),
+        "bullseyes": [each | {"title": each["title"] + suffix} for each in bullseyes.figures(images, chain, scan)],
+        "members": list(gallery.members(scan, suffix, ScanResults(map(Reply.read, images)), chain)),
         "tables": answer.segment_tables(scan),
     }

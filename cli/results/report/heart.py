@@ -68,6 +68,12 @@ def _in_labels(labels: Labels, layout: Layout) -> list[Heart]:
     )
 
 
+def in_wall(labels: Labels) -> Doubles:
+    """The (row, column) of a pixel well inside the wall."""
+    wall = labels == WALL
+    return np.array(np.argwhere(wall)[ndimage.uniform_filter(np.float32(1) * wall, PROBE_PX)[wall].argmax()], float)
+
+
 def opening(layout: Layout, labels: Labels | None, hearts: Sequence[Heart]) -> dict[str, Any]:
     """How a slice is first seen: the `centre` and `zoom` of its view, and the place of its `probe`, in the wall.
 
@@ -80,8 +86,8 @@ def opening(layout: Layout, labels: Labels | None, hearts: Sequence[Heart]) -> d
         own or usable, key=lambda each: abs((each.position_mm - plane.position_mm) @ plane.normal), default=None
     )
     centre = probe = plane.to_pixels(nearest.position_mm if nearest else plane.position_mm, layout.shape)
-    if labels is not None and (wall := np.argwhere(labels == WALL)).size:
-        probe = wall[ndimage.uniform_filter(np.float32(1) * (labels == WALL), PROBE_PX)[labels == WALL].argmax()]
+    if labels is not None and (labels == WALL).any():
+        probe = in_wall(labels)
     return {
         "found": nearest is not None,
         "centre": layout.place(centre),

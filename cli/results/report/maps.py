@@ -4,7 +4,7 @@ import base64
 import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cmap
@@ -14,27 +14,37 @@ from stillheart.cli.results.report.layout import Layout
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.results import NO_VALUE_KEY, PART_KEY, UNITS_KEY, window_of
-from stillheart.models.core.arrays import Floats
+from stillheart.models.core.arrays import Floats, Mask
 
 N_COLOURS = 256
 
 
-def figures(images: Sequence[Image], title: str, palette: str) -> list[dict[str, Any]]:
-    """The maps of one series. Where one of its parts has a value they all have, since a factor's weight may be zero."""
+def figures(
+    images: Sequence[Image], title: str, palette: str, doubts: Mapping[str, Mask | None], within: Mask | None = None
+) -> list[dict[str, Any]]:
+    """The maps of one series, perhaps only `within` a mask. `doubts` are the pixels not to be used, by their reasons.
+
+    Where one of its parts has a value they all have, since a factor's weight may be zero.
+    """
     values = np.array(list(map(_values, images)))
     unknown = np.array([each == image.number(NO_VALUE_KEY) for each, image in zip(values, images)])
     if all(PART_KEY in image.meta for image in images):
         unknown &= unknown.all(axis=0)
     values[unknown | ~np.isfinite(values)] = np.nan
-    return [_figure(image, each, title, palette) for image, each in zip(images, values)]
+    if within is not None:
+        values[:, ~within] = np.nan
+    return [_figure(image, each, title, palette, doubts) for image, each in zip(images, values)]
 
 
-def _figure(image: Image, values: Floats, title: str, palette: str) -> dict[str, Any]:
+def _figure(
+    image: Image, values: Floats, title: str, palette: str, doubts: Mapping[str, Mask | None]
+) -> dict[str, Any]:
     """One map. Only the box that holds its values is stored, as little-endian float32 with NaN for no value."""
     layout = Layout.of(image)
     rows, columns = (np.flatnonzero(np.isfinite(values).any(axis=axis)) for axis in (1, 0))
     top, bottom, left, right = map(int, (rows[0], rows[-1], columns[0], columns[-1]) if rows.size else (0, 0, 0, 0))
-    boxed = values[top : bottom + 1, left : right + 1]
+    box = np.s_[top : bottom + 1, left : right + 1]
+    boxed = values[box]
     return {
         "title": f"{title}: {image.meta[PART_KEY]}" if PART_KEY in image.meta else title,
         "data": {
@@ -44,6 +54,11 @@ def _figure(image: Image, values: Floats, title: str, palette: str) -> dict[str,
             "units": " ".join(image.texts(UNITS_KEY)),
             "box": (top, left, *boxed.shape),
             "values": base64.b64encode(boxed.astype("<f4").tobytes()).decode(),
+            "doubts": [
+                {"why": why, "pixels": None if mask is None else np.flatnonzero(mask[box]).tolist()}
+                for why, mask in doubts.items()
+                if mask is None or mask.shape == values.shape
+            ],
             **colour_scale(palette, *_window(image, boxed)),
         },
     }

@@ -1,37 +1,66 @@
 """What can be drawn over a slice: contours, the names of its segments, and the patient's directions."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stillheart.cli.results.report.cines import finite_magnitude
 from stillheart.cli.results.report.layout import Layout
 from stillheart.cli.results.summary import Summary
+from stillheart.gadgets.maps.segments import TABLE
+from stillheart.gadgets.mrd.records import Image
 from stillheart.models.anatomy.aha import segment_arcs
-from stillheart.models.anatomy.bearings import find_bearings, is_placed
+from stillheart.models.anatomy.bearings import Bearings, find_bearings, is_placed
 from stillheart.models.anatomy.wall import LEFT_CAVITY, RIGHT_CAVITY, WALL, Labels
-from stillheart.models.core.arrays import Doubles
+from stillheart.models.core.arrays import Doubles, Mask
 
 NAME_OFFSET_MM = 8.0  # from the middle of a segment, outward
 LEAST_COSINE = 0.25  # a direction is named by each patient axis that it follows at least so closely
 LETTERS = ("RL", "AP", "FH")  # toward the negative and the positive end of each axis of LPS
 
 
-def overlay(
-    layout: Layout, labels: Labels | None, rows: list[Summary], toward_septum: Doubles | None
-) -> dict[str, Any]:
-    """The overlays of a slice whose table of segments has these `rows`. `switches` names those that it has."""
-    contours, names = "", []
-    if labels is not None:
-        regions = labels.copy()
+class Wall(NamedTuple):
+    """A slice's labels, and the pixels and AHA numbers of its `segments`, by their names."""
+
+    layout: Layout
+    labels: Labels
+    bearings: Bearings | None
+    segments: dict[str, Mask]
+    numbers: dict[str, int]
+
+    @classmethod
+    def of(cls, layout: Layout, labels: Labels, entry: Summary, toward_septum: Doubles | None) -> "Wall":
+        """That of the slice with this `entry` in the summary."""
+        rows = entry.get(TABLE, ())
         numbers = {row["name"]: row["segment"] for row in rows if isinstance(row["segment"], int)}
-        if numbers and (bearings := find_bearings(labels, layout.pixel, layout.plane, toward_septum)):
-            arcs = segment_arcs(bearings.angles_deg(layout.shape, layout.pixel), bearings, rows[0]["level"])
-            for name, arc in arcs.items():
-                if (segment := arc & (labels == WALL)).any():
-                    regions[segment] = RIGHT_CAVITY + numbers[name]
-                    names.append(_name(f"{numbers[name]} {name}", np.argwhere(segment), bearings.centre_mm, layout))
+        bearings = find_bearings(labels, layout.pixel, layout.plane, toward_septum) if numbers else None
+        arcs = (
+            segment_arcs(bearings.angles_deg(layout.shape, layout.pixel), bearings, rows[0]["level"])
+            if bearings
+            else {}
+        )
+        segments = {name: arc & (labels == WALL) for name, arc in arcs.items()}
+        return cls(layout, labels, bearings, {name: each for name, each in segments.items() if each.any()}, numbers)
+
+
+def labelled(segmentation: Image) -> tuple[Layout, Labels]:
+    """The layout and the labels of a SEGMENTATION image."""
+    return Layout.of(segmentation), np.rint(finite_magnitude(segmentation)).astype(np.uint8)
+
+
+def overlay(layout: Layout, wall: Wall | None) -> dict[str, Any]:
+    """The overlays of a slice. `switches` names those that it has."""
+    contours, names = "", []
+    if wall:
+        regions = wall.labels.copy()
+        for name, segment in wall.segments.items():
+            regions[segment] = RIGHT_CAVITY + wall.numbers[name]
+            if wall.bearings:
+                names.append(
+                    _name(f"{wall.numbers[name]} {name}", np.argwhere(segment), wall.bearings.centre_mm, layout)
+                )
         contours = _borders(regions)
     orientation = _orientation(layout) if is_placed(layout.plane) else {}
     switches = {"contours": "Contours", "names": "Segment names", "orientation": "Orientation"}

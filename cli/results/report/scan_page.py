@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from stillheart.cli.results.report import answer, charts, cines, facts, heart, maps, overlays, planes
+from stillheart.cli.results.names import file_name, scan_name
+from stillheart.cli.results.report import answer, bullseyes, charts, cines, doubts, facts, heart, maps, overlays, planes
 from stillheart.cli.results.report.layout import Layout
 from stillheart.cli.results.report.templating import page
 from stillheart.cli.results.slices import ScanResults, SliceResults
@@ -38,13 +37,16 @@ def render(
     ]
     return page(
         "scan.html",
-        title=scan.title(),
+        name=scan_name(summary),
+        about=scan.about(),
+        files=sorted({f"{file_name(each.name)}.csv" for each in _tables(results)}),
+        motion=answer.motion(summary["slices"]),
         extent=scan.extent(),
         summary=summary,
         meaning=answer.meaning(summary),
         findings=answer.findings(summary["findings"], placed=len(results.slices) > 1),
         details=answer.findings(summary["findings"], placed=len(results.slices) > 1, details=True),
-        bullseyes=answer.bullseyes(results.images, chain),
+        bullseyes=bullseyes.figures(results.images, chain, summary),
         segment_tables=answer.segment_tables(summary),
         facts=facts.of_figures(results.measured(Figure, None), with_tracking=True),
         tables=[planes.travel(scan.model), *tables] if scan.model else tables,
@@ -54,6 +56,10 @@ def render(
         timings=facts.of_timings(summary),
         latency=charts.latency(latencies_ms),
     )
+
+
+def _tables(results: ScanResults) -> list[Table]:
+    return [table for key in (None, *(each.key for each in results.slices)) for table in results.measured(Table, key)]
 
 
 @dataclass(frozen=True)
@@ -77,21 +83,18 @@ class _Slice:
         segmentation = flat.pop(segments.SEGMENTATION.name, None)
         coloured = [series.name for series in chain.series if series.palette and series.name in flat]
         lone = [name for name, images in flat.items() if len(images) == 1 and name not in cines.TITLES]
-        mapped = {name: flat[name] for name in sorted(coloured, key=lambda name: not _is_read(name, entry)) + lone}
+        mapped = {
+            name: flat[name] for name in sorted(coloured, key=lambda name: name not in answer.quantities(entry)) + lone
+        }
         played = {name: images for name, images in flat.items() if name not in mapped}
         moments = cines.moments(played)
         like = segmentation or cines.leading(moments) or next(iter(mapped.values()), None)
-        labels = np.rint(cines.finite_magnitude(segmentation[-1])).astype(np.uint8) if segmentation else None
+        labels = overlays.labelled(segmentation[-1])[1] if segmentation else None
         return cls(results, entry, mapped, played, moments, Layout.of(like[0]) if like else None, labels)
 
     @property
     def frames(self) -> list[Image]:
         return cines.leading(self.moments)
-
-
-def _is_read(name: str, entry: Summary) -> bool:
-    """Whether a map has numbers in the table of segments. Those come first."""
-    return any(row["quantity"] == name for row in entry.get(segments.TABLE, ()))
 
 
 class _Scan:
@@ -110,18 +113,16 @@ class _Scan:
     def _arrival(self, image: Image) -> int:
         return next(n for n, each in enumerate(self._results.images) if each is image)
 
-    def title(self) -> str:
-        """The chain, what it measured, and the series' number or else its time. No free text of the header is used."""
-        rows = [row for each in self.slices for row in each.entry.get(segments.TABLE, ())]
-        quantities = ", ".join(dict.fromkeys(row["quantity"] for row in rows))
-        parts = [str(self._summary["settings"]["pipeline"]) + (f" ({quantities})" if quantities else "")]
+    def about(self) -> list[str]:
+        """The series' number and its time of day, where they are stated. No free text of the header is used."""
+        parts = []
         with contextlib.suppress(ScanError):
             if number := self._header.number("measurementInformation/initialSeriesNumber", 0):
                 parts.append(f"series {number:.0f}")
             if self._start and (clock_ms := time_of_day_ms(self._start)) >= EARLIEST_CLOCK_MS:
                 minutes, seconds = divmod(int(clock_ms / 1000), 60)
                 parts.append(f"{minutes // 60:02d}:{minutes % 60:02d}:{seconds:02d}")
-        return ", ".join(parts)
+        return parts
 
     def extent(self) -> str:
         """How much the scan holds."""
@@ -135,32 +136,47 @@ class _Scan:
     def section(self, one: _Slice) -> dict[str, Any]:
         """All that the page shows of one slice."""
         key, entry, results = one.results.key, one.entry, self._results
-        kinds = {series.name: (series.title, series.palette) for series in self._chain.series}
         against = [each for each in entry["findings"] if each["severity"] != "ok"]
+        wall = self._wall(one)
         section = {
             "name": str(key),
             "outcome": entry["verdict"],
             "findings": answer.findings(against, placed=False) if len(self.slices) > 1 else [],
             "facts": facts.of_figures(results.measured(Figure, key), with_tracking=facts.uses_tracking(self._summary)),
-            "maps": [each for name in one.maps for each in maps.figures(one.maps[name], *kinds.get(name, (name, "")))],
+            "maps": list(self._maps(one, wall)),
             "cines": cines.figures(one.cines, one.moments),
             "tables": [each for each in results.measured(Table, key) if each.title and each.name != segments.TABLE],
             "charts": list(self._charts(one)),
             "state": {},
+            "can_leave_out": not key.arterial,
         }
         if one.layout:
-            septum = overlays.septum_of(
-                (each.layout, each.labels)
-                for each in self.slices
-                if each.layout and each.labels is not None and each.results.key.repeat == key.repeat
-            )
-            section["overlay"] = overlays.overlay(one.layout, one.labels, entry.get(segments.TABLE, []), septum)
+            section["overlay"] = overlays.overlay(one.layout, wall)
             section["state"] = {
                 "shape": one.layout.shape,
                 "heart": heart.opening(one.layout, one.labels, self._hearts),
                 "frames": self._frames(one),
+                "frame_suffix": f"@{key.slice}" * (len({each.results.key.slice for each in self.slices}) > 1),
             }
         return section
+
+    def _wall(self, one: _Slice) -> overlays.Wall | None:
+        if not one.layout or one.labels is None:
+            return None
+        septum = overlays.septum_of(
+            (each.layout, each.labels)
+            for each in self.slices
+            if each.layout and each.labels is not None and each.results.key.repeat == one.results.key.repeat
+        )
+        return overlays.Wall.of(one.layout, one.labels, one.entry, septum)
+
+    def _maps(self, one: _Slice, wall: overlays.Wall | None) -> Iterator[dict[str, Any]]:
+        kinds = {series.name: (series.title, series.palette) for series in self._chain.series}
+        segmentation = one.results.series[segments.SEGMENTATION.name][-1] if wall else None
+        for name, images in one.maps.items():
+            title, palette = kinds.get(name, (name, ""))
+            for figure in maps.figures(images, title, palette, doubts.of_map(name, one.entry, wall, segmentation)):
+                yield figure | {"notes": answer.remarks([one.entry], name)}
 
     def _frames(self, one: _Slice) -> list[dict[str, Any]]:
         if not (self._start and (images := one.frames)):

@@ -1,6 +1,5 @@
-// Line charts, with a cursor that follows the frame.
+// Line charts, with a cursor that follows the frame. Places are percent of the axes, so they fill any width.
 
-const CHART = { width: 340, height: 230, left: 54, right: 328, top: 8, bottom: 190 };
 const LINE_COLOURS = ["#3d9fdc", "#e69f00", "#1fae85", "#e06aae", "#d9532b", "#9a7fe8"];
 const GOLDEN_ANGLE_DEG = 137.5; // steps of it round the hues never repeat
 
@@ -20,36 +19,35 @@ function axis(values, start, stop, headroom = 0) {
 class Chart {
   constructor(figure) {
     const data = dataOf(figure);
-    const { width, height, left, right, top, bottom } = CHART;
     const svg = figure.querySelector("svg");
-    svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
-    const x = axis(data.x.filter(Number.isFinite), left, right);
-    const y = axis([0, ...data.lines.flatMap((line) => line.values), data.top].filter(Number.isFinite), bottom, top, 0.05);
+    const plot = add(svg, "svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" });
+    const x = axis(data.x.filter(Number.isFinite), 0, 100);
+    const y = axis([0, ...data.lines.flatMap((line) => line.values), data.top].filter(Number.isFinite), 100, 0, 0.05);
     for (const tick of x.ticks) {
-      add(svg, "path", { class: "grid", d: `M ${x.place(tick)} ${top} V ${bottom + 4}` });
-      add(svg, "text", { class: "x tick", x: x.place(tick), y: bottom + 16 }, tick);
+      add(plot, "path", { class: "grid", d: `M ${x.place(tick)} 0 V 100` });
+      add(svg, "text", { class: "x tick", x: `${x.place(tick)}%`, y: "100%", dy: 15 }, tick);
     }
     for (const tick of y.ticks) {
-      add(svg, "path", { class: "grid", d: `M ${left - 4} ${y.place(tick)} H ${right}` });
+      add(plot, "path", { class: "grid", d: `M 0 ${y.place(tick)} H 100` });
       const text = tick && (Math.abs(tick) >= 1e5 || Math.abs(tick) < 1e-3) ? tick.toExponential() : tick;
-      add(svg, "text", { class: "y tick", x: left - 6, y: y.place(tick) + 4 }, text);
+      add(svg, "text", { class: "y tick", x: -5, y: `${y.place(tick)}%`, dy: 4 }, text);
     }
-    add(svg, "text", { x: (left + right) / 2, y: height - 5 }, data.x_label);
-    add(svg, "text", { transform: `translate(11 ${(top + bottom) / 2}) rotate(-90)` }, data.y_label);
+    add(svg, "text", { x: "50%", y: "100%", dy: 32 }, data.x_label);
+    add(add(svg, "svg", { y: "50%" }), "text", { transform: "rotate(-90)", y: -42 }, data.y_label);
 
     data.lines.forEach(({ name, values }, n) => {
       const isKnown = (i) => Number.isFinite(values[i]) && Number.isFinite(data.x[i]);
       const step = (value, i) => (isKnown(i) ? `${isKnown(i - 1) ? "L" : "M"} ${x.place(data.x[i])} ${y.place(value)}` : "");
-      add(svg, "path", { class: "line", d: values.map(step).join(" "), stroke: lineColour(n) });
+      add(plot, "path", { class: "line", d: values.map(step).join(" "), stroke: lineColour(n) });
       if (data.lines.length > 1) add(figure.querySelector(".key"), "span", { style: `--swatch: ${lineColour(n)}` }, name);
     });
-    this.places = data.cursor.map((value) => (value === null ? null : clamp(x.place(value), left, right)));
-    this.cursor = add(svg, "path", { class: "cursor" });
+    this.places = data.cursor.map((value) => (value === null ? null : clamp(x.place(value), 0, 100)));
+    this.cursor = add(plot, "path", { class: "cursor" });
   }
 
   /** A frame that has no place on the chart has no cursor. */
   showFrame(n) {
     const place = this.places[n] ?? null;
-    this.cursor.setAttribute("d", place === null ? "" : `M ${place} ${CHART.top} V ${CHART.bottom}`);
+    this.cursor.setAttribute("d", place === null ? "" : `M ${place} 0 V 100`);
   }
 }

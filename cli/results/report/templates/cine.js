@@ -6,7 +6,7 @@ class CineFigure {
   constructor(figure, camera) {
     this.figure = figure;
     this.view = new View(figure, dataOf(figure), camera);
-    this.frames = [...this.view.plane.children];
+    this.frames = [...this.view.sheet.children];
     this.lines = this.view.addDrawing("lines");
     this.planes = this.view.addDrawing("planes");
     this.columnProfile = figure.querySelector(".column canvas");
@@ -49,7 +49,10 @@ class CineFigure {
   }
 }
 
-/** Steps `followers`, which each have `showFrame`. It starts by itself unless the reader asks for reduced motion. */
+/**
+ * Steps `followers`, which each have `showFrame`. It starts by itself unless the reader asks for reduced motion.
+ * What it returns pauses at a frame (`go`, `step`), or plays and pauses (`toggle`).
+ */
 function startPlayer(player, frames, followers) {
   const button = player.querySelector("button");
   const slider = player.querySelector("input");
@@ -79,12 +82,68 @@ function startPlayer(player, frames, followers) {
     if (leftOut) add(player.querySelector(".marks"), "i", { style, title: `Frame ${n} was left out: ${leftOut}` });
   });
   button.onclick = () => play(timer === null);
-  slider.oninput = () => {
+  function go(n) {
+    slider.value = (n + frames.length) % frames.length;
     play(false);
     show();
-  };
+  }
+  slider.oninput = () => go(slider.valueAsNumber);
   const reducedMotion = matchMedia("(prefers-reduced-motion: reduce)");
   reducedMotion.onchange = () => play(false);
   play(!reducedMotion.matches && frames.length > 1);
   show();
+  return { go, step: (by) => go(slider.valueAsNumber + by), toggle: button.onclick, frame: () => slider.valueAsNumber };
+}
+
+/** The sliders for black and white set the grey scale of all series. */
+function joinWindow(block) {
+  const [black, white] = ["black", "white"].map((name) => block.querySelector(`[name=${name}]`));
+  black.oninput = white.oninput = () => {
+    const low = black.valueAsNumber;
+    const high = Math.max(white.valueAsNumber, low + Number(white.step));
+    block.style.setProperty("--window", `brightness(${1 / (high + low)}) contrast(${(high + low) / (high - low)})`);
+  };
+}
+
+/** The frames that the reader would leave out. They fill in the row for the sheet. */
+const chosenFrames = new Set();
+
+function chooseFrame(name, isChosen) {
+  if (isChosen) chosenFrames.add(name);
+  else chosenFrames.delete(name);
+  const list = [...chosenFrames].join();
+  for (const each of document.querySelectorAll(".chosen-frames")) each.textContent = list || "FRAMES";
+  for (const each of document.querySelectorAll(".chosen")) Object.assign(each, { hidden: !list, textContent: `Run again with leave_out=${list}` });
+}
+
+function startCines(section, cines, charts, { frames, heart, frame_suffix: suffix }) {
+  const leave = section.querySelector("[name=leave]");
+  const tick = { showFrame: (n) => (leave.checked = chosenFrames.has(n + suffix)) };
+  const player = startPlayer(section.querySelector(".player"), frames, [...cines, ...charts, tick]);
+  leave.onchange = () => {
+    chooseFrame(player.frame() + suffix, leave.checked);
+    player.step(0);
+  };
+  joinWindow(section.querySelector(".frames"));
+
+  let crossing = heart.centre;
+  const drawProfiles = (place) => {
+    crossing = place;
+    cines.forEach((cine) => cine.drawProfiles(place));
+  };
+  for (const { view } of cines) {
+    view.onPick = drawProfiles;
+    view.onStep = (way, withShift) => (withShift ? drawProfiles(view.stepped(crossing, way)) : player.step(way[0] + way[1]));
+    view.element.addEventListener("keydown", (event) => {
+      if (event.key !== " ") return;
+      event.preventDefault();
+      player.toggle();
+    });
+  }
+  addEventListener("load", () => drawProfiles(crossing));
+
+  for (const link of section.querySelectorAll(".to-frame")) {
+    link.onclick = () => player.go(Number(link.dataset.frame));
+    if (link.hash === location.hash) link.onclick();
+  }
 }

@@ -53,7 +53,7 @@ class ColourScale {
     element.replaceChildren();
     const stops = Array.from({ length: 33 }, (_, n) => this.css(n / 32));
     const ramp = add(element, "div", { class: "ramp", style: `background: linear-gradient(to right, ${stops})` });
-    for (const tick of ticks(this.low, this.high, 7)) {
+    for (const tick of ticks(this.low, this.high, element.closest(".abreast") ? 4.4 : 7)) {
       add(ramp, "span", { class: "tick", style: `left: ${percent(this.share(tick))}` }, tick);
     }
     const key = add(element, "div", { class: "key" });

@@ -1,9 +1,10 @@
 """A site's normal ranges: which values have one, how they are made, and the z-scores that they give."""
 
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
+
+import numpy as np
 
 from stillheart.cli.results.names import CONDITIONS, quantity_name
 from stillheart.cli.results.summary import Summary, verdict_entries
@@ -112,14 +113,14 @@ def make_ranges(scans: Iterable[tuple[object, Summary]]) -> tuple[Normals, dict[
                     by_subject[subject].append(row["median"])
     normals: Normals = defaultdict(dict)
     for (measurement, region), by_subject in values.items():
-        normals[measurement][region] = _range([statistics.fmean(each) for each in by_subject.values()])
+        normals[measurement][region] = _range([float(np.mean(each)) for each in by_subject.values()])
     return dict(normals), dict(left_out)
 
 
 def _range(values: list[float]) -> Range:
     if len(values) < FEWEST_SUBJECTS or len(set(values)) == 1:
         return Range(len(values))
-    return Range(len(values), statistics.fmean(values), statistics.stdev(values))
+    return Range(len(values), float(np.mean(values)), float(np.std(values, ddof=1)))
 
 
 def add_z(scan: Summary, normals: Normals) -> None:

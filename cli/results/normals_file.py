@@ -96,8 +96,9 @@ def _measurement(cells: Mapping[str, str]) -> Measurement:
 
 
 def _region(cells: Mapping[str, str]) -> Region:
-    segment = {"segment": re.sub(r"^0|[.,]0+$", "", cells["segment"])}
-    return Region(_choice(segment, "segment", *SEGMENTS), _choice(cells, "level", *LEVEL_NAMES, ""))
+    if (segment := re.sub(r"^0|[.,]0+$", "", cells["segment"])) not in SEGMENTS:
+        raise ScanError(f"segment is {cells['segment']!r}; it must be from 1 to {N_SEGMENTS}, or wall, septum or blood")
+    return Region(segment, _choice(cells, "level", *LEVEL_NAMES, ""))
 
 
 def _range(cells: Mapping[str, str]) -> Range:

@@ -1,6 +1,5 @@
 """The page of a cohort: a row for each subject, with its verdict, key numbers and maps."""
 
-import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
@@ -153,7 +152,7 @@ def _cell(maps: list[_Map]) -> dict[str, Any]:
     """It sorts by the mean of its reliable walls."""
     slices = list(map(_slice, maps))
     values = [each["value"] for each in slices if each["value"] is not None]
-    return {"slices": slices, "value": statistics.fmean(values) if values else None}
+    return {"slices": slices, "value": sum(values) / len(values) if values else None}
 
 
 def _slice(one: _Map) -> dict[str, Any]:

@@ -21,6 +21,7 @@ def build_parser() -> argparse.ArgumentParser:
     exam = command("exam", "process every scan of a scanner's export, and write one report")
     exam.add_argument("sources", metavar="INPUT", type=Path, nargs="+", help="folders, or MRD, NIfTI and .npz files")
     _add_processing(exam, "change a setting of every chain that has KEY, or with CHAIN.KEY of one")
+    _add_sheet(exam)
     _add_output(exam, "DIR")
 
     run = command("run", "process a scan offline")
@@ -30,11 +31,16 @@ def build_parser() -> argparse.ArgumentParser:
         each.add_argument("chain", metavar="CHAIN", help=chain + "; or exam, if each INPUT is one" * (each is batch))
         _add_input(each, several=each is batch)
         _add_output(each, "DIR")
+    _add_sheet(batch)
     where = batch.add_mutually_exclusive_group()
     where.add_argument(
         "-j", "--jobs", dest="n_jobs", metavar="N", type=int, help="local processes (default: one a core)"
     )
     where.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to use in their place")
+
+    normals = command("normals", "make a site's normal ranges from the results of its healthy subjects")
+    normals.add_argument("sources", metavar="RESULT", type=Path, nargs="+", help="folders of run, exam or batch")
+    _add_output(normals, "FILE.csv")
 
     serve = command("serve", "run the MRD server")
     serve.add_argument("--host", default=LOOPBACK, help="the address to listen on (default: %(default)s)")
@@ -205,6 +211,11 @@ def _add_processing(parser: argparse.ArgumentParser, about_changes: str) -> None
     add("--timing", choices=("acquisition", "trigger"), help="the DICOM clock that times the frames")
     add("--export", dest="formats", choices=("dicom", "nifti"), action="append", default=[], help="also write this")
     _add_changes(parser, about_changes)
+
+
+def _add_sheet(parser: argparse.ArgumentParser) -> None:
+    summary = "a CSV file of settings by exam and scan, with the columns exam, scan, chain and any settings"
+    parser.add_argument("--sheet", metavar="FILE", type=Path, help=summary)
 
 
 def _add_changes(parser: argparse.ArgumentParser, summary: str) -> None:

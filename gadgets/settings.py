@@ -97,6 +97,11 @@ class Settings:
         """The values by name, fit to be shown. A path may hold a patient's name, so it only reads "given"."""
         return vars(self) | dict.fromkeys(self.paths(), "given")
 
+    def changed(self, texts: Mapping[str, str]) -> "Settings":
+        """A copy with other values, given as text, for some of this chain's settings. Raises `ScanError`."""
+        kinds = kinds_of(self.pipeline)
+        return dataclasses.replace(self, **{name: parse_value(name, kinds[name], text) for name, text in texts.items()})
+
     @staticmethod
     def parse(properties: Mapping[str, str]) -> "Settings":
         """Settings from their text, by name, of which `pipeline` is required.
@@ -109,7 +114,9 @@ class Settings:
         if foreign := {name: text for name, text in properties.items() if name not in kinds}:
             check_names(foreign, kinds)
             log.warning("The chain %s has no use for %s", pipeline, ", ".join(foreign))
-        return Settings(**{name: _value(name, kinds[name], text) for name, text in properties.items() if name in kinds})
+        return Settings(
+            **{name: parse_value(name, kinds[name], text) for name, text in properties.items() if name in kinds}
+        )
 
 
 @functools.cache
@@ -151,16 +158,17 @@ def path_names(pipeline: str) -> list[str]:
     return [name for name, kind in kinds_of(pipeline).items() if Path in (kind, *typing.get_args(kind))]
 
 
-def _value(name: str, kind: Any, text: str) -> Any:
+def parse_value(name: str, kind: Any, text: str) -> Any:
+    """The value of a setting of this type. Raises `ScanError` if the text is none."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (UnionType, typing.Union):
         if arguments == (int, str):
             return int(text) if text.isdecimal() else text
         (known,) = (argument for argument in arguments if argument is not NoneType)
         unset = not text.strip() or (known is bool and text.strip().lower() == "auto")
-        return None if unset else _value(name, known, text)
+        return None if unset else parse_value(name, known, text)
     if origin is tuple:
-        return tuple(_value(name, arguments[0], word) for word in _words(text))
+        return tuple(parse_value(name, arguments[0], word) for word in _words(text))
     try:
         if origin is Literal:
             return arguments[arguments.index(text)]

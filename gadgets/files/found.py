@@ -56,11 +56,14 @@ class Origin:
         Its files, whose names may.
     secrets
         What its headers state of the patient.
+    series
+        Its series numbers, if it states any.
     """
 
     label: str
     paths: tuple[Path, ...]
     secrets: tuple[str, ...] = ()
+    series: tuple[int, ...] = ()
 
     def redact(self, message: str) -> str:
         """A message about it, without its paths or the patient's identity."""

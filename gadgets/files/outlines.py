@@ -1,6 +1,7 @@
 """What the scan in an MRD, NIfTI or `.npz` file shows of itself, without a chain to say how it is to be read."""
 
 import contextlib
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -101,6 +102,8 @@ def of_nifti(origin: Origin, timing: str | None) -> Candidate | PassedOver:
         return read_nifti(paths, chain.frames, choice)
 
     patient, uid, name = map(first.text, IDS)
+    numbers = {int(number) for each in sidecars if (number := each.text("SeriesNumber")).isdecimal()}
+    origin = dataclasses.replace(origin, series=tuple(sorted(numbers)))
     return Candidate(origin, Study.of(patient, uid, name, paths[0].parent), traits, first.clock_s or None, "", read)
 
 

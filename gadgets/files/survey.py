@@ -36,6 +36,7 @@ def survey(
     timing: str | None = None,
     n_given_times: Mapping[str, int] | None = None,
     skip: Callable[[Path], bool] = lambda _: False,
+    chosen: Callable[[Origin], list[str] | None] = lambda _: None,
 ) -> Survey:
     """What lies in and under `sources`. Each DICOM file is read once, and its pixels only when its scan is.
 
@@ -49,6 +50,8 @@ def survey(
         By chain, how many preparation times the user gives. It then takes scans of so many frames that state none.
     skip
         Whether a file or subfolder is to be left alone, as our own results are.
+    chosen
+        The chains that the user has chosen for a scan, which may be none; or None if the scan is to be recognised.
     """
     files = list(dict.fromkeys(file for source in sources for file in _files(source, skip)))
     own = [file for file in files if _is_scan_file(file, named=file in sources)]
@@ -58,10 +61,12 @@ def survey(
     offered = {name: chain for name in chains.names() if _is_for_exams(chain := chains.find(name))}
     for each in found:
         if isinstance(each, Candidate):
-            names = _claims(each.traits, offered, n_given_times or {})
+            given = chosen(each.origin)
+            names = _claims(each.traits, offered, n_given_times or {}) if given is None else given
             scans += [(name, each) for name in names]
             if not names:
-                passed_over.append(PassedOver(each.origin, _why_unclaimed(each.traits), each.study, each.description))
+                reason = _why_unclaimed(each.traits) if given is None else "the user has left it out"
+                passed_over.append(PassedOver(each.origin, reason, each.study, each.description))
     return Survey(scans, passed_over)
 
 

@@ -51,7 +51,7 @@ class Defaults:
     def of_all(self) -> dict[str, Settings]:
         """The settings of every chain, for an exam, whose scans choose their own."""
         if self.pipeline:
-            raise ScanError("An exam takes no setting pipeline; to choose a scan's chain, use run")
+            raise ScanError("An exam takes no setting pipeline; to choose a scan's chain, use --sheet")
         return {name: chain_xml.settings_of(name, self.of(name)) for name in chain.names()}
 
     def of(self, pipeline: str) -> dict[str, str]:

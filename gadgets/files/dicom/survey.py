@@ -101,7 +101,7 @@ def _origin(frames: Slice) -> Origin:
     numbers = sorted({int(number) for number, _ in {frame.series for frame in frames} if number.isdecimal()})
     label = f"series {', '.join(map(str, numbers))}" if numbers else "a series without a number"
     secrets = tuple(str(frames[0].dataset.get(keyword) or "") for keyword in SECRETS)
-    return Origin(label, tuple(dict.fromkeys(frame.path for frame in frames)), secrets)
+    return Origin(label, tuple(dict.fromkeys(frame.path for frame in frames)), secrets, tuple(numbers))
 
 
 def _is_made_from(scan: DicomScan, other: DicomScan) -> bool:

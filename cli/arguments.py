@@ -32,6 +32,8 @@ def build_parser() -> argparse.ArgumentParser:
         _add_input(each, several=each is batch)
         _add_output(each, "DIR")
     _add_sheet(batch)
+    for each in (exam, run, batch):
+        each.add_argument("--normals", metavar="FILE", type=Path, help="give z-scores, by the ranges of this file")
     where = batch.add_mutually_exclusive_group()
     where.add_argument(
         "-j", "--jobs", dest="n_jobs", metavar="N", type=int, help="local processes (default: one a core)"

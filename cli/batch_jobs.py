@@ -30,7 +30,7 @@ class Job(NamedTuple):
         Those of the scan or, for an exam, those of each chain before its `rows` are applied.
     origin
         Digests, since paths may hold a patient's name: of its `path`, of the `recipe` that its files and the command
-        line make, and of its rows of the `sheet` if it has any.
+        line make, and of its rows of the `sheet` and the `normals` if it has any.
     """
 
     settings: Settings | dict[str, Settings]
@@ -57,6 +57,10 @@ class Request(NamedTuple):
         origin = {"path": _digest(str(source)), "recipe": _digest(recipe)}
         if rows:
             origin["sheet"] = _digest([sorted({row.digest() for row in rows}), _state(sheet_rules.named_files(rows))])
+        if normals := self.output.normals:
+            origin["normals"] = _digest(
+                sorted(str((kind, *each)) for kind in normals for each in normals[kind].items())
+            )
         inputs = (source, *named, *sheet_rules.named_files(rows))
         folder = dataclasses.replace(self.output, path=self.output.path / name, inputs=inputs)
         return Job(settings, rows, source, self.choice, folder, origin)

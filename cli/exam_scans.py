@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from stillheart.cli.commands.run import run_scan
 from stillheart.cli.results.folder import ResultFolder
+from stillheart.cli.results.normals import add_z
 from stillheart.cli.results.summary import Summary, failure, verdict_entries
 from stillheart.gadgets.files.arrays import Choice
 from stillheart.gadgets.files.classification import TO_CHOOSE
@@ -61,7 +62,7 @@ class _StoreInTurn(Store):
         super().save(exam, name, content)
 
 
-def run_all(tasks: list[Task], timing: str | None, output: Path, formats: tuple[str, ...]) -> dict[str, Summary]:
+def run_all(tasks: list[Task], timing: str | None, output: ResultFolder) -> dict[str, Summary]:
     """The entries by name. The scans of one study meet as they do inline, but in a store of their own."""
     queues = defaultdict(list)
     for task in tasks:
@@ -69,7 +70,7 @@ def run_all(tasks: list[Task], timing: str | None, output: Path, formats: tuple[
     ambiguous = {task.name for queue in queues.values() if _is_ambiguous(queue) for task in queue}
     unsafe_studies = {task.study for task in tasks if task.name in ambiguous}
     runs: dict[str, Future[Summary]] = {}
-    with serial_blas(), tempfile.TemporaryDirectory(dir=output) as state, ThreadPoolExecutor(N_THREADS) as pool:
+    with serial_blas(), tempfile.TemporaryDirectory(dir=output.path) as state, ThreadPoolExecutor(N_THREADS) as pool:
 
         def start(task: Task) -> None:
             """The pool starts them in this order, so none waits for one that has no thread."""
@@ -79,7 +80,7 @@ def run_all(tasks: list[Task], timing: str | None, output: Path, formats: tuple[
             earlier = [runs[each.name] for each in met if each.name in runs]
             meets = isinstance(task.settings, SegmentSettings) and task.name not in ambiguous
             store = _StoreInTurn(Path(state, met[0].name), earlier) if meets else None
-            folder = ResultFolder(output / task.name, force=True, formats=formats)
+            folder = ResultFolder(output.path / task.name, True, output.formats, normals=output.normals)
             runs[task.name] = pool.submit(_run_one, task, timing, folder, store)
 
         try:
@@ -99,6 +100,9 @@ def run_all(tasks: list[Task], timing: str | None, output: Path, formats: tuple[
         _share_condition([entries[task.name] for task in queue])
     for name in ambiguous:
         entries[name]["findings"] += verdict_entries(Verdict() | NOT_PAIRED)["findings"]
+    if output.normals is not None:  # again, since a first pass may only now be known as stress or rest
+        for entry in entries.values():
+            add_z(entry, output.normals)
     return entries
 
 

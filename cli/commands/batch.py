@@ -9,7 +9,8 @@ from stillheart.cli import workers
 from stillheart.cli.batch_jobs import Job, Request, exam_jobs, scan_jobs
 from stillheart.cli.progress import progress_bar
 from stillheart.cli.results.batch_tables import TABLE, Subject, check_table, earlier_subjects, write_tables
-from stillheart.cli.results.folder import ResultFolder, all_at_once
+from stillheart.cli.results.folder import REPORT, ResultFolder, all_at_once
+from stillheart.cli.results.report import cohort_page
 from stillheart.cli.results.scratch import remove_abandoned
 from stillheart.cli.results.summary import Summary, failure
 from stillheart.cli.sheet import Row, read_sheet
@@ -25,6 +26,7 @@ def main(
     sources: list[Path],
     changes: list[tuple[str, str]],
     sheet: Path | None,
+    normals: Path | None,
     output: Path,
     force: bool,
     formats: list[str],
@@ -34,12 +36,14 @@ def main(
 ) -> None:
     """Run every scan that has no result yet or whose rows have changed, write the tables, and fail if any scan did."""
     output, unit = output.resolve(), EXAM if chain == EXAM else "scan"
-    request = Request(dict(changes), choice, ResultFolder(output, force, tuple(formats), (sheet,) if sheet else ()))
+    whole = ResultFolder(output, force, tuple(formats), (sheet,) if sheet else ()).scored_by(normals)
+    request = Request(dict(changes), choice, whole)
     rows = read_sheet(sheet)
     jobs, for_all = (
         exam_jobs(sources, rows, request) if chain == EXAM else (scan_jobs(chain, sources, rows, request), [])
     )
     check_table(output, unit, force)
+    cohort_page.refuse_foreign(output, force)
     subjects = earlier_subjects(output, unit)
     for folder in output.glob("*/"):
         remove_abandoned(folder)
@@ -69,9 +73,11 @@ def main(
     subjects = dict(sorted((earlier_subjects(output, unit) | subjects).items()))
     with all_at_once(output) as partial:
         write_tables(partial, output, unit, subjects, force)
+        page = cohort_page.render({name: each.summary for name, each in subjects.items()}, output, unit)
+        (partial / REPORT).write_text(page, encoding="utf-8")
     verdicts = Counter(each.summary["verdict"] for each in subjects.values())
     counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
-    print(f"{counts} ({len(subjects) - len(waiting)} done before): {output / TABLE}")
+    print(f"{counts} ({len(subjects) - len(waiting)} done before): {output / TABLE}, {output / REPORT}")
     summaries = [subjects[name].summary for name in jobs if name not in held]
     if failed := [each for each in summaries if each["verdict"] == FAILED]:
         cause = failed[0]["reason"] if len(failed) == 1 else f"{output / TABLE} gives the reasons"
@@ -106,6 +112,8 @@ def _why_held(job: Job, earlier: Summary, *, with_sheet: bool) -> str:
         return ""
     if origin["recipe"] != job.origin["recipe"]:
         return "its files or the settings have changed"
+    if "normals" in origin and "normals" not in job.origin:
+        return "it was made with normal ranges"
     return "it was made with a sheet" if "sheet" in origin and not with_sheet else ""
 
 

@@ -24,6 +24,7 @@ def main(
     sources: list[Path],
     changes: list[tuple[str, str]],
     sheet: Path | None,
+    normals: Path | None,
     timing: str | None,
     formats: list[str],
     output: Path,
@@ -34,7 +35,7 @@ def main(
     if rows := read_sheet(sheet):
         rows = sheet_rules.with_sources(rows, {source: source for source in sources}, sheet_rules.neighbours(sources))
     inputs = (*sources, *named_files(settings, rows), *filter(None, [sheet]))
-    folder = ResultFolder(output, force, tuple(formats), inputs)
+    folder = ResultFolder(output, force, tuple(formats), inputs).scored_by(normals)
     summary, origins = run_exam(settings, sources, timing, folder, rows=rows)
     for entry, origin in zip([*summary["scans"], *summary["passed_over"]], origins):
         what = f"{entry['name']}: {entry['verdict']}" if "name" in entry else "passed over"
@@ -79,7 +80,7 @@ def run_exam(
     if rows:
         about = (about or {}) | {sheet_rules.ROWS_USED: sorted({row.digest() for row in used})}
     with whole.writing() as partial:
-        entries = run_all(tasks, timing, partial, folder.formats)
+        entries = run_all(tasks, timing, dataclasses.replace(folder, path=partial))
         passed_over = [_passed_over(each, studies) for each in found.passed_over]
         summary = summarise_exam([entries[task.name] for task in tasks], passed_over)
         summary |= {"timings": {"scan_s": round(time.perf_counter() - started, 3)}} | (about or {})

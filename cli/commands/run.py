@@ -25,12 +25,13 @@ def main(
     output: Path,
     force: bool,
     formats: list[str],
+    normals: Path | None,
     **choice: Any,
 ) -> None:
     """Process a file with the stages that the server uses."""
     settings = settings_of(chain, dict(changes))
     named = [path / IMAGES if path.is_dir() else path for path in settings.paths().values()]  # a folder is a result
-    folder = ResultFolder(output, force, tuple(formats), (source, *named))
+    folder = ResultFolder(output, force, tuple(formats), (source, *named)).scored_by(normals)
     announce(run(settings, source, choice, folder), output / REPORT)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import csv
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +56,14 @@ class ResultFolder:
     formats: tuple[str, ...] = ()
     inputs: tuple[Path, ...] = ()
     normals: "Normals | None" = None  # the ranges by which its segments get z-scores
+
+    def scored_by(self, normals: Path | None) -> "ResultFolder":
+        """The same, with the ranges in the file `normals` if there is one. Raises `ScanError` if that is at fault."""
+        if normals is None:
+            return self
+        from stillheart.cli.results.normals_file import read_normals
+
+        return replace(self, inputs=(*self.inputs, normals), normals=read_normals(normals))
 
     def summary(self) -> dict[str, Any]:
         """That of the result that is there now, or nothing."""

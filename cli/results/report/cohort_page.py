@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from stillheart.cli.results import names
-from stillheart.cli.results.folder import IMAGES, REPORT
+from stillheart.cli.results.folder import IMAGES, REPORT, refuse_existing
 from stillheart.cli.results.normals import LIMIT_SD, is_usable, segment_rows
 from stillheart.cli.results.report.templating import page
 from stillheart.cli.results.report.thumbnails import Thumbnail, thumbnails
@@ -44,6 +44,12 @@ class _Map(NamedTuple):
     picture: Thumbnail | None
     where: str
     link: str
+
+
+def refuse_foreign(folder: Path, force: bool) -> None:
+    """A cohort's page is written anew by each batch. Any other of that name, such as a scan's, is the user's."""
+    if (folder / REPORT).exists() and MARK.encode() not in (folder / REPORT).read_bytes():
+        refuse_existing([folder / REPORT], force)
 
 
 def render(summaries: Mapping[str, Summary], folder: Path, unit: str) -> str:

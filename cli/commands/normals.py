@@ -33,6 +33,10 @@ def main(sources: list[Path], output: Path, force: bool) -> None:
     tally = f"{counted(n_subjects, 'subject')} with numbers in {counted(len(results), 'result')}"
     lines = [_basis(measurement, list(ranges.values())) for measurement, ranges in normals.items()]
     lines += [f"left out of {counted(len(subjects), 'subject')}: {why}" for why, subjects in left_out.items()]
+    if n_subjects < len(results):
+        lines.append("results with the same patient id, or without one and with the same numbers, are one subject")
+    if len({(each.quantity, each.condition, each.field_t) for each in normals}) < len(normals):
+        lines.append("if several of these are one protocol, as 5s(3s)3s is at any pulse, give the setting protocol")
     if not any(each.sd for ranges in normals.values() for each in ranges.values()):
         needed = f"one needs reliable values of {FEWEST_SUBJECTS} subjects, and {ADVISED_SUBJECTS} are advised"
         raise ValueError("; ".join([f"No range can be made from {tally}: {needed}", *lines]))

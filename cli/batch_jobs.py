@@ -84,7 +84,8 @@ def exam_jobs(sources: Sequence[Path], rows: list[Row], request: Request) -> tup
         givers += ["--set"] * len(jobs)
     sheet_rules.refuse_shared_masks(givers)
     for_all = [row for row in rows if not row.source]
-    sheet_rules.refuse_unused(for_all, (row for job in jobs.values() for row in job.rows))
+    if all(path.name in jobs for path in request.output.path.glob("[!.]*/") if path.is_dir()):  # or it may be theirs
+        sheet_rules.refuse_unused(for_all, (row for job in jobs.values() for row in job.rows))
     return jobs, for_all
 
 
@@ -112,6 +113,8 @@ def scan_jobs(chain: str, sources: Sequence[Path], rows: list[Row], request: Req
         jobs[name] = job._replace(settings=chosen.settings, choice={**request.choice, "series": series})
         used += chosen.rows
         givers.append(chosen.mask_giver)
+    others = Origin("", tuple(sheet_rules.neighbours(scans) if rows else ()))  # one sheet serves the whole study
+    used += [row for row in rows if row.scan and not row.source and sheet_rules.reaches(row, others)]
     sheet_rules.refuse_unused(rows, used)
     sheet_rules.refuse_shared_masks(givers)
     return jobs

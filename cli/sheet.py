@@ -16,7 +16,8 @@ from stillheart.gadgets.settings import all_kinds, kinds_of, parse_value, refuse
 
 EXAM, SCAN, CHAIN = "exam", "scan", "chain"
 NO_CHAIN = "none"
-REMARKS = ("note", "notes", "comment", "comments")  # these columns, and those that start with #, are the user's own
+# These columns, and those that start with #, are the user's own.
+REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks")
 
 
 class Row(NamedTuple):

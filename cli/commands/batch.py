@@ -44,33 +44,12 @@ def main(
     )
     check_table(output, unit, force)
     cohort_page.refuse_foreign(output, force)
-    subjects = earlier_subjects(output, unit)
     for folder in output.glob("*/"):
         remove_abandoned(folder)
 
-    waiting, held = {}, {}
-    for name, job in jobs.items():
-        earlier = job.folder.summary()
-        if force or not earlier:
-            waiting[name] = job
-        elif why := _why_held(job, earlier, with_sheet=sheet is not None):
-            held[name] = why
-        elif _is_done(job, earlier):
-            subjects[name] = Subject(earlier, str(job.source))
-        else:
-            waiting[name] = job._replace(folder=dataclasses.replace(job.folder, force=True))
-    for name in held.keys() & subjects.keys():
-        subjects[name] = subjects[name]._replace(remark=f"not run again, though {held[name]}; --force replaces it")
-    with progress_bar() as progress:
-        task = progress.add_task("batch", total=len(jobs), completed=len(jobs) - len(waiting))
-        outcomes = workers.on_cluster(work, waiting, scheduler) if scheduler else workers.locally(work, waiting, n_jobs)
-        for name, outcome in outcomes:
-            summary = failure(outcome) if isinstance(outcome, BaseException) else outcome
-            subjects[name] = Subject(summary, str(jobs[name].source))
-            progress.advance(task)
-
-    # Another batch into this folder may have ended meanwhile.
-    subjects = dict(sorted((earlier_subjects(output, unit) | subjects).items()))
+    waiting, held = _sorted_out(jobs, with_sheet=sheet is not None)
+    outcomes = _run(waiting, len(jobs), n_jobs, scheduler)
+    subjects = _subjects(earlier_subjects(output, unit), jobs, outcomes, held)
     with all_at_once(output) as partial:
         write_tables(partial, output, unit, subjects, force)
         page = cohort_page.render({name: each.summary for name, each in subjects.items()}, output, unit)
@@ -78,14 +57,62 @@ def main(
     verdicts = Counter(each.summary["verdict"] for each in subjects.values())
     counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
     print(f"{counts} ({len(subjects) - len(waiting)} done before): {output / TABLE}, {output / REPORT}")
-    summaries = [subjects[name].summary for name in jobs if name not in held]
-    if failed := [each for each in summaries if each["verdict"] == FAILED]:
-        cause = failed[0]["reason"] if len(failed) == 1 else f"{output / TABLE} gives the reasons"
+
+    if failed := [name for name, summary in outcomes.items() if summary["verdict"] == FAILED]:
+        cause = (
+            f"{failed[0]}: {outcomes[failed[0]]['reason']}"
+            if len(failed) == 1
+            else f"{output / TABLE} gives the reasons"
+        )
         raise ValueError(f"{len(failed)} of {counted(len(jobs), unit)} failed; {cause}")
-    for name, why in held.items():
-        others = f", like {len(held) - 1} more" * (len(held) > 1)
-        raise ValueError(f"{output / name} was left as it is{others}, though {why}; --force replaces it")
+    if held:
+        name, others = next(iter(held)), f", like {len(held) - 1} more" * (len(held) > 1)
+        raise ValueError(f"{output / name} was left as it is{others}, though {held[name]}; --force replaces it")
     _refuse_unused(for_all, [each.summary for each in subjects.values()])
+
+
+def _sorted_out(jobs: dict[str, Job], *, with_sheet: bool) -> tuple[dict[str, Job], dict[str, str]]:
+    """The jobs that are to be run, and why any other result that is not up to date must stay as it is."""
+    waiting, held = {}, {}
+    for name, job in jobs.items():
+        earlier = job.folder.summary()
+        if job.folder.force or not earlier:
+            waiting[name] = job
+        elif why := _why_held(job, earlier, with_sheet=with_sheet):
+            held[name] = why
+        elif not _is_done(job, earlier):
+            waiting[name] = job._replace(folder=dataclasses.replace(job.folder, force=True))
+    return waiting, held
+
+
+def _run(jobs: dict[str, Job], n_in_all: int, n_jobs: int | None, scheduler: str | None) -> dict[str, Summary]:
+    summaries = {}
+    with progress_bar() as progress:
+        task = progress.add_task("batch", total=n_in_all, completed=n_in_all - len(jobs))
+        outcomes = workers.on_cluster(work, jobs, scheduler) if scheduler else workers.locally(work, jobs, n_jobs)
+        for name, outcome in outcomes:
+            summaries[name] = failure(outcome) if isinstance(outcome, BaseException) else outcome
+            progress.advance(task)
+    return summaries
+
+
+def _subjects(
+    found: dict[str, Subject], jobs: dict[str, Job], outcomes: dict[str, Summary], held: dict[str, str]
+) -> dict[str, Subject]:
+    """Those that were `found` in the folder and are no job's, and then the jobs' own, in their order."""
+    subjects = {name: each for name, each in found.items() if name not in jobs}
+    for name, job in jobs.items():
+        if name in held:
+            remark = f"not run again, though {held[name]}; --force replaces it"
+            subjects[name] = found.get(name, Subject(failure(remark), str(job.source)))._replace(remark=remark)
+            continue
+        summary, remark = outcomes.get(name) or job.folder.summary(), ""
+        if summary["verdict"] == FAILED and not job.folder.force and "sheet" in job.origin:
+            earlier = job.folder.summary()  # a mistake in a row has cost no result
+            if earlier.get("verdict", FAILED) != FAILED:
+                summary, remark = earlier, f"this is the earlier result, since its rerun failed: {summary['reason']}"
+        subjects[name] = Subject(summary, str(job.source), remark)
+    return subjects
 
 
 def work(job: Job) -> Summary:

@@ -58,7 +58,7 @@ def earlier_subjects(output: Path, unit: str) -> dict[str, Subject]:
         if row.get("verdict") == Outcome.FAILED.value and row["source"] and Path(row["source"]).exists():
             name = cell[1:] if csv_cell(cell[1:]) == cell else cell
             subjects[name] = Subject(failure(row.get("reason", "")), row["source"])
-    return subjects
+    return dict(sorted(subjects.items()))
 
 
 def write_tables(partial: Path, output: Path, unit: str, subjects: Mapping[str, Subject], force: bool) -> None:

@@ -194,9 +194,10 @@ class SegmentStage:
     def _measure(self, stack: dict[SliceKey, _Slice]) -> Iterator[object]:
         found = slice_levels([each.plane for each in stack.values()], [each.radius_mm() for each in stack.values()])
         septum = next((seen for each in stack.values() if (seen := each.toward_septum()) is not None), None)
+        alone = max(len(stack), self._n_declared) == 1  # then a list of levels does not say which is this slice's
         for n, ((key, each), (level, stacked)) in enumerate(zip(stack.items(), found)):
             source = BY_STACK if stacked else BY_SIZE
-            if self._levels and (len(self._levels) == 1 or n < len(self._levels)):
+            if self._levels and (len(self._levels) == 1 or (n < len(self._levels) and not alone)):
                 level, source = self._levels[n % len(self._levels)], BY_SETTING
             placing = (level, source, septum is None)
             if each.segmentation.why_no_wall or not each.quantities or each.placing == placing:

@@ -60,6 +60,17 @@ def test_a_wrong_default_stops_the_server_from_starting(given, cause):
         Defaults(given)
 
 
+@pytest.mark.parametrize(
+    "setting", ["haematocrit=0.42", "sasha.haematocrit=42", "mask=m.nii", "condition=rest", "keep=1"]
+)
+def test_a_patients_value_is_no_default_of_a_server(setting):
+    with (
+        pytest.raises(ScanError, match="one patient's"),
+        listening("127.0.0.1", 0, defaults=dict([setting.split("=")])),
+    ):
+        pass
+
+
 def test_the_preparation_times_and_the_echo_time_each_reach_their_own_chain():
     settings = Defaults({"te_ms": "0,25,55", "echo_ms": "1.1"}).of_all()
     assert (settings["t2"].te_ms, settings["perfusion"].echo_ms) == ((0, 25, 55), 1.1)

@@ -143,3 +143,15 @@ def test_a_batch_joins_the_tables_of_its_cohort(result, tmp_path):
     assert [(row["scan"], row["median"]) for row in rows(tmp_path)] == [
         (name, row["median"]) for name in ("scan", "images") for row in rows(result)
     ]
+
+
+def test_a_lone_slice_says_that_its_level_is_assumed_unless_it_is_stated(molli, result, tmp_path):
+    assert {(row["level"], row["level_assumed"], row["condition"]) for row in rows(result)} == {
+        ("mid", "true", "post-contrast")
+    }
+    assert "level_assumed" in [each["code"] for each in summary(result)["slices"][0]["findings"]]
+    assert rows(run("molli", molli, tmp_path / "listed", "--set", "levels=base,mid,apex")) == rows(result)
+    stated = run("molli", molli, tmp_path, "--set", "levels=mid", "--set", "condition=native")
+    assert {(row["level_assumed"], row["condition"]) for row in rows(stated)} == {("false", "native")}
+    codes = {each["code"] for each in summary(stated)["findings"]}
+    assert codes & {"level_assumed", "condition_contradicted"} == {"condition_contradicted"}

@@ -32,8 +32,9 @@ def summarise_exam(scans: Sequence[Summary], passed_over: Sequence[Summary]) -> 
 
 def write_exam(folder: Path, summary: Summary) -> None:
     """Write the exam's files into a `folder` that holds its scans' results. The summary gains their names."""
-    rows = ([row.get(column) for column in COLUMNS] for name, row in tables_of(summary) if name == segments.TABLE)
-    write_csv(folder / f"{segments.TABLE}.csv", COLUMNS, rows)
+    rows = [row for name, row in tables_of(summary) if name == segments.TABLE]
+    columns = (*COLUMNS, *["z"] * any("z" in row for row in rows))
+    write_csv(folder / f"{segments.TABLE}.csv", columns, ([row.get(column) for column in columns] for row in rows))
     (folder / REPORT).write_text(exam_page.render(summary, folder), encoding="utf-8")
     exam_page.link_scans(summary, folder)
     summary["files"] = sorted(path.name for path in folder.iterdir())

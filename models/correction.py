@@ -136,7 +136,7 @@ def correct_series(
     why_left_out
         For each frame, why it is known not to belong, or an empty string. Such a frame is left as it is.
     keep
-        (frame,), boolean: frames that are never taken for outliers.
+        (frame,), boolean: frames that stay in use even if they are found not to belong.
 
     Returns
     -------
@@ -160,7 +160,13 @@ def correct_series(
     kept = checked_marks(keep, len(frames), "keep")
     starts_mm = None if start_mm is None else _filled_in(start_mm, (len(frames), 2, *pyramid.grid.shape))
     aligner = Aligner(pyramid, frames, starts_mm, model, _network(backbone, rpca), low_rank=method == "paper")
-    corrected = _without_outliers(aligner, _known_reasons(frames, why_left_out), kept, seek=rpca)
+    known = _known_reasons(frames, why_left_out)
+    corrected = _without_outliers(aligner, list(known), seek=rpca)
+    if (kept & corrected.left_out & _in_use(known)).any():
+        # The others were judged without these frames, which could have made sound ones look odd.
+        doubts = [check for check in corrected.checks if check.rule is Rule.OUTLIER_KEPT]
+        corrected = _without_outliers(aligner, np.where(kept, known, corrected.why_left_out).tolist(), seek=False)
+        corrected = dataclasses.replace(corrected, checks=(*corrected.checks, *doubts))
     used = ~corrected.left_out
     if method == "paper" and used.sum() > 1 and not corrected.worse:
         default = correct_series(frames[used], pixel, rpca=False)
@@ -169,12 +175,11 @@ def correct_series(
     return corrected
 
 
-def _without_outliers(aligner: Aligner, reasons: list[str], kept: Mask, *, seek: bool) -> Correction:
+def _without_outliers(aligner: Aligner, reasons: list[str], *, seek: bool) -> Correction:
     """Register the frames that have no reason to be left out. With `seek`, do so again without each new outlier.
 
     An outlier first gets a second try, from another start. It stays in use if the wall or the blood needs it.
-    A frame that is `kept` is no outlier. One that is left out keeps the deformation of the last pass that it took
-    part in.
+    A frame that is left out keeps the deformation of the last pass that it took part in.
     """
     frames, pixel_mm = aligner.frames, aligner.pyramid.pixel_mm
     # In order of brightness, so that the order in which they came cannot change a bit.
@@ -189,19 +194,16 @@ def _without_outliers(aligner: Aligner, reasons: list[str], kept: Mask, *, seek:
 
     if seek and len(used := remaining()):
         unlabelled = np.zeros(frames.shape[1:], np.uint8)
-        suspects = Suspects(np.abs(frames[used]), pixel_mm, Signal(), unlabelled)
-        leave_out(_detect(BEFORE_REGISTRATION, suspects, kept[used]), used)
-        del suspects
+        leave_out(_detect(BEFORE_REGISTRATION, Suspects(np.abs(frames[used]), pixel_mm, Signal(), unlabelled)), used)
     passes: list[tuple[NDArray[np.intp], Alignment]] = []
     checks, retried = [], False
     while len(used := remaining()) > 1:
         aligned = aligner(used, np.zeros(len(used), bool))
         seeking = seek and len(passes) + 1 < MAX_PASSES and len(used) >= MIN_FRAMES
-        seeking = seeking and not share_left_out(_in_use(reasons)).failed
-        outliers = _outliers(aligned, pixel_mm, kept[used]) if seeking else {}
+        outliers = _outliers(aligned, pixel_mm) if seeking and not share_left_out(_in_use(reasons)).failed else {}
         if ODD_HEART in outliers.values() and not retried:
             again, retried = aligner(used, np.isin(np.arange(len(used)), list(outliers))), True
-            if not (again.worse or _outliers(again, pixel_mm, kept[used])):
+            if not (again.worse or _outliers(again, pixel_mm)):
                 aligned, outliers = again, {}
             del again
         if outliers and not _can_spare(aligned, list(outliers), pixel_mm):
@@ -225,16 +227,14 @@ def _without_outliers(aligner: Aligner, reasons: list[str], kept: Mask, *, seek:
     return dataclasses.replace(corrected, location=passes[-1][1].location if passes and not worse else None)
 
 
-def _detect(detectors: Sequence[Detector], suspects: Suspects, kept: Mask) -> Outliers:
-    for detect in detectors:
-        if found := {place: reason for place, reason in detect(suspects).items() if not kept[place]}:
-            return found
-    return {}
+def _detect(detectors: Sequence[Detector], suspects: Suspects) -> Outliers:
+    return next(filter(None, (detect(suspects) for detect in detectors)), {})
 
 
-def _outliers(aligned: Alignment, pixel_mm: PixelSize, kept: Mask) -> Outliers:
-    suspects = Suspects(np.abs(aligned.images), pixel_mm, aligned.signal, aligned.labels(pixel_mm))
-    return _detect(AFTER_REGISTRATION, suspects, kept)
+def _outliers(aligned: Alignment, pixel_mm: PixelSize) -> Outliers:
+    return _detect(
+        AFTER_REGISTRATION, Suspects(np.abs(aligned.images), pixel_mm, aligned.signal, aligned.labels(pixel_mm))
+    )
 
 
 def _can_spare(aligned: Alignment, places: list[int], pixel_mm: PixelSize) -> bool:

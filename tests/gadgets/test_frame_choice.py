@@ -39,7 +39,7 @@ def test_keep_overrules_our_choice_and_leave_out_adds_to_it(chain, tmp_path):
     run(chain, images, tmp_path, "leave_out=2")
     assert left_out(tmp_path) == [2, 5]
     run(chain, images, tmp_path, "keep=5")
-    assert 5 not in left_out(tmp_path)
+    assert left_out(tmp_path) == []
 
 
 def test_a_frame_may_be_named_for_one_slice_alone():

@@ -1,6 +1,7 @@
 """A study through `exam` and `batch`: its sheet, its reruns and its tables."""
 
 import csv
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,10 @@ import pytest
 from support import stillheart, summary
 
 from stillheart.cli.results.scratch import scratch_folder
+from stillheart.gadgets.files.mrd import write_scan
+from stillheart.gadgets.mrd.header import Header
+from stillheart.gadgets.mrd.records import Scan
+from stillheart.simulator.pairs import reserve_pair
 
 
 @pytest.fixture(autouse=True)
@@ -135,6 +140,21 @@ def test_a_haematocrit_beside_the_native_scan_gives_the_ecv_and_each_row_has_its
     found = {(row["scan"], row["quantity"], row["condition"]) for row in rows(tmp_path / "out" / "segments.csv")}
     assert found == {("01_molli", "T1", "post-contrast"), ("01_molli", "ECV", ""), ("02_molli", "T1", "native")}
     assert summary(tmp_path / "out")["scans"][0]["slices"][0]["ecv"]["haematocrit"] == 0.42
+
+
+def test_a_reserve_that_infers_the_stress_scan_gives_both_scans_their_condition(tmp_path):
+    for name, scanner in zip(
+        "ab", reserve_pair(1, breath_mm=0, n_beats=40, shape=(90, 120), lesions=False, noise=0.003)
+    ):
+        scan = scanner.scan(images=True)
+        unnamed = re.sub(rb"(?i)stress|\brest\b", b"", scan.header.document)
+        write_scan(tmp_path / f"{name}.h5", Scan(Header(unnamed), scan.items))
+    assert stillheart("exam", "a.h5", "b.h5", "-o", "out") == 0
+    assert "inferred" in str(summary(tmp_path / "out")["findings"])
+    walls = [row for row in rows(tmp_path / "out" / "segments.csv") if row["segment"] == "wall"]
+    flows = {row["condition"]: float(row["median"]) for row in walls if row["quantity"] == "FLOW"}
+    assert flows.keys() == {"stress", "rest"}
+    assert flows["stress"] > flows["rest"]
 
 
 KILLED = """

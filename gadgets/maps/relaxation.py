@@ -81,7 +81,8 @@ class RelaxationStage(MapStage):
             message = "an inversion whose first frame may be missing was left out"
             yield item.finding("inversion_untimed", message, Outcome.INCOMPLETE, ~timed)
         mapped = _mapped(item, sequence, timed)
-        fit, display = mapped.fit, _display(mapped.sequence.quantity, mapped.fit.time_ms)
+        fit, heart = mapped.fit, mapped.heart.labels > 0
+        display = _display(mapped.sequence.quantity, fit.time_ms[heart] if heart.any() else fit.time_ms)
         yield item.result(display.series, fit.time_ms, window(*display.shown))
         yield item.result(display.sd_series, fit.sd_ms, window(*display.sd_shown))
         yield from (item.finding(code, message) for code, message in mapped.sequence.notes(fit).items())

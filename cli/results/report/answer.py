@@ -12,7 +12,7 @@ from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.verdict import Outcome
 
 MEANINGS = {
-    Outcome.OK: "No technical fault was found.",
+    Outcome.OK: "No technical fault speaks against this result.",
     Outcome.INCOMPLETE: "Something was missing or damaged. The result comes from what was left.",
     Outcome.UNRELIABLE: "There is a result, but it holds numbers that should not be used.",
     Outcome.WORSE: "Registration made frames agree less, so they are shown uncorrected.",
@@ -33,7 +33,7 @@ def motion(entries: Sequence[Summary]) -> dict[str, str]:
         if not (known := [value for value in values if value is not None]):
             return {}
         most[name] = f"{max(known):.1f}"
-    return most | {"where": " in the worst slice" * (len(entries) > 1)}
+    return most | {"where": ", at most in any slice" * (len(entries) > 1)}
 
 
 def left_out(summary: Summary) -> list[dict[str, Any]]:

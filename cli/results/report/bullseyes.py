@@ -23,6 +23,7 @@ KINDS = {
 }
 Z_PALETTE, Z_SHOWN = "crameri:vik", (-5.0, 5.0)
 HOLE, EMPTY_RING = 0.16, 0.1  # shares of the radius; the rings that were measured share the rest
+Rings = dict[float, tuple[float, float]]  # the radii at which each is drawn, by its usual inner one
 
 
 def figures(images: Iterable[Image], chain: Chain[Any], summary: Summary) -> list[dict[str, Any]]:
@@ -35,12 +36,15 @@ def figures(images: Iterable[Image], chain: Chain[Any], summary: Summary) -> lis
         entries = [entry for entry in summary["slices"] if entry["repeat"] == repeat]
         entries = [entry for entry in entries if any(row["units"] == units for row in answer.rows_of(entry, quantity))]
         rows = [row for entry in entries for row in answer.rows_of(entry, quantity) if isinstance(row["segment"], int)]
+        if not rows:
+            continue
         centre, width = window_of(image) or (0.5, 1.0)
         of_map = colour_scale(palettes.get(quantity, ""), centre - width / 2, centre + width / 2)
+        rings = _rings({Wedge.of(row["segment"]).inner for row in rows})
         for kind, (shows, layers) in KINDS.items():
             if not any(row.get(column) is not None for row in rows for column in layers):
                 continue
-            wedges, condition = _wedges(rows, layers), rows[0].get("condition")
+            wedges, condition = _wedges(rows, layers, rings), rows[0].get("condition")
             drawn.append(
                 {
                     "kind": kind,
@@ -49,14 +53,17 @@ def figures(images: Iterable[Image], chain: Chain[Any], summary: Summary) -> lis
                     "title": quantity_name(quantity, condition) + f", repeat {repeat}" * bool(repeat),
                     "units": "z" if kind == "z" else units,
                     "notes": [_extremes(wedges), *answer.remarks(entries, quantity)] * (kind == "halves"),
-                    "data": {"segments": wedges, **(colour_scale(Z_PALETTE, *Z_SHOWN) if kind == "z" else of_map)},
+                    "data": {
+                        "segments": wedges,
+                        "borders": list(rings.values()),
+                        **(colour_scale(Z_PALETTE, *Z_SHOWN) if kind == "z" else of_map),
+                    },
                 }
             )
     return drawn
 
 
-def _wedges(rows: list[Summary], layers: dict[str, str]) -> list[dict[str, Any]]:
-    rings = _rings({Wedge.of(row["segment"]).inner for row in rows})
+def _wedges(rows: list[Summary], layers: dict[str, str], rings: Rings) -> list[dict[str, Any]]:
     wedges: list[dict[str, Any]] = []
     for number in range(1, N_SEGMENTS + 1):
         whole = Wedge.of(number)
@@ -68,12 +75,12 @@ def _wedges(rows: list[Summary], layers: dict[str, str]) -> list[dict[str, Any]]
         step = (outer - inner) / len(layers)
         for n, (column, layer) in enumerate(layers.items()):
             wedge = whole._replace(inner=inner + n * step, outer=inner + (n + 1) * step)
-            wedges.append({"wedge": wedge, "name": f"{number} {own[0]['name']} {layer}".strip(), **_value(own, column)})
+            names = {"name": f"{number} {own[0]['name']} {layer}".strip(), "short_name": f"{number} {layer}".strip()}
+            wedges.append({"wedge": wedge, **names, **_value(own, column)})
     return wedges
 
 
-def _rings(measured: set[float]) -> dict[float, tuple[float, float]]:
-    """The radii of each ring, by its usual inner one."""
+def _rings(measured: set[float]) -> Rings:
     usual = sorted({Wedge.of(number).inner for number in range(1, N_SEGMENTS + 1)})
     wide = (1 - HOLE - EMPTY_RING * (len(usual) - len(measured))) / len(measured)
     rings, inner = {}, HOLE
@@ -99,4 +106,4 @@ def _value(rows: list[Summary], column: str) -> dict[str, Any]:
 def _extremes(wedges: list[dict[str, Any]]) -> str:
     """Where the lowest and the highest value lie."""
     known = sorted((each for each in wedges if each["value"] is not None), key=lambda each: each["value"])
-    return "Lowest {0[text]}: {0[name]}\nHighest {1[text]}: {1[name]}".format(known[0], known[-1])
+    return "Min {0[text]} ({0[short_name]})\nMax {1[text]} ({1[short_name]})".format(known[0], known[-1])

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from stillheart.cli.results.folder import IMAGES, REPORT
-from stillheart.cli.results.names import scan_names, scan_suffix
+from stillheart.cli.results.names import QUANTITY_NAMES, scan_names, scan_suffix
 from stillheart.cli.results.report import answer, bullseyes, gallery
 from stillheart.cli.results.report.templating import page, refill
 from stillheart.cli.results.slices import ScanResults
@@ -21,12 +21,13 @@ ANY_EXAM = "EXAM"  # in a row for the sheet; a page holds no input's name, which
 def render(summary: Summary, folder: Path) -> str:
     """The page of an exam whose scans' results are in `folder`."""
     scans = summary["scans"]
-    cards = [_card(scan, name, folder) | {"row": _row(scan, summary)} for scan, name in zip(scans, scan_names(scans))]
+    cards = [_card(scan, name, _row(scan, summary), folder) for scan, name in zip(scans, scan_names(scans))]
     studies = []
     for number in dict.fromkeys(scan["study"] for scan in scans):
         own = [card for card in cards if card["scan"]["study"] == number]
         drawn = sorted((each for card in own for each in card["bullseyes"]), key=lambda each: each["order"])
         slices = gallery.sections(card["members"] for card in own)
+        slices += [section for card in own for section in card["without_contour"]]
         studies.append({"number": number, "bullseyes": drawn, "slices": slices})
     return page(
         "exam.html",
@@ -59,26 +60,25 @@ def link_scans(summary: Summary, folder: Path) -> None:
 def _row(scan: Summary, exam: Summary) -> str:
     """The cells `exam` and `scan` of a sheet. An empty `exam` would reach the other subjects of a batch too."""
     series = re.match(r"series (\d+)", scan["source"])
-    is_one_of_many = exam["studies"] > 1 or "input" in exam
+    is_one_of_many = exam["studies"] > 1 or "origin" in exam
     return ANY_EXAM * is_one_of_many + "," + (series[1] if series else f'"{scan["source"]}"')
 
 
-def _card(scan: Summary, name: str, folder: Path) -> dict[str, Any]:
-    chain, read = chains.find(scan["chain"]), {each for entry in scan["slices"] for each in answer.quantities(entry)}
-    wanted = {
-        series.index for series in (*chain.series, *SEGMENT_SERIES) if series.name in read or series in SEGMENT_SERIES
-    }
-    images = [
-        image for index in wanted if scan["folder"] for image in read_series(folder / scan["folder"] / IMAGES, index)
-    ]
-    suffix = scan_suffix(name)
+def _card(scan: Summary, name: str, row: str, folder: Path) -> dict[str, Any]:
+    chain, suffix = chains.find(scan["chain"]), scan_suffix(name)
+    shown = {*QUANTITY_NAMES, *(each for entry in scan["slices"] for each in answer.quantities(entry))}
+    wanted = [*(series for series in chain.series if series.name in shown), *SEGMENT_SERIES] if scan["folder"] else []
+    images = [image for series in wanted for image in read_series(folder / scan["folder"] / IMAGES, series.index)]
+    results = ScanResults(map(Reply.read, images))
     return {
         "scan": scan,
         "name": name,
+        "row": row,
         "motion": answer.motion(scan["slices"]),
         "left_out": answer.left_out(scan),
         "findings": answer.findings(scan["findings"], placed=len(scan["slices"]) > 1),
         "bullseyes": [each | {"title": each["title"] + suffix} for each in bullseyes.figures(images, chain, scan)],
-        "members": list(gallery.members(scan, suffix, ScanResults(map(Reply.read, images)), chain)),
+        "members": list(gallery.members(scan, suffix, results, chain)),
+        "without_contour": gallery.without_contour(name, scan, results, chain),
         "tables": answer.segment_tables(scan),
     }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from stillheart.cli.results.names import quantity_name, reading_order
+from stillheart.cli.results.names import QUANTITY_NAMES, quantity_name, reading_order
 from stillheart.cli.results.report import answer, doubts, heart, maps, overlays
 from stillheart.cli.results.report.layout import Layout
 from stillheart.cli.results.slices import ScanResults
@@ -24,7 +24,7 @@ from stillheart.models.core.geometry import angle_deg, unit
 from stillheart.models.pairs.slices import Gap
 
 SIDE_MM = 160.0  # of the square round the heart that the page holds of each map
-MARGIN_MM = 8.0  # round the wall, when the page opens
+MARGIN_MM = 4.0  # round the wall, when the page opens
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,31 @@ def members(scan: Summary, suffix: str, results: ScanResults, chain: Chain[Any])
     labelled = {key: overlays.labelled(series[SEGMENTATION.name][-1]) for key, series in found.items()}
     palettes = {series.name: series.palette for series in chain.series}
     for entry in scan["slices"]:
-        key = SliceKey(entry["slice"], entry["repeat"], Role(entry["role"]))
+        key = _key(entry)
         images = {name: found[key][name][-1] for name in answer.quantities(entry) if name in found.get(key, ())}
         if images:
             septum = overlays.septum_of(each for other, each in labelled.items() if other.repeat == key.repeat)
             wall = overlays.Wall.of(*labelled[key], entry, septum)
             repeat = f", repeat {key.repeat}" * bool(key.repeat)
             yield Member(scan, entry, suffix + repeat, images, palettes, found[key][SEGMENTATION.name][-1], wall)
+
+
+def without_contour(name: str, scan: Summary, results: ScanResults, chain: Chain[Any]) -> list[dict[str, Any]]:
+    """A section for the maps of a scan's slices that have no wall, if there are any. They are shown as acquired."""
+    entries = {_key(entry): entry for entry in scan["slices"] if not answer.quantities(entry)}
+    figures = []
+    for each in (each for each in results.slices if each.key in entries):
+        for series in (one for one in chain.series if one.name in QUANTITY_NAMES and one.name in each.series):
+            doubted = doubts.of_map(series.name, entries[each.key], None, None)
+            title = f"{quantity_name(series.name)}, {str(each.key).lower()}"
+            figures += maps.figures(each.series[series.name][-1:], title, series.palette, doubted)
+    middle = {"x": 0.5, "y": 0.5}
+    state = {"heart": {"found": False, "centre": middle, "probe": middle, "zoom": 1}}
+    return [{"name": f"{name} without a contour", "maps": figures, "switches": {}, "state": state}] if figures else []
+
+
+def _key(entry: Summary) -> SliceKey:
+    return SliceKey(entry["slice"], entry["repeat"], Role(entry["role"]))
 
 
 def sections(scans: Iterable[Sequence[Member]]) -> list[dict[str, Any]]:
@@ -140,7 +158,8 @@ def _figures(member: Member, first: Member, guide: overlays.Wall | None) -> Iter
     placement, entry, (n_rows, n_columns) = _placement(member, guide), member.entry, member.layout.shape
     rows, columns = np.indices(member.layout.shape) + 0.5
     shares = np.stack([columns, rows, np.ones_like(rows)], axis=-1) @ placement.T
-    overlay = overlays.overlay(member.layout, member.wall) | {"orientation": {}}
+    overlay = overlays.overlay(member.layout, member.wall)
+    overlay["orientation"] = {}
     for mark in overlay["names"]:
         x, y = placement @ [mark["x"] * n_columns, mark["y"] * n_rows, 1]
         mark.update(text=mark["text"].split()[0], x=x, y=y, across=0, down=0)

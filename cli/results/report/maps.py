@@ -57,7 +57,7 @@ def _figure(
             "doubts": [
                 {"why": why, "pixels": None if mask is None else np.flatnonzero(mask[box]).tolist()}
                 for why, mask in doubts.items()
-                if mask is None or mask.shape == values.shape
+                if mask is None or (mask.shape == values.shape and mask[box].any())
             ],
             **colour_scale(palette, *_window(image, boxed)),
         },

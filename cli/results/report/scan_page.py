@@ -18,7 +18,7 @@ from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import time_of_day_ms
-from stillheart.gadgets.results import COMMON_SERIES
+from stillheart.gadgets.results import COMMON_SERIES, MOCO
 from stillheart.gadgets.tracking.updates import scheduled_model
 from stillheart.gadgets.verdict import counted
 from stillheart.models.anatomy.wall import Labels
@@ -148,7 +148,7 @@ class _Scan:
             "tables": [each for each in results.measured(Table, key) if each.title and each.name != segments.TABLE],
             "charts": list(self._charts(one)),
             "state": {},
-            "can_leave_out": not key.arterial,
+            "can_leave_out": MOCO.name in one.cines and not key.arterial,
         }
         if one.layout:
             section["overlay"] = overlays.overlay(one.layout, wall)

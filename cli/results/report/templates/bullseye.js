@@ -26,15 +26,15 @@ function drawBullseye(figure, number) {
     const path = add(svg, "path", { d: wedgePath(wedge), fill: value === null ? `url(#${id})` : scale.css(scale.share(value)) });
     if (name) add(path, "title", {}, `${name}: ${text ?? "no value"}`);
   }
+  for (const radius of new Set(data.borders.flat())) add(svg, "circle", { r: BULLSEYE_RADIUS * radius });
   const known = data.segments.filter(({ value }) => value !== null);
   for (const { wedge: [inner, outer, startDeg, stopDeg], value, text } of known) {
     const angleDeg = (startDeg + stopDeg) / 2;
     const [x, y] = polar((inner + outer) / 2, angleDeg);
-    const isRoomy = outer - inner > ROOMY_BAND;
-    const turnDeg = isRoomy && text.length < 5 ? 0 : 90 - ((angleDeg + 90) % 180);
+    const turnDeg = outer - inner > ROOMY_BAND && text.length < 5 ? 0 : 90 - ((angleDeg + 90) % 180);
     const [red, green, blue] = scale.rgb(scale.share(value));
     const isBright = 0.3 * red + 0.59 * green + 0.11 * blue > 125;
-    add(svg, "text", { class: isRoomy ? "roomy" : "", transform: `translate(${x} ${y}) rotate(${turnDeg})`, fill: isBright ? "#000" : "#fff" }, text);
+    add(svg, "text", { transform: `translate(${x} ${y}) rotate(${turnDeg})`, fill: isBright ? "#000" : "#fff" }, text);
   }
   ["anterior", "lateral", "inferior", "septal"].forEach((side, n) => {
     const turn = n === 2 ? 0 : 90 * n;

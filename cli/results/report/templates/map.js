@@ -12,7 +12,7 @@ function isWithin(x, y, corners) {
 }
 
 const doubtMark = (doubts) => (doubts.length ? "?" : "");
-const meanAndSd = ({ mean, sd, count, doubts }) => `${written(mean)}${doubtMark(doubts)}${count > 1 ? ` ± ${written(sd)}` : ""}`;
+const meanAndSd = ({ mean, sd, count, doubts }) => `mean ${written(mean)}${doubtMark(doubts)}${count > 1 ? `, SD ${written(sd)}` : ""}`;
 
 class MapFigure {
   constructor(figure, camera) {
@@ -132,8 +132,10 @@ class MapFigure {
     this.readout.replaceChildren();
     add(this.readout, "b", { class: pixel.doubts.length ? "doubted" : "" }, value);
     add(this.readout, "span", { class: "pixel" }, ` row ${row}, column ${column}`);
-    add(this.readout, "div", {}, circle.count ? `${counted(circle.count, "pixel")}: ${meanAndSd(circle)}` : "No value in the circle");
-    if (circle.doubts.length) add(this.readout, "div", { class: "doubted" }, `Not reliable: ${circle.doubts.at(-1)}`);
+    const about = `${counted(circle.count, "pixel")}: ${meanAndSd(circle)}`;
+    add(this.readout, "div", { class: "circle" }, circle.count ? about : "No value in the circle");
+    const why = circle.doubts.length ? `Not reliable: ${circle.doubts.at(-1)}` : "";
+    if (this.doubts.length) add(this.readout, "div", { class: "why doubted" }, why);
 
     this.marker.replaceChildren();
     this.outline(this.marker, { place, radius });

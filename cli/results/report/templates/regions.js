@@ -46,7 +46,7 @@ class Regions {
     const readings = this.maps.map((map) => map.measure(region));
     for (const reading of readings) {
       const attributes = reading.doubts.length ? { class: "doubted", title: reading.doubts.join("; ") } : {};
-      add(row, "td", attributes, reading.count ? `${meanAndSd(reading)} (${reading.count})` : "no value");
+      add(row, "td", attributes, reading.count ? `${meanAndSd(reading)}, n ${reading.count}` : "no value");
     }
     const marks = this.maps.flatMap((map) => map.mark(region, number));
     const kept = { slice: this.slice, name, readings };

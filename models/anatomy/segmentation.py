@@ -30,7 +30,7 @@ MAX_ELONGATION = 1.7  # the left ventricle's length over its width; it is about 
 MIN_CERTAINTY = 0.6  # of a wall that is given
 HEART_CAVITY_CERTAINTY = 0.92  # below it, a candidate is some other organ
 BEYOND_DOUBT = 0.85  # the certainty of a wall that needs no clear cavity, as in a hypertrophic heart
-MAX_OPEN_SHARE = 0.15  # of the wall; a shorter stretch that is open or thin may be a scar, and is only doubtful
+MAX_OPEN_SHARE = 0.1  # of the wall; a shorter stretch that is open may be a scar, and is only doubtful
 NEIGHBOUR_MM = 4.0  # the right cavity comes at least this close to the wall
 
 NO_HEART = "no left ventricle was found"

@@ -11,9 +11,11 @@ from stillheart.models.core.arrays import TINY, Doubles, Mask, PixelSize, Shape
 
 # All are empirical.
 N_RAYS, NEAR_RAYS = 48, 3  # a ray is judged with so many on each side
+MIN_CHANCE = 0.5  # of being wall, somewhere along a ray that is closed
 MIN_THICKNESS_MM = 2.25  # the outflow tract is closed too, but by a thinner wall
 MIN_CERTAINTY = 0.68
 JUMP_RATIO, JUMP_MM = 1.7, 3.0  # no wall changes its thickness so much from one ray to those near it
+THROMBUS_RAYS = 17  # a third of the circle
 
 
 class Stretches(NamedTuple):
@@ -43,13 +45,12 @@ def stretches_of(close_up: Sighting) -> Stretches:
         ndimage.map_coordinates(each, at_px, order=1)
         for each in (close_up.probabilities[WALL], 1.0 * (ventricle & ~cavity))
     )
-    is_open = chances.sum(axis=1) * chances.max(axis=1) * view.pixel_mm < MIN_THICKNESS_MM
+    thickness_mm, best_chance = chances.sum(axis=1) * view.pixel_mm, chances.max(axis=1)
     overlap, sizes = (_nearby(each.sum(axis=1)) for each in (2 * chances * wall, chances + wall))
-    doubtful = (
-        is_open | (overlap / (sizes + TINY) < MIN_CERTAINTY) | _abruptly_thin(chances.sum(axis=1) * view.pixel_mm)
-    )
+    doubtful = overlap / (sizes + TINY) < MIN_CERTAINTY
+    doubtful |= (thickness_mm * best_chance < MIN_THICKNESS_MM) | _abruptly_thin(thickness_mm)
     first_mm = np.array([view.positions_mm(axis)[0] for axis in (0, 1)])
-    return Stretches(first_mm + centre_px * view.pixel_mm, is_open, doubtful)
+    return Stretches(first_mm + centre_px * view.pixel_mm, best_chance < MIN_CHANCE, doubtful)
 
 
 def _nearby(values: Doubles) -> Doubles:
@@ -57,11 +58,12 @@ def _nearby(values: Doubles) -> Doubles:
 
 
 def _abruptly_thin(thickness_mm: Doubles) -> Mask:
-    """The thin side of each jump, for as long as the wall stays that thin."""
+    """Each thin stretch that starts with a jump, and any short one between two of those, where a thrombus may lie.
+
+    Thin means thinner than most of this wall, so the normal wall beside a thick septum is not.
+    """
     thickest_mm = ndimage.maximum_filter1d(thickness_mm, 2 * NEAR_RAYS + 1, mode="wrap")
     jumps = (thickest_mm > JUMP_RATIO * thickness_mm) & (thickest_mm > thickness_mm + JUMP_MM)
-    if not jumps.any():
-        return np.asarray(jumps)
-    thin = thickness_mm < np.median(thickest_mm[jumps]) / np.sqrt(JUMP_RATIO)
-    grown = ndimage.binary_propagation(np.tile(jumps, 3), mask=np.tile(thin | jumps, 3))
-    return np.asarray(grown[N_RAYS : 2 * N_RAYS])
+    thin = thickness_mm < np.median(thickness_mm) / np.sqrt(JUMP_RATIO)
+    grown = ndimage.binary_propagation(np.tile(jumps & thin, 3), mask=np.tile(thin, 3))
+    return np.asarray(ndimage.binary_closing(grown, np.ones(THROMBUS_RAYS))[N_RAYS : 2 * N_RAYS])

@@ -226,10 +226,9 @@ def _fit_pixels(
     weight = likelihood * np.tile(_usual_flows(by_flow), len(PIXEL_SHIFTS_S))[:, None]
     weight /= weight.sum(axis=0)
 
-    # Beyond either end of the table, a pixel's flow goes with its height.
-    gains, flows = along / power, np.exp(response.log_flow + log_shares)[:, None]
-    at_an_end = np.isin(log_shares, PIXEL_LOG_SHARES[[0, -1]])[:, None]
-    flows = flows * np.where(at_an_end, gains.clip(0), 1)
+    # Between the table's entries and beyond its ends, a pixel's flow goes with its height.
+    gains = along / power
+    flows = np.exp(response.log_flow + log_shares)[:, None] * gains.clip(0)
     flow, left = np.sum(weight * flows, axis=0), seen - table.T @ (weight * gains)
     variance = np.sum(weight * (flows - flow) ** 2, axis=0) * np.maximum(np.mean(left**2, axis=0), 1)
     residuals = noise**2 * whiten.T @ left  # without the spill and the washout that were allowed for

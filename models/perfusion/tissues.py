@@ -101,7 +101,7 @@ OPENING = 0.2
 _MUSCLE = (_log(0.112, 0.2), _log(1.1 / 0.58 / ML_MIN_G, 0.25), _log(0.21 / 0.58, 0.25), Prior(0.1, 0.15))
 EXCHANGE = Tissue("exchange", _exchange, _MUSCLE, _log(0.3, 0.5), 0.0)
 DISTRIBUTED = Tissue("distributed", _distributed, _MUSCLE, _log(0.3, 0.5), -2.5)
-FERMI = Tissue("fermi", _fermi, (_log(10, 0.9), Prior(1, 2.5), Prior(-4, 2), Prior(0.2, 0.4)), _log(0.1, 0.5), -1.0)
+FERMI = Tissue("fermi", _fermi, (_log(10, 0.9), Prior(1, 2.5), Prior(-4, 2), Prior(0.2, 0.4)), _log(0.1, 0.5), 0.0)
 # By the name of each choice: the models that may give the flow.
 FLOW_MODELS = {
     "auto": (EXCHANGE, FERMI, DISTRIBUTED),

@@ -235,12 +235,13 @@ def test_each_repeat_has_its_own_input_and_curves_though_a_frame_is_lost(dual, t
 @pytest.mark.parametrize("late", [0, 1], ids=["arterial", "myocardial"])
 def test_a_revised_slice_keeps_its_input_and_a_revised_input_reaches_its_slices(dual, late):
     header = Header(dual.header.document.replace(b"<maximum>39<", b"<maximum>38<"))
-    series = results(Scan(header, [*dual.items[:-2], dual.items[late - 2]]))
+    items = [*dual.items[:-2], dual.items[late - 2]]
+    series = results(Scan(header, items))
     assert [(image.meta["StillheartRevision"], image.meta["Units"]) for image in series["FLOW"]] == [
         ("0", "mL/min/g"),
         ("1", "mL/min/g"),
     ]
-    assert sector_flows(series) == pytest.approx(sector_flows(results(dual)), rel=0.03)
+    assert sector_flows(series) == pytest.approx(sector_flows(results(Scan(dual.header, items))), rel=0.001)
 
 
 def test_a_fault_in_flow_mapping_fails_the_scan_and_keeps_the_images(scan, tmp_path, monkeypatch, capsys):

@@ -9,7 +9,7 @@ from stillheart.cli.results.summary import Summary, is_detail
 from stillheart.gadgets.maps import segments
 from stillheart.gadgets.maps.bullseye import label
 from stillheart.gadgets.mrd.identity import SliceKey
-from stillheart.gadgets.verdict import Outcome
+from stillheart.gadgets.verdict import Outcome, counted
 
 MEANINGS = {
     Outcome.OK: "No technical fault speaks against this result.",
@@ -74,6 +74,15 @@ def quantities(entry: Summary) -> list[str]:
 def rows_of(entry: Summary, quantity: str) -> list[Summary]:
     """The segments of one map of a slice."""
     return [row for row in entry.get(segments.TABLE, ()) if row["quantity"] == quantity]
+
+
+def doubted(summary: Summary) -> str:
+    """How many segments of a scan should not be used, where its verdict does not already warn of them."""
+    rows = [row for entry in summary["slices"] for row in entry.get(segments.TABLE, ())]
+    count = sum(isinstance(row["segment"], int) and not row["reliable"] for row in rows)
+    if not count or not Outcome(summary["verdict"]).usable:
+        return ""
+    return f"{counted(count, 'segment')} with a question mark should not be used"
 
 
 def remarks(entries: Sequence[Summary], quantity: str) -> list[str]:

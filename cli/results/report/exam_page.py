@@ -12,7 +12,7 @@ from stillheart.cli.results.slices import ScanResults
 from stillheart.cli.results.summary import Summary
 from stillheart.gadgets import chain as chains
 from stillheart.gadgets.files.mrd import read_series
-from stillheart.gadgets.maps.segments import SEGMENT_SERIES
+from stillheart.gadgets.maps.segments import BULLSEYE, SEGMENT_SERIES
 from stillheart.gadgets.output.reply import Reply
 
 ANY_EXAM = "EXAM"  # in a row for the sheet; a page holds no input's name, which may be a patient's
@@ -41,18 +41,23 @@ def render(summary: Summary, folder: Path) -> str:
 
 
 def link_scans(summary: Summary, folder: Path) -> None:
-    """Give each scan's page what only the whole exam knows: its name, its neighbours and its row in a sheet."""
+    """Give each scan's page what only the whole exam knows: its name, its neighbours and its row in a sheet.
+
+    Its answer is drawn anew, since a first pass may only now be known as stress, and so have z-scores.
+    """
     named = [(scan, name) for scan, name in zip(summary["scans"], scan_names(summary["scans"])) if scan["folder"]]
     for scan, name in named:
-        path = folder / scan["folder"] / REPORT
-        neighbours = [(other, text) for other, text in named if other["study"] == scan["study"]]
+        path, images = folder / scan["folder"] / REPORT, read_series(folder / scan["folder"] / IMAGES, BULLSEYE.index)
         text = refill(
             path.read_text(encoding="utf-8"),
             "in_exam.html",
             scan=scan,
             name=name,
-            neighbours=neighbours,
+            neighbours=[(other, its_name) for other, its_name in named if other["study"] == scan["study"]],
             row=_row(scan, summary),
+            findings=answer.findings(scan["findings"], placed=len(scan["slices"]) > 1),
+            bullseyes=bullseyes.figures(images, chains.find(scan["chain"]), scan),
+            tables=answer.segment_tables(scan),
         )
         path.write_text(text, encoding="utf-8")
 
@@ -74,6 +79,7 @@ def _card(scan: Summary, name: str, row: str, folder: Path) -> dict[str, Any]:
         "scan": scan,
         "name": name,
         "row": row,
+        "warnings": list(filter(None, (scan["reason"], scan.get("note"), answer.doubted(scan)))),
         "motion": answer.motion(scan["slices"]),
         "left_out": answer.left_out(scan),
         "findings": answer.findings(scan["findings"], placed=len(scan["slices"]) > 1),

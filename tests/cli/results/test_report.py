@@ -317,6 +317,16 @@ def test_a_lone_slice_stands_beside_the_nearest_of_a_stack_and_never_beside_anot
     }
 
 
+def test_a_map_without_a_heart_is_still_on_the_exams_page(visit, tmp_path):
+    te_ms, disc = np.array([0, 25, 55]), np.hypot(*np.ogrid[-24:24, -24:24]) < 18
+    images = 1000 * disc * np.exp(-te_ms / 50)[:, None, None] + np.random.default_rng(0).uniform(0, 2, (3, 48, 48))
+    np.savez(tmp_path / "phantom.npz", images=images, te_ms=te_ms, pixel_mm=(2, 2))
+    stillheart("exam", tmp_path / "phantom.npz", "-o", tmp_path / "out")
+    page = visit(tmp_path / "out")
+    expect(page.get_by_role("heading", name="T2 without a contour")).to_be_visible()
+    assert read(page, "T2, slice 0")[0] == pytest.approx(50, abs=1)
+
+
 def test_z_scores_are_shown_and_the_probe_marks_only_what_is_not_reliable(visit, demo, tmp_path):
     def change(row):
         if (row["quantity"], row["segment"]) == ("T2", 10):
@@ -324,6 +334,7 @@ def test_z_scores_are_shown_and_the_probe_marks_only_what_is_not_reliable(visit,
 
     page = visit(rewritten(demo, tmp_path / "exam", change))
     expect(page.get_by_label("Bull's-eye of T2, z-score").locator("text:not(.side)")).to_have_text(["-2.5?"])
+    expect(page.locator(".findings").first).to_contain_text("T2 ok 1 segment with a question mark")
     expect(page.get_by_role("cell", name="-2.5?")).to_have_count(1)
     point_at(page, "T2", 0.5, 0.86)
     expect(figure(page, "T2").locator("output")).to_contain_text(re.compile(r"\? ms.*Not reliable.*it is striped"))
@@ -363,6 +374,9 @@ def test_drawn_regions_are_kept_and_leave_as_csv_with_the_maps_own_values(visit,
 def test_each_page_of_an_exam_leads_to_the_others_and_to_its_csv(visit, demo):
     page = visit(demo / "exam" / "03_perfusion")
     assert page.title().startswith("Stillheart: Stress flow")
+    expect(page.get_by_label("Bull's-eye of Stress flow")).to_have_count(
+        2
+    )  # only the later scan showed it to be stress
     links = {each.inner_text(): each.get_attribute("href") for each in page.locator("nav a").all()}
     assert {"← Exam", "T2", "Rest flow", "segments.csv"} <= set(links)
     assert all((demo / "exam" / "03_perfusion" / link).is_file() for link in links.values())

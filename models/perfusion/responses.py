@@ -39,14 +39,14 @@ N_SAMPLES = 512  # of the input, in the period of the transforms
 # All are empirical.
 LOG_FLOW = Prior(0.5, 1.2)  # in mL/min/g
 LOG_SHARE = Prior(-0.5, 1.0)  # of a weaker region's flow over the normal one
-LOG_HIGHEST = Prior(np.log(4.0), 0.12)  # few hearts reach more than 4 mL/min/g, so the prior falls steeply from there
+LOG_HIGHEST = Prior(1.45, 0.12)  # few hearts reach more than 4.3 mL/min/g, so the prior falls steeply from there
 LOG_GAIN, SIGNAL_LOG_GAIN = Prior(0, 0), Prior(0, 20)  # of the tissue's unit over the input's; not known in a signal
-DELAY_S, DELAY_SOFTNESS_S = Prior(0.9, 0.8), 0.25  # the delay is kept above zero by a soft bend of this width
+DELAY_S, DELAY_SOFTNESS_S = Prior(0.8, 1.1), 0.25  # the delay is kept above zero by a soft bend of this width
 LATER_S = Prior(0, 0.5)  # a weaker region's delay after the normal one's
 # The input's peak may be off by this share, from T2* and saturation. As a signal, it is far too low.
 PEAK_ERROR, SIGNAL_PEAK_ERROR = Prior(0, 0.02), Prior(0.6, 0.5)
 PEAK_POWER = 3  # that error goes as this power of the input
-SPILL_SD, WEAK_SPILL_SD = 0.015, 0.02  # the share of the normal wall that may be blood, and of a weaker region
+SPILL_SD, WEAK_SPILL_SD = 0.004, 0.02  # the share of the normal wall that may be blood, and of a weaker region
 MOTION_SD = 0.003  # how much that share changes from frame to frame
 FIRST_NOISE, LEAST_NOISE = 0.02, 0.004  # of the normal peak: before the residuals are known, and at the least
 WEAK_NOISE = 0.02  # the same for a weaker region, which is a mixture and may be scarred
@@ -56,7 +56,7 @@ MAX_STEPS, LEAST_GAIN = 25, 0.1  # it ends when a step lowers the sum of squares
 MAX_STEP, MAX_VALUE = 4.0, 30.0  # in SDs, and of any parameter; they keep the fit of a senseless curve finite
 FREE_PARAMETERS = 4  # about as many as a curve determines
 LEAST_WEIGHT = 0.02  # a model that explains the curves worse than this has no part in the flow
-RIVAL_ODDS = 4.0  # in ln of the evidence; curves seldom tell models apart, so a rival counts unless so far behind
+RIVAL_ODDS = 5.5  # in ln of the evidence; curves seldom tell models apart, so a rival counts unless so far behind
 INPUT_SD = 0.04  # of the flow, from the input's scale
 RIVAL_SHARE = 0.55  # of its distance, which counts as an SD
 

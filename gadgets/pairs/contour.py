@@ -54,10 +54,8 @@ class ContourStage:
                 lenders = [each for each in self._partners.of(own) if each.usable and not why_moved(each, own)]
         for lender in sorted(lenders, key=lambda each: list(LENDERS).index(_series_of(each))):
             if heart := carried_contour(lender.map, own.map, item.segmentation):
-                if heart is not item.segmentation:
-                    yield item.refined.finding(
-                        "contour_carried", f"the contour is that of the {LENDERS[_series_of(lender)]}"
-                    )
+                lent_by = LENDERS[_series_of(lender)]
+                yield item.refined.finding("contour_carried", f"the contour follows that of the {lent_by}")
                 yield dataclasses.replace(item, segmentation=heart)
                 return
         yield item

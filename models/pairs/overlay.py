@@ -123,10 +123,11 @@ def overlay(earlier: SliceMap, later: SliceMap, why_apart: str = "") -> Overlay:
     return Overlay(earlier, later, why_apart, checks=checks)
 
 
-def laid_on(earlier: SliceMap, later: SliceMap) -> SliceMap:
+def laid_on(earlier: SliceMap, later: SliceMap, stiffness: float = 1.0) -> SliceMap:
     """The earlier slice on the pixels of the later.
 
-    The planes undo any other matrix, field of view or rotation. The images then show the breath.
+    The planes undo any other matrix, field of view or rotation. The images then show the breath, to a
+    registration of this `stiffness`.
     """
     pixels = np.indices(later.shape, float)
     pixel_mm = np.array(later.pixel_mm)
@@ -136,7 +137,7 @@ def laid_on(earlier: SliceMap, later: SliceMap) -> SliceMap:
     # The hearts are brought together first, so that one which the later field of view would cut off is kept.
     pixels += (start_mm / pixel_mm)[:, None, None]
     planned = _sampled(earlier, later, pixels)
-    displacement_mm = register_between(planned.key_images, later.key_images, later.pixel_mm)
+    displacement_mm = register_between(planned.key_images, later.key_images, later.pixel_mm, stiffness)
     return _sampled(earlier, later, pixels + displacement_mm / pixel_mm[:, None, None])
 
 

@@ -30,15 +30,15 @@ def key_images(frames: Floats) -> Floats:
     return np.asarray(components.reshape(-1, *frames.shape[1:]))
 
 
-def register_between(moving: Floats, fixed: Floats, pixel_mm: PixelSize) -> Floats:
+def register_between(moving: Floats, fixed: Floats, pixel_mm: PixelSize, stiffness: float = 1.0) -> Floats:
     """The displacement (2, row, column) in mm at which the key images `moving` show what `fixed` do.
 
-    Both are (image, row, column) on the same pixels.
+    Both are (image, row, column) on the same pixels. The `stiffness` is a factor on the penalty.
     """
     pyramid = pyramid_for((fixed.shape[1], fixed.shape[2]), pixel_mm)
     control_mm = np.zeros((1, 2, *pyramid.grid.shape), np.float32)
     for level, n_rounds in zip(pyramid.levels, ROUNDS):
-        sources, stencil = level.sources(moving), level.stiffness.uniform
+        sources, stencil = level.sources(moving), np.float32(stiffness) * level.stiffness.uniform
         guide = level.warp(level.sources(fixed), np.zeros_like(control_mm).repeat(len(fixed), axis=0))
         guides = guide[None].repeat(len(moving), axis=0)
         for _ in range(n_rounds):

@@ -37,6 +37,7 @@ def test_a_scar_that_was_taken_for_blood_comes_back_into_the_wall_and_is_doubtfu
 
 
 @pytest.mark.parametrize("shift_px", [0, 3])
-def test_a_contour_that_agrees_stays_the_scans_own(shift_px):
+def test_a_contour_that_agrees_is_not_doubted(shift_px):
     heart, own, _ = later_heart(LABELS, shift_px)
-    assert heart is own
+    assert np.mean(heart.labels != own.labels) < 0.003
+    assert heart.doubtful is None

@@ -21,11 +21,11 @@ from stillheart.simulator.loop import ClosedLoop
 from stillheart.simulator.phantom.motion import Pose
 from stillheart.simulator.truth.frames import truth_of
 from stillheart.simulator.truth.perfusion import inner
-from stillheart.simulator.truth.steering import muscle_mm, off_plane_mm
+from stillheart.simulator.truth.steering import end_expiration, muscle_mm, off_plane_mm
 from stillheart.simulator.truth.tracking import ring_mm
 from stillheart.simulator.truth.wall import shown_tissue
 
-SEEDS = range(4020, 4030)  # no limit was chosen on these
+SEEDS = range(4040, 4050)  # no limit was chosen on these
 TAGGED_BPM, STRESS_BPM, RATES_BPM = 60, 90, (60, 75, 90, 105, 120)
 BREATH_MM, FIXED_FACTOR = 20, 0.6
 COARSE = (144, 32)  # where only poses are judged; all the lines are kept, so that a shot takes its usual time
@@ -56,10 +56,14 @@ def subject(sequence, seed, **options):
     return simulate_from(sequence, seed, **{"heart_rate_bpm": TAGGED_BPM, "individual": True} | options)
 
 
+def scout(seed):
+    return subject("breathing", seed, breath_mm=BREATH_MM)
+
+
 def learned(folder, seed, chain):
     """A store that holds this chain's model."""
     store = Store(Path(folder, chain))
-    scanner = subject("tagging", seed) if chain == "tracking" else subject(chain, seed, breath_mm=BREATH_MM)
+    scanner = subject("tagging", seed) if chain == "tracking" else scout(seed)
     scan = scanner.scan(images=True)
     list(process(scan.items, scan.header, Settings(chain), store))
     return store
@@ -90,12 +94,12 @@ def under_stress(seed, store, rate_bpm):
     return [judged(off_plane_mm(scanner, muscle, steered=each), loop, first) for each in (True, False)]
 
 
-def follow_fixed_factor(scanner):
+def follow_fixed_factor(scanner, seed):
     """Add the usual correction: head to foot, by 0.6 of the true travel of the diaphragm at the last navigator."""
-    first_mm = {}
+    planned_mm = end_expiration(scout(seed)).diaphragm_mm
     for shot in scanner.protocol.shots:
         diaphragm_mm = scanner.physiology.pose(scanner.navigator_times_s(shot)[-1]).diaphragm_mm
-        descent_mm = FIXED_FACTOR * (diaphragm_mm - first_mm.setdefault(shot.counters["slice"], diaphragm_mm))
+        descent_mm = FIXED_FACTOR * (diaphragm_mm - planned_mm)
         plane = scanner.plane_of(shot)
         scanner.steered[shot.place] = dataclasses.replace(plane, position_mm=plane.position_mm - [0, 0, descent_mm])
 
@@ -103,10 +107,10 @@ def follow_fixed_factor(scanner):
 def through_breaths(seed, store, sequence, tags=None, **options):
     """Ours, the fixed factor and none. With `tags`, a store of that model alone, all three follow the tag planes."""
     scanner, twin = (subject(sequence, seed, breath_mm=BREATH_MM, shape=COARSE, **options) for _ in range(2))
-    loop, muscle = steered(scanner, store), muscle_mm(scanner, at_diastole=bool(tags))
-    first = min((frame for _, frame in steered(twin, tags).applied), default=1) if tags else 1
+    loop, muscle = steered(scanner, store), muscle_mm(scanner, at_diastole=bool(tags), scout=scout(seed))
+    first = min((frame for _, frame in steered(twin, tags).applied), default=0) if tags else 0
     without_mm = off_plane_mm(twin, muscle)
-    follow_fixed_factor(twin)
+    follow_fixed_factor(twin, seed)
     offs_mm = (off_plane_mm(scanner, muscle), off_plane_mm(twin, muscle), without_mm)
     return [judged(off_mm, loop, first) for off_mm in offs_mm]
 
@@ -162,17 +166,20 @@ def poses(subjects):
     show(f"Breaths of {BREATH_MM} mm: plane error in mm, median / mean / worst subject", columns, rows)
 
 
-def lesion_value(chain, seed, store, *, breath_mm=BREATH_MM, at_first_frame=False):
+def lesion_value(chain, seed, store, *, breath_mm=BREATH_MM, states_plan=True):
     """The map's median over the lesion's outline, and the true value. The plan cuts the lesion at expiration."""
     options = {"breath_mm": breath_mm, "lesions": anatomy.FOCAL_LESIONS, "navigators": 1}
     options |= {} if breath_mm else {"drift_mm_s": 0}
     options |= {"n_slices": 1, "n_beats": 45, "heart_rate_bpm": STRESS_BPM} if chain == "perfusion" else {}
     draft = subject(chain, seed, **options)
     pose = draft.physiology.pose(draft.protocol.shots[0].time_s)
-    ring = ring_mm(anatomy.FOCAL_HEIGHT_MM, pose if at_first_frame else Pose(contraction=pose.contraction))
+    exhaled = end_expiration(scout(seed)) if breath_mm else Pose()
+    ring = ring_mm(anatomy.FOCAL_HEIGHT_MM, exhaled._replace(contraction=pose.contraction))
     level = (ring.mean(axis=0) - anatomy.APEX_MM) @ anatomy.HEART_AXES[2] / anatomy.HEART_LENGTH_MM
     scanner, series = subject(chain, seed, level=level, **options), {}
-    for reply in ClosedLoop(scanner).run(Settings(chain, displacement=True), store, images=True):
+    for reply in ClosedLoop(scanner, states_plan=states_plan).run(
+        Settings(chain, displacement=True), store, images=True
+    ):
         series.setdefault(reply.meta[SERIES_KEY], []).append(reply.data.squeeze())
     (name, lesion), truth = LESION_OF_CHAIN[chain], truth_of(scanner)
     # The outline is that of a lesion of the wall's whole length, so it is there even where the slice has missed.
@@ -186,18 +193,12 @@ def lesions_of(seed):
     """As (chain, case, 3): the value found, and the true ones of the lesion and of normal muscle."""
     with tempfile.TemporaryDirectory() as folder:
         breath = learned(folder, seed, "breathing")
-        cases = [(None, {"breath_mm": 0})]
-        cases += [(store, {"at_first_frame": each}) for each in (True, False) for store in (None, breath)]
+        cases = [(None, {"breath_mm": 0}), (None, {}), (breath, {}), (breath, {"states_plan": False})]
         return [[lesion_value(chain, seed, store, **case) for store, case in cases] for chain in LESION_OF_CHAIN]
 
 
 def lesions(subjects):
-    names = ["no breathing"]
-    names += [
-        f"planned {plan}, {how}"
-        for plan in ("at the first frame", "at expiration")
-        for how in ("not steered", "steered")
-    ]
+    names = ["no breathing", "not steered", "steered", "steered, with no stated plan"]
     for (name, lesion), values in zip(LESION_OF_CHAIN.values(), np.swapaxes(subjects, 0, 1)):
         found, true, normal = np.moveaxis(values, -1, 0)
         errors = np.abs(found - found[:, :1])

@@ -28,6 +28,7 @@ from stillheart.gadgets.results import (
     DISPLACEMENT,
     LEFT_OUT_KEY,
     MOCO,
+    NO_NAVIGATOR,
     OFF_PLANE_KEY,
     PARTIAL_KEY,
     TRACKING_KEY,
@@ -290,7 +291,7 @@ class RefineStage:
         faults = _faults(sources, images)
         np.nan_to_num(images, copy=False, posinf=0, neginf=0)
         unwanted, kept = self._settings.chosen_frames(key, len(frames))
-        off_plane = np.array([str(source.meta.get(OFF_PLANE_KEY, "")) for source in sources])
+        off_plane = _why_off_plane(sources)
         reasons = np.select([unwanted, faults != "", ~kept], [LEFT_OUT_BY_READER, faults, off_plane], "").tolist()
         faults[unwanted] = ""  # the reader knows of these, so the scan is not incomplete for them
         findings = [*series.findings(), *_fault_findings(faults, key)]
@@ -332,6 +333,20 @@ class RefineStage:
             yield Result(MOCO, magnitude(pixels), source, item.verdict, mark, item.revision)
             if self._settings.displacement:
                 yield Result(DISPLACEMENT, field_mm[:, None], source, item.verdict, revision=item.revision)
+
+
+def _why_off_plane(sources: list[Image]) -> NDArray[np.str_]:
+    """A frame that was not steered is only worse than its neighbours if they were.
+
+    One without a note on tracking came before the scan's first navigator.
+    """
+    steered = len({tuple(source.head.position) for source in sources}) > 1
+    if not (steered and any(TRACKING_KEY in source.meta for source in sources)):
+        return np.full(len(sources), "")
+    reasons = [
+        source.meta.get(OFF_PLANE_KEY, "") if TRACKING_KEY in source.meta else NO_NAVIGATOR for source in sources
+    ]
+    return np.array(reasons, str)
 
 
 def _faults(sources: list[Image], images: NDArray[Any]) -> NDArray[np.str_]:

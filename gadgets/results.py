@@ -18,6 +18,7 @@ WINDOW_KEYS = ("WindowCenter", "WindowWidth")
 EXACT_WINDOW_KEY = "StillheartWindow"  # the centre and width, where whole numbers cannot give them
 TRACKING_KEY = "StillheartTracking"  # whether the slice is being steered, or why not
 OFF_PLANE_KEY = "StillheartOffPlane"  # why this frame was not steered with its neighbours
+NO_NAVIGATOR = "no navigator came before the frame"
 PARTIAL_KEY = "StillheartUnusable"  # why this frame is not a whole reconstruction
 
 

@@ -3,14 +3,16 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from stillheart.gadgets.mrd.readouts import NAVIGATOR, frame_key
-from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan
+from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan, pose_fields
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.results import ORIG, SERIES_KEY
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking import updates
+from stillheart.gadgets.tracking.plan import PLAN_PARAMETER
 from stillheart.simulator.acquisition.protocol import Shot
 from stillheart.simulator.acquisition.scanner import Scanner
 
@@ -25,7 +27,8 @@ class ClosedLoop:
 
     Either call `run`, or give `hear` each of a server's replies while `scan` is being sent. Simulated time stands
     still until a shot's navigators and the slice's last frame have been answered, so the outcome does not depend on
-    the machine's speed. Only a server that passes over a navigator in silence has to be timed out.
+    the machine's speed. Only a server that passes over a navigator in silence has to be timed out. With `states_plan`,
+    a navigated scan's header has the planned poses, so that the first shots are steered too.
 
     Attributes
     ----------
@@ -35,8 +38,9 @@ class ClosedLoop:
         How many updates came after their frame had been acquired.
     """
 
-    def __init__(self, scanner: Scanner) -> None:
+    def __init__(self, scanner: Scanner, *, states_plan: bool = True) -> None:
         self._scanner = scanner
+        self._stated: dict[str, Any] = _plan(scanner) if states_plan and scanner.protocol.n_navigators else {}
         self.applied: dict[tuple[int, int], Image] = {}
         self.n_late = 0
         self._changed = threading.Condition()
@@ -54,13 +58,13 @@ class ClosedLoop:
         Its header asks the server to say so when a navigator gets no update.
         """
         asked = {updates.ACKNOWLEDGE_PARAMETER: 1} if self._scanner.protocol.n_navigators else {}
-        scan = self._scanner.scan(images=images, before=self._steer, **asked)
+        scan = self._scanner.scan(images=images, before=self._steer, **asked, **self._stated)
         return Scan(scan.header, self._counted(scan.items))
 
     def run(self, settings: Settings, store: Store | None = None, *, images: bool = False) -> Iterator[Image]:
         """The results of a chain in this process. It answers each item before it takes the next, so nothing waits."""
         self._frame_limit_s = self._navigator_limit_s = 0.0
-        scan = self._scanner.scan(images=images, before=self._steer)
+        scan = self._scanner.scan(images=images, before=self._steer, **self._stated)
         for reply in process(scan.items, scan.header, settings, store):
             self.hear(reply)
             yield reply
@@ -90,10 +94,12 @@ class ClosedLoop:
     def _steer(self, shot: Shot) -> None:
         number = shot.counters["slice"]
         with self._changed:
-            if earlier := self._last_of_slice.get(number):  # a slice's first frame is never steered
-                if "repetition" in shot.counters:
-                    self._await_return(earlier)
-                if not self._changed.wait_for(lambda: not self._unanswered[shot.key], self._navigator_limit_s):
+            earlier = self._last_of_slice.get(number)
+            if "repetition" in shot.counters:
+                self._await_return(earlier)
+            if earlier or self._stated:  # or else the shot cannot be steered
+                answered = self._changed.wait_for(lambda: not self._unanswered[shot.key], self._navigator_limit_s)
+                if not answered:
                     self._navigator_limit_s = min(self._navigator_limit_s, SHORT_LIMIT_S)
             if update := self._updates.get(shot.key):
                 self.applied[shot.place] = update
@@ -104,3 +110,11 @@ class ClosedLoop:
     def _await_return(self, shot: Shot | None) -> None:
         if shot and not self._changed.wait_for(lambda: shot.key in self._returned, self._frame_limit_s):
             self._returned.add(shot.key)  # it is not waited for twice
+
+
+def _plan(scanner: Scanner) -> dict[str, str]:
+    """The user parameters that state each slice's planned pose."""
+    return {
+        PLAN_PARAMETER.format(number): " ".join(str(value) for row in pose_fields(plane).values() for value in row)
+        for number, plane in enumerate(scanner.protocol.planes)
+    }

@@ -88,12 +88,12 @@ def _stream(output: Path, force: bool) -> None:
                 on_reply=loop.hear,
             )
             if loop.applied:
-                print(_steering(scanner, len(loop.applied), follows_tags=chain == "perfusion"))
+                print(_steering(scanner, scanners["breathing"], len(loop.applied), follows_tags=chain == "perfusion"))
 
 
-def _steering(scanner: Scanner, n_steered: int, *, follows_tags: bool) -> str:
+def _steering(scanner: Scanner, scout: Scanner, n_steered: int, *, follows_tags: bool) -> str:
     """What the updates have done, by the simulator's truth."""
-    muscle = muscle_mm(scanner, at_diastole=follows_tags)
+    muscle = muscle_mm(scanner, at_diastole=follows_tags, scout=scout)
     steered_mm, planned_mm = (np.abs(off_plane_mm(scanner, muscle, steered=each)).mean() for each in (True, False))
     return (
         f"  {n_steered} of {len(scanner.protocol.shots)} frames were steered. A slice lay {steered_mm:.1f} mm from its"

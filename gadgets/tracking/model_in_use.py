@@ -40,14 +40,18 @@ class ModelInUse(Generic[Model]):
     def fitting(self, image: Image) -> Model:
         """As `get`, but the model must also fit this frame's exam, table and time."""
         model = self.get()
-        if self._record and self._record.exam:
-            exam = Exam.of(self._header, image)
-            self.refuse(self._record.mismatch(exam))
-            if exam.seconds_since(self._record.exam) < -STAMP_ROUNDING_S:
-                self.refuse(f"the scan is stamped before the {self._kind.scan}")
+        self.refuse(self.mismatch(image))
         if self.refusal:
             raise UnsafePoseError(self.refusal)
         return model
+
+    def mismatch(self, image: Image) -> str:
+        """Why the model that `get` has given does not fit this frame's exam, table or time, or an empty string."""
+        if not (self._record and self._record.exam):
+            return ""
+        exam = Exam.of(self._header, image)
+        too_early = exam.seconds_since(self._record.exam) < -STAMP_ROUNDING_S
+        return self._record.mismatch(exam) or (f"the scan is stamped before the {self._kind.scan}" if too_early else "")
 
     def refuse(self, reason: str) -> None:
         """Give the model up, if there is a reason. The first one stands."""

@@ -21,7 +21,7 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import Role, SliceKey
 from stillheart.gadgets.mrd.records import Image, Meta, Readout
 from stillheart.gadgets.mrd.timing import Tick, elapsed_ms, trigger_delay_ms
-from stillheart.gadgets.results import OFF_PLANE_KEY, TRACKING_KEY, Result
+from stillheart.gadgets.results import NO_NAVIGATOR, OFF_PLANE_KEY, TRACKING_KEY, Result
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking import updates
 from stillheart.gadgets.tracking.breathing_file import Scouting, navigator_samples
@@ -29,7 +29,6 @@ from stillheart.gadgets.tracking.course import Course, Track, same_pose
 from stillheart.gadgets.tracking.model_in_use import ModelInUse
 from stillheart.gadgets.tracking.shots import Shots
 from stillheart.gadgets.tracking.steering import (
-    NO_NAVIGATOR,
     PLANNED,
     SWITCHED_OFF,
     TRACKED,
@@ -41,19 +40,21 @@ from stillheart.gadgets.tracking.steering import (
 )
 from stillheart.gadgets.tracking.tag_guide import TagGuide
 from stillheart.models import UnsafePoseError
+from stillheart.models.quality.positions import OTHER_POSITION_MM
 from stillheart.models.tracking.breathing import BreathFollower, HeartShift
 from stillheart.models.tracking.motion_model import MAX_SD_MM, MAX_SHIFT_MM, TrackedSlice
 
 NEGLIGIBLE_MM = 1.0  # a frame that missed a smaller move is as good as its neighbours
+NOT_STATED = "the header does not state the planned pose, so the first frame cannot be steered"
 TOO_LATE = "the navigators began after a slice's second frame"
 
 
 @dataclass
 class _Shot:
-    """What one shot's navigators gave: the heart's latest place, and the first update or why there is none."""
+    """What one shot's navigators gave: the latest shift from the plan, and the first update or why there is none."""
 
     counters: tuple[int, ...] = ()
-    heart: HeartShift | None = None
+    breath: HeartShift | None = None
     update: Result | None = None
     refusal: str = NO_NAVIGATOR
 
@@ -79,9 +80,7 @@ class NavigatorStage:
         self._first_stamp: int | None = None
         self._tick = Tick(0)
         self._shots: dict[int, _Shot] = {}  # by slice number
-        self._references: dict[SliceKey | None, HeartShift] = {}
         self._tag_poses: dict[SliceKey | None, TrackedSlice] = {}
-        self._marked: set[SliceKey | None] = set()
 
     def push(self, item: object) -> Iterator[object]:
         """Answer a navigator, or take note of a frame."""
@@ -140,17 +139,26 @@ class NavigatorStage:
             shot = self._shots[head.slice] = _Shot(counters)
         try:
             self._course.check()
-            heart = None
+            breath = None
             if self._follows_breath():
                 time_ms = elapsed_ms(head.acquisition_time_stamp, self._first_stamp or 0, self._tick.ms)
-                heart = shot.heart = self._follower.see(navigator_samples(readout), time_ms / 1000)
-            if track is None:
-                raise UnsafePoseError("the slice's first frame defines the planned pose")
-            shot.update = shot.update or self._update(track, head, heart)
+                heart = self._follower.see(navigator_samples(readout), time_ms / 1000)
+                planned = self._breathing.get().planned
+                breath = HeartShift(heart.shift_mm - planned.shift_mm, math.hypot(heart.sd_mm, planned.sd_mm))
+                shot.breath = breath
+            shot.update = shot.update or self._update(track or self._before_first_frame(head), head, breath)
         except ValueError as reason:
             shot.refusal = describe(reason)
             raise
         return shot.update
+
+    def _before_first_frame(self, head: ismrmrd.ImageHeader) -> Track:
+        """No frame has shown yet that the model fits the table and the time, so the navigator must."""
+        if (track := self._course.ahead(head)) is None:
+            raise UnsafePoseError(NOT_STATED)
+        if mismatch := self._breathing.mismatch(Image(head, np.zeros((1, 1, 0, 0)), self._tick.written_into({}))):
+            raise UnsafePoseError(mismatch)
+        return track
 
     def _track_of(self, head: ismrmrd.ImageHeader) -> Track | None:
         """An arterial series is steered only if it has a slice number of its own."""
@@ -169,21 +177,18 @@ class NavigatorStage:
             self._breathing.get()
         return not self._breathing.refusal
 
-    def _update(self, track: Track, head: ismrmrd.ImageHeader, heart: HeartShift | None) -> Result:
+    def _update(self, track: Track, head: ismrmrd.ImageHeader, breath: HeartShift | None) -> Result:
         """Once one model has been given up, the other carries on alone."""
         frame, tagged = track.last, self._tag_pose(track)
         plane, sd_mm = tagged or (track.planned, 0.0)
-        follows = (updates.TAGS,) * bool(tagged) + (updates.BREATH,) * bool(heart)
+        follows = (updates.TAGS,) * bool(tagged) + (updates.BREATH,) * bool(breath)
         if not follows:
             raise UnsafePoseError(self._breathing.refusal)
-        if heart:
-            if (reference := self._references.get(frame.key)) is None:
-                raise UnsafePoseError("no frame of the slice has had a usable navigator yet")
-            plane = dataclasses.replace(plane, position_mm=plane.position_mm + heart.shift_mm - reference.shift_mm)
-            breath_sd_mm = math.hypot(heart.sd_mm, reference.sd_mm)
+        if breath:
+            plane = dataclasses.replace(plane, position_mm=plane.position_mm + breath.shift_mm)
             # The breath's is the length of an error in three dimensions. The bound is for the one through the plane,
             # since registration mends the other two, and a shot without an update misses the whole of the breath.
-            through_plane_sd_mm, sd_mm = math.hypot(sd_mm, breath_sd_mm / math.sqrt(3)), math.hypot(sd_mm, breath_sd_mm)
+            through_plane_sd_mm, sd_mm = math.hypot(sd_mm, breath.sd_mm / math.sqrt(3)), math.hypot(sd_mm, breath.sd_mm)
             if not math.dist(plane.position_mm, track.planned.position_mm) <= MAX_SHIFT_MM:
                 raise UnsafePoseError(f"the shift is beyond the bound of {MAX_SHIFT_MM:g} mm")
             if not through_plane_sd_mm <= MAX_SD_MM:
@@ -195,7 +200,7 @@ class NavigatorStage:
     def _tag_pose(self, track: Track, *, anew: bool = False) -> TrackedSlice | None:
         """It is worked out `anew` at each frame, where there is time, and kept for the slice's next navigator."""
         key = track.last.key
-        if self._tags is None or (key and key.arterial):
+        if self._tags is None or key is None or key.arterial:
             return None
         try:
             if anew or key not in self._tag_poses:
@@ -216,6 +221,7 @@ class NavigatorStage:
             shot = _Shot()
         if self._tags:
             self._tags.pulse.see(frame.head)
+        first = frame.key not in self._course.tracks
         try:
             track = self._course.take(frame)
         except (ScanError, UnsafePoseError) as reason:
@@ -227,21 +233,23 @@ class NavigatorStage:
         if self._track_of(frame.head) is not track:
             return {TRACKING_KEY: f"{PLANNED}: another series has its slice number"}
         meta = {TRACKING_KEY: TRACKED if shot.update else f"{PLANNED}: {shot.refusal}"}
-        if self._is_off_plane(track, shot):
-            self._marked.add(frame.key)
+        if self._is_off_plane(track, shot, first=first):
             meta[OFF_PLANE_KEY] = "its update was not acted on" if shot.update else shot.refusal
-        if shot.heart and not track.steered:
-            self._references.setdefault(frame.key, shot.heart)
         self._tag_pose(track, anew=True)
         return meta
 
-    def _is_off_plane(self, track: Track, shot: _Shot) -> bool:
-        """Before any update has been sent, the scanner is presumed to act on them, for one frame of each slice."""
-        key, tracks = track.last.key, self._course.tracks.values()
-        is_reference = shot.heart and key not in self._references
-        if self._breathing.refusal or is_reference or not same_pose(track.last.plane(), track.planned):
+    def _is_off_plane(self, track: Track, shot: _Shot, *, first: bool) -> bool:
+        """Whether a frame that was taken as planned has missed its muscle, or may have.
+
+        Until it could have shown otherwise, the scanner is presumed to act on updates.
+        """
+        if self._breathing.refusal or not same_pose(track.last.plane(), track.planned):
             return False
+        if first and (self._header.n_proton_density or track.last.has_role("PD")):  # it gives only the coils' shading
+            return False
+        if first and shot.breath:  # this one matters most to a map, so it is given up less readily
+            return bool(abs(shot.breath.shift_mm @ track.planned.normal) > OTHER_POSITION_MM)
         if shot.update and math.dist(track.offered[-1].position_mm, track.planned.position_mm) < NEGLIGIBLE_MM:
             return False
-        presumed = key in self._references and key not in self._marked and not any(each.offered for each in tracks)
-        return presumed or any(each.steered for each in tracks)
+        tracks = self._course.tracks.values()
+        return first or not any(each.offered for each in tracks) or any(each.steered for each in tracks)

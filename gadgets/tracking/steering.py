@@ -15,7 +15,7 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.limits import MAX_FRAMES_A_SLICE
 from stillheart.gadgets.mrd.records import Image, Meta
-from stillheart.gadgets.results import TRACKING_KEY, Result
+from stillheart.gadgets.results import NO_NAVIGATOR, TRACKING_KEY, Result
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking import updates
@@ -24,7 +24,7 @@ from stillheart.gadgets.tracking.tag_guide import TagGuide
 from stillheart.models import UnsafePoseError
 
 TRACKED, PLANNED = "tracked", "planned slice stands"
-SWITCHED_OFF, NO_NAVIGATOR = "tracking is switched off", "no navigator came before the frame"
+SWITCHED_OFF = "tracking is switched off"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +66,8 @@ def shot_of(image: Image) -> tuple[object, ...]:
 class SteeringStage:
     """Images in; a SLICE_UPDATE result out if it is safe, then the image, with a note on what was decided.
 
-    A slice's planned pose is that of its first frame. An update holds for one beat, so to send none is to let
-    the planned slice stand. In a navigated scan the decisions have been made upstream, and are only written down here.
+    An update holds for one beat, so to send none is to let the planned slice stand. In a navigated scan the decisions
+    have been made upstream, and are only written down here.
     """
 
     def __init__(self, header: Header, settings: NavigatorSettings, store: Store | None) -> None:

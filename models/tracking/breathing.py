@@ -1,6 +1,7 @@
 """The heart's place in the breath, from a diaphragm navigator."""
 
 import contextlib
+import math
 from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -59,6 +60,9 @@ class NavigatorModel:
         (2,): the root mean square length of the error of each row.
     residual_mm
         That of what the model does not explain, under cross-validation.
+    expiration
+        The z of the scout's end-expiration, at which slices are planned. Older models do not state it, and take the
+        lowest z of their scout.
 
     Raises
     ------
@@ -74,14 +78,22 @@ class NavigatorModel:
     response_mm: Doubles
     response_sd_mm: Doubles
     residual_mm: float
+    expiration: float = math.nan
 
     def __post_init__(self) -> None:
+        if math.isnan(self.expiration):
+            object.__setattr__(self, "expiration", self.learned[0])
         if self.response_mm.shape != (2, 3) or self.response_sd_mm.shape != (2,):
             raise ValueError("the response must be (2, 3), and its standard deviation (2,)")
         positive = np.array([self.spread, self.period_s, self.learned[1] - self.learned[0]])
-        others = [self.centre, self.residual_mm, *self.response_mm.flat, *self.response_sd_mm]
+        others = [self.centre, self.residual_mm, self.expiration, *self.response_mm.flat, *self.response_sd_mm]
         if not (np.isfinite([*positive, *others]).all() and (positive > 0).all()):
             raise ValueError("every value must be finite, and the spread, period and range positive")
+
+    @property
+    def planned(self) -> HeartShift:
+        """The heart's place at the scout's end-expiration."""
+        return HeartShift(self.expiration * self.response_mm[0], abs(self.expiration) * float(self.response_sd_mm[0]))
 
 
 class BreathHistory:

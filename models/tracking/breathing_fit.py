@@ -28,6 +28,7 @@ MAX_ERROR_MM, MAX_UNEXPLAINED = 2.0, 0.6  # the second is a share of the heart's
 OUTLIER_RATIO, OUTLIER_MM, MAX_OUTLIER_SHARE = 3.5, 1.0, 0.2
 MAX_SUSPECTS = 20  # of a view's frames are tried as outliers, since each try costs a whole cross-validation
 THROUGH_PLANE_BIAS = 0.08  # the shift that a view seems to show, for each millimetre that the heart moves through it
+BEATS_A_TROUGH = 8  # so many hold about two breaths, and so a beat that is near end-expiration
 FLOOR_MM = 0.15  # what a scout cannot show, such as slow changes of posture
 
 
@@ -125,9 +126,17 @@ def fit_breathing(frames: Sequence[ScoutFrame]) -> BreathingFit:
     # the heart moves through its plane. So the two errors are joined by their geometric mean.
     missed_mm = np.sqrt(np.prod([_rms_length(fit.errors_mm) for fit in fits]))
     residual_mm = float(np.hypot(np.sqrt(3 / 2) * missed_mm, FLOOR_MM))  # a frame shows two of three dimensions
-    learned = (float(z.min()), float(z.max()))
+    learned, expiration = (float(z.min()), float(z.max())), breath.expiration()
     model = NavigatorModel(
-        edge, breath.centre, breath.spread, learned, breath.period_s, response_mm, response_sd_mm, residual_mm
+        edge,
+        breath.centre,
+        breath.spread,
+        learned,
+        breath.period_s,
+        response_mm,
+        response_sd_mm,
+        residual_mm,
+        expiration,
     )
     order, along = np.argsort(used), [fit.axes @ response_mm[0] for fit in fits]
     measured_mm, errors_mm = np.concatenate(
@@ -160,6 +169,11 @@ class _Breath:
             velocity = history.add(time_s, place, sd)
             if sd < max(MAX_Z_SD, 2 * np.percentile(z_sds, 25)):
                 self.states[number] = place, velocity.mean
+
+    def expiration(self) -> float:
+        """The z of a typical trough. Positions count from the lung's end, so they are lowest at end-expiration."""
+        z = self.states[np.isfinite(self.states[:, 0]), 0]
+        return float(np.median([beats.min() for beats in np.array_split(z, round(len(z) / BEATS_A_TROUGH))]))
 
 
 def _sightings(edge: DiaphragmEdge, frames: Sequence[ScoutFrame], bands: SaturationBands) -> list[tuple[float, ...]]:

@@ -21,6 +21,8 @@ HALF_LENGTH_MM, HALF_WIDTH_MM = 60.0, 38.0  # of the window
 SEARCH_MM, OFF_CENTRE_SD_MM = 120.0, 70.0  # how far along the axis the ventricle may lie from the images' centres
 PATCH_MM = 4.0
 OUTLIER_RATIO = 3.0
+MIN_SHARE = 0.5
+MAX_DEPTH_STEP = 30.0  # in squared steps of the grid
 N_ROUNDS, N_STEPS = 5, 3
 
 
@@ -77,38 +79,73 @@ def find_ventricle(views: Sequence[Sequence[ScoutFrame]]) -> LongAxis:
 
 
 def translations_mm(view: Sequence[ScoutFrame], axis: LongAxis) -> Doubles:
-    """The heart's shift (frame, 2) along and across the axis, from a common origin."""
+    """The heart's shift (frame, 2) along and across the axis, from a common origin.
+
+    A heart that moves through the view shows another section, which is narrower and shorter. The ventricle is nearly
+    round, so tissue at a radius r from its axis appears at sqrt(r^2 - depth^2). Each frame's depth is fitted with its
+    shift, and the frames are compared at equal radii.
+    """
     along_mm, across_mm = _grid(HALF_LENGTH_MM), _grid(HALF_WIDTH_MM)
-    radius = np.hypot(*np.meshgrid(along_mm / HALF_LENGTH_MM, across_mm / HALF_WIDTH_MM, indexing="ij"))
-    window = np.clip(4 * (1 - radius), 0, 1)
+    reach = np.hypot(*np.meshgrid(along_mm / HALF_LENGTH_MM, across_mm / HALF_WIDTH_MM, indexing="ij"))
+    window = np.clip(4 * (1 - reach), 0, 1)
     wide = [_grid(half + MAX_SHIFT_MM) for half in (HALF_LENGTH_MM, HALF_WIDTH_MM)]
     patches = np.array([_patch(frame, axis, *wide) for frame in view])
     patches /= np.maximum(patches.mean(axis=(1, 2), keepdims=True), 1e-30)
     corner = np.subtract(patches.shape[1:], window.shape) // 2
-    points = np.indices(window.shape) + corner[:, None, None]
+    inner = patches[:, corner[0] : -corner[0], corner[1] : -corner[1]]
+    typical = np.argmin(np.sum(window * (inner - np.median(inner, axis=0)) ** 2, axis=(1, 2)))
+    corners = np.array([_best_match(patch, inner[typical], window) for patch in patches])
+    sections = [_Section(patch, start, window) for patch, start in zip(patches, corners)]
 
-    inner = patches[:, points[0], points[1]]
-    typical = inner[np.argmin(np.sum(window * (inner - np.median(inner, axis=0)) ** 2, axis=(1, 2)))]
-    shifts = np.array([_best_match(patch, typical, window) - corner for patch in patches], float)
-    splines, weights = [ndimage.spline_filter(patch, mode="nearest") for patch in patches], window
-
-    def moved(spline: Doubles, shift: Doubles) -> Doubles:
-        pixels = ndimage.map_coordinates(spline, points + shift[:, None, None], mode="nearest", prefilter=False)
-        centred = pixels - np.average(pixels, weights=weights)
-        return np.asarray(centred / max(np.sqrt(np.average(centred**2, weights=weights)), 1e-30))
-
+    weights = window
     for _ in range(N_ROUNDS):
-        shifts -= np.median(shifts, axis=0)
-        aligned = np.array([moved(spline, shift) for spline, shift in zip(splines, shifts)])
-        template = np.median(aligned, axis=0)
-        weights = window * _moves_along(aligned - template, window)
-        # Gauss-Newton on frame(x + shift) = gain x template(x) + offset.
-        design = np.stack([*np.gradient(template), template, np.ones_like(template)]).reshape(4, -1)
-        solver = (np.linalg.pinv((design * weights.ravel()) @ design.T) @ (design * weights.ravel()))[:2]
-        for spline, shift in zip(splines, shifts):
+        nearest = min(section.depth_squared for section in sections)
+        for section in sections:
+            section.depth_squared -= nearest
+        aligned, shares = np.swapaxes([section.by_radius() for section in sections], 0, 1)
+        template = np.ma.median(
+            np.ma.array(aligned, mask=(shares < MIN_SHARE) & (shares < shares.max(axis=0))), axis=0
+        ).data
+        weights = window * _moves_along(shares * (aligned - template), window)
+        for section in sections:
             for _ in range(N_STEPS):
-                shift -= np.clip(solver @ (moved(spline, shift) - template).ravel(), -1, 1)
-    return np.asarray(GRID_MM * shifts)
+                section.step_towards(template, weights)
+    return GRID_MM * np.array([section.corner - corner for section in sections])
+
+
+class _Section:
+    """One frame's cut through the ventricle, in steps of the grid.
+
+    `corner` (2,) is where the window lies in its patch, and `depth_squared` is counted from the most central frame's.
+    """
+
+    def __init__(self, patch: Doubles, corner: Doubles, window: Doubles) -> None:
+        self.corner, self.depth_squared = corner, 0.0
+        self._spline, self._window = ndimage.spline_filter(patch, mode="nearest"), window
+        self._rows, columns = np.indices(window.shape)
+        self._middle = window.shape[1] // 2
+        self._radius = columns - self._middle
+        self._gain, self._offset = 1.0, 0.0
+
+    def by_radius(self) -> tuple[Doubles, Doubles]:
+        """The pixels by their signed radius, and the share of a pixel that each has, which is 0 where it is not cut."""
+        across = np.sqrt(np.maximum(self._radius**2 - self.depth_squared, 0))
+        points = [self._rows + self.corner[0], self._middle + np.sign(self._radius) * across + self.corner[1]]
+        pixels = ndimage.map_coordinates(self._spline, points, mode="nearest", prefilter=False)
+        return (pixels - self._offset) / self._gain, np.minimum(across / np.maximum(np.abs(self._radius), 1), 1)
+
+    def step_towards(self, template: Doubles, weights: Doubles) -> None:
+        """One step of Gauss-Newton on section = gain x template + offset."""
+        pixels, share = self.by_radius()
+        along, outwards = np.gradient(template)
+        by_depth = -outwards * np.sign(self._radius) / (2 * np.maximum(np.abs(self._radius), 1))
+        design = np.stack([along, share * outwards, by_depth, template, np.ones_like(template)]).reshape(5, -1)
+        weighted = design * (weights * share).ravel()
+        step = np.linalg.pinv(weighted @ design.T) @ weighted @ (pixels - template).ravel()
+        self.corner -= np.clip(step[:2], -1, 1)
+        self.depth_squared -= np.clip(step[2], -MAX_DEPTH_STEP, MAX_DEPTH_STEP)
+        self._offset += self._gain * step[4]
+        self._gain *= 1 + np.clip(step[3], -0.5, 0.5)
 
 
 def _grid(half_mm: float) -> Doubles:

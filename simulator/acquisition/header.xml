@@ -67,8 +67,11 @@
   <userParameters>
     <userParameterLong><name>NumOfProtonDensityImages</name><value>{{ protocol.n_proton_density }}</value></userParameterLong>
     <userParameterDouble><name>NominalInterval</name><value>{{ beat_ms }}</value></userParameterDouble>
-    {%- for name, value in stated.items() %}
+    {%- for name, value in stated.items() if value is not string %}
     <userParameterDouble><name>{{ name }}</name><value>{{ value }}</value></userParameterDouble>
+    {%- endfor %}
+    {%- for name, value in stated.items() if value is string %}
+    <userParameterString><name>{{ name }}</name><value>{{ value }}</value></userParameterString>
     {%- endfor %}
   </userParameters>
 </ismrmrdHeader>

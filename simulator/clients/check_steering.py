@@ -48,7 +48,7 @@ def check_steering(address: tuple[str, int], *, images: bool, chain_suffix: str)
     first_pass = scanner("perfusion", shape=(48, 64), navigators=1, n_slices=1, n_beats=14, heart_rate_bpm=85)
     loop = ClosedLoop(first_pass)
     steered = exchange(loop.scan(), f"perfusion{ending}", address, inline=False, on_reply=loop.hear)
-    yield from judged("steering", steered, {"slice": lambda: _slice(first_pass, loop)})
+    yield from judged("steering", steered, {"slice": lambda: _slice(first_pass, scout, loop)})
 
 
 def _planes(cines: Scanner, answer: Exchange) -> Judgement:
@@ -65,8 +65,8 @@ def _model(answer: Exchange) -> Judgement:
     return True, "learned from the scout"
 
 
-def _slice(scanner: Scanner, loop: ClosedLoop) -> Judgement:
-    muscle = muscle_mm(scanner, at_diastole=True)
+def _slice(scanner: Scanner, scout: Scanner, loop: ClosedLoop) -> Judgement:
+    muscle = muscle_mm(scanner, at_diastole=True, scout=scout)
     steered_mm, planned_mm = (
         np.abs(off_plane_mm(scanner, muscle, steered=each)[:, N_BEATS_TO_SETTLE:]).mean() for each in (True, False)
     )

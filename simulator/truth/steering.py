@@ -1,6 +1,7 @@
 """Where the heart was at each frame, and how far each slice was from the muscle that it should show."""
 
 import numpy as np
+from scipy import signal
 
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Doubles
@@ -11,6 +12,7 @@ from stillheart.simulator.phantom.motion import Pose, at_rest
 from stillheart.simulator.truth.tracking import drift_mm, ring_mm, where_mm
 
 N_POINTS = 8
+TROUGH_STEP_S = 0.1
 WALL_HEIGHTS_MM = (1.0, anatomy.HEART_LENGTH_MM)
 
 
@@ -20,16 +22,27 @@ def heart_shift_mm(scanner: Scanner) -> Doubles:
     return np.array([[drift_mm(pose(shot.time_s)) for shot in shots] for shots in _slices(scanner)])
 
 
-def muscle_mm(scanner: Scanner, *, at_diastole: bool = False) -> Doubles:
+def end_expiration(scout: Scanner) -> Pose:
+    """The body in the median trough of a scout's breaths, or at rest if there is none."""
+    shots = scout.protocol.shots
+    poses = [scout.physiology.pose(time_s) for time_s in np.arange(shots[0].time_s, shots[-1].time_s, TROUGH_STEP_S)]
+    (troughs,) = signal.argrelmin(np.array([pose.diaphragm_mm for pose in poses]))
+    ordered = sorted((poses[n] for n in troughs), key=lambda pose: pose.diaphragm_mm)
+    return ordered[len(ordered) // 2] if ordered else Pose()
+
+
+def muscle_mm(scanner: Scanner, *, at_diastole: bool = False, scout: Scanner | None = None) -> Doubles:
     """Where the muscle that each short-axis slice should show is at each frame, as (slice, frame, point, 3).
 
-    That muscle is the mid-wall ring that lies in the planned slice at its first frame. With `at_diastole`, it is the
-    ring that lies there at end-diastole with the breath as at the first frame, which is what tag planes follow.
+    That muscle is the mid-wall ring that lies in the planned slice at the `scout`'s end-expiration, or without one at
+    rest. The heart is contracted as in the slice's first frame or, with `at_diastole`, not at all, as tags are laid.
     """
+    exhaled = end_expiration(scout) if scout else Pose()
     pose, slices = scanner.physiology.pose, []
     for planned, shots in zip(scanner.protocol.planes, _slices(scanner)):
         first = pose(shots[0].time_s)
-        resting_mm = _resting_ring_mm(planned, first._replace(contraction=0.0) if at_diastole else first)
+        contraction = 0.0 if at_diastole else first.contraction
+        resting_mm = _resting_ring_mm(planned, exhaled._replace(contraction=contraction, descent_mm=first.descent_mm))
         poses = [pose(shot.time_s) for shot in shots]
         slices.append([[where_mm(point_mm, now) for point_mm in resting_mm] for now in poses])
     return np.array(slices)

@@ -26,6 +26,8 @@ def test_a_released_model_opens_whole(shared, kind, name):
     content = (shared / "cases" / "released" / name).read_bytes()
     stored = json.loads(content)
     stored["exam"].setdefault("placeholder_digest", "")
+    if kind is Scouting:  # its end-expiration is the lowest place of its scout
+        stored["breathing"]["expiration"] = stored["breathing"]["learned"][0]
     assert json.loads(kind.from_json(content).to_json()) == stored
 
 

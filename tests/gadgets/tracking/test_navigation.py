@@ -6,7 +6,7 @@ import threading
 import ismrmrd
 import numpy as np
 import pytest
-from support import configuration
+from support import by_name, configuration
 
 from stillheart.gadgets import online
 from stillheart.gadgets.hosts import read_ahead
@@ -20,7 +20,7 @@ from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.recon.clock import ClockStage
 from stillheart.gadgets.recon.identity import IdentityStage
 from stillheart.gadgets.recon.reconstruction import ReconStage
-from stillheart.gadgets.results import NO_UPDATE, OFF_PLANE_KEY, TRACKING_KEY, Result
+from stillheart.gadgets.results import LEFT_OUT_KEY, NO_UPDATE, OFF_PLANE_KEY, TRACKING_KEY, Result
 from stillheart.gadgets.settings import Settings
 from stillheart.gadgets.stage import flow
 from stillheart.gadgets.store import Store
@@ -29,7 +29,9 @@ from stillheart.gadgets.tracking.navigation import NavigatorStage
 from stillheart.gadgets.tracking.steering import SteeringStage
 from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
+from stillheart.simulator.loop import ClosedLoop
 from stillheart.simulator.phantom.physiology import Subject
+from stillheart.simulator.truth.steering import muscle_mm, off_plane_mm
 
 SUBJECT = Subject(breath_mm=14, gasp_share=0, missed_trigger_share=0, individual=True)
 
@@ -60,7 +62,9 @@ def exam():
     return Exam.named_by(scanner().scan().header)
 
 
-def steer(source, store, chain="perfusion", *, images=True, obeys=True, after=lambda frame: None, **settings):
+def steer(
+    source, store, chain="perfusion", *, images=True, obeys=True, after=lambda frame: None, stated=(), **settings
+):
     """The updates and the frames of a closed loop through the stages that steer, without the correction."""
     sent, frames = [], []
 
@@ -69,7 +73,7 @@ def steer(source, store, chain="perfusion", *, images=True, obeys=True, after=la
             if all(getattr(update.source.head, name) == value for name, value in shot.counters.items()):
                 source.steered[shot.place] = update.source.plane()
 
-    scan, settings = source.scan(images=images, before=before), Settings(chain, **settings)
+    scan, settings = source.scan(images=images, before=before, **dict(stated)), Settings(chain, **settings)
     header = scan.header
     stages = [NavigatorStage(header, settings, store), ReconStage(header), IdentityStage(header, settings.chain.frames)]
     for item in flow(scan.items, [*stages, ClockStage(header, settings), SteeringStage(header, settings, store)]):
@@ -157,9 +161,94 @@ def test_no_frame_is_marked_if_the_scanner_ignores_updates(store):
     assert not any(OFF_PLANE_KEY in frame.meta for frame in frames)
 
 
-def test_without_its_first_navigator_a_slice_is_held_where_its_second_frame_lay(store):
+def test_a_slice_is_steered_without_its_first_navigator(store):
     sent, _ = steer(scanner(missing_navigators=(0,)), store)
-    assert shots(sent)[:3] == [(1, 1), (2, 0), (2, 1)]
+    assert shots(sent)[:3] == [(1, 0), (1, 1), (2, 0)]
+
+
+def molli(*, inhaled, **faults):
+    """A MOLLI whose first shot comes near the top or the bottom of a breath."""
+    for repeat in range(100):
+        source = scanner("molli", **faults)
+        first_s, pose = source.protocol.shots[0].time_s, source.physiology.pose
+        depth_mm = pose(first_s + repeat / 10).diaphragm_mm
+        if depth_mm > 11 if inhaled else depth_mm < 0.2:
+            source.physiology._breaths_s -= repeat / 10
+            return source
+    raise AssertionError("the subject does not breathe")
+
+
+def misses_mm(source):
+    muscle = muscle_mm(source, scout=simulate("breathing", 0, SUBJECT))
+    return np.abs(off_plane_mm(source, muscle)[0].mean(axis=1))
+
+
+def plan_of(source, moved_mm=0):
+    (plane,) = source.protocol.planes
+    pose = [plane.position_mm + moved_mm, plane.read_dir, plane.phase_dir, plane.normal]
+    return {"planned_pose_0": ", ".join(f"{value:.4f}" for value in np.ravel(pose))}
+
+
+def left_out(replies):
+    return [n for n, image in enumerate(by_name(replies)["MOCO"]) if LEFT_OUT_KEY in image.meta]
+
+
+def test_a_scan_that_starts_in_inspiration_shows_the_planned_muscle_and_leaves_its_first_frame_out(store):
+    source = molli(inhaled=True)
+    assert left_out(ClosedLoop(source, states_plan=False).run(Settings("molli"), store, images=True)) == [0]
+    first_mm, *later_mm = misses_mm(source)
+    assert first_mm > 3
+    assert np.mean(later_mm) < 0.8
+
+
+def test_a_first_frame_at_expiration_is_not_marked(store):
+    assert not any(OFF_PLANE_KEY in frame.meta for frame in steer(molli(inhaled=False), store, "molli")[1])
+
+
+@pytest.mark.parametrize("fault", ["lost", "missing"])
+def test_a_first_frame_whose_place_is_unknown_stays_out_of_the_map(store, fault):
+    source = molli(inhaled=False, **{f"{fault}_navigators": (0,)})
+    assert left_out(ClosedLoop(source).run(Settings("molli"), store, images=True)) == [0]
+
+
+def test_the_first_frame_stays_in_the_map_if_the_scanner_ignores_updates(store):
+    scan = molli(inhaled=True).scan(images=True)
+    replies = list(process(scan.items, scan.header, Settings("molli"), store))
+    assert OFF_PLANE_KEY in by_name(replies)["ORIG"][0].meta
+    assert 0 not in left_out(replies)
+
+
+@pytest.mark.parametrize("images", [False, True])
+def test_a_stated_plan_has_the_first_shot_steered(store, images):
+    source = molli(inhaled=True)
+    sent, frames = steer(source, store, "molli", images=images, stated=plan_of(source))
+    assert len(sent) == len(frames)
+    assert not any(OFF_PLANE_KEY in frame.meta for frame in frames)
+    assert misses_mm(source).max() < 1.2
+
+
+@pytest.mark.parametrize("text", ["1 2 3", "here", "0 " * 12, "nan 0 0 1 0 0 0 1 0 0 0 1"])
+def test_a_stated_plan_that_is_no_pose_is_named_and_steers_nothing(store, text):
+    sent, frames = steer(scanner("molli"), store, "molli", stated={"planned_pose_0": text})
+    assert not sent
+    assert all("planned_pose_0 is not the 12 numbers" in frame.meta[TRACKING_KEY] for frame in frames)
+
+
+def test_a_slice_that_lies_elsewhere_than_stated_is_steered_no_further(store):
+    source = scanner("molli")
+    sent, frames = steer(source, store, "molli", obeys=False, stated=plan_of(source, moved_mm=5))
+    assert len(sent) == 1
+    assert "from the pose that the header states" in frames[-1].meta[TRACKING_KEY]
+
+
+def test_the_first_shot_is_not_steered_once_the_table_has_moved(store):
+    source = scanner("molli")
+    scan = source.scan(images=True, **plan_of(source))
+    items = list(scan.items)
+    for item in items:
+        item.head.patient_table_position[2] = 20
+    stage = NavigatorStage(scan.header, Settings("molli"), store)
+    assert not any(isinstance(item, Result) for item in flow(items, [stage]))
 
 
 @pytest.mark.parametrize(("withdrawn", "left"), [("breathing.json", "tags"), ("model.json", "breathing")])

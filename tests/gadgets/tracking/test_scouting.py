@@ -1,6 +1,7 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from support import stillheart, summary
 
@@ -46,6 +47,12 @@ def test_a_repeat_that_fails_before_its_first_image_withdraws_the_model(scout, t
     with pytest.raises(ScanError):
         run(chain, scout.header, [], store)
     assert kind.stored(store, exam).refusal.startswith("the last")
+
+
+def test_the_direction_of_an_independent_phantom_is_learned(shared, tmp_path):
+    assert stillheart("run", "breathing", shared / "cases" / "raw" / "breathing_scout.h5", "-o", tmp_path / "out") == 0
+    true = np.array([0.1, -0.25, -0.8])
+    assert summary(tmp_path / "out")["breathing"]["direction"] @ true / np.linalg.norm(true) > np.cos(np.radians(3))
 
 
 def test_run_and_replay_write_the_same_model(scout, tmp_path):

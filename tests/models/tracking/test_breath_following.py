@@ -5,6 +5,7 @@ import pytest
 from breather import Beam, Breather
 
 from stillheart.models import BreathFollower, UnsafePoseError, fit_breathing
+from stillheart.models.core.geometry import angle_deg
 
 PATIENT, DEEPER, BEAM = Breather(), Breather(depth_mm=20), Beam()
 PERFUSION_S = 100 + (0.7 * np.arange(25)[:, None] + [0, 0.15, 0.3]).ravel()
@@ -42,6 +43,19 @@ def test_deeper_breaths_are_followed_within_the_stated_error(model, change, time
     assert np.mean(errors_mm < 2 * sds_mm) >= 0.9
     motion_mm = np.linalg.norm(np.std([DEEPER.heart_mm(t) for t in PERFUSION_S], axis=0))
     assert np.median(sds_mm) < motion_mm / 2  # or it would cover the error of not following at all
+
+
+def test_the_planned_place_is_that_of_end_expiration():
+    patient = Breather(drift_mm_s=0)
+    model = fit_breathing(patient.scout(BEAM)).model
+    exhaled = BreathFollower(model).see(BEAM.samples(0.0, np.random.default_rng(0)), 0.0)
+    assert np.linalg.norm(model.planned.shift_mm) > 2
+    assert np.linalg.norm(exhaled.shift_mm - model.planned.shift_mm) < 0.4
+
+
+def test_a_heart_that_moves_through_a_view_keeps_its_direction():
+    patient = Breather(ratio=(-0.2, 0.1, -0.7), depth_mm=20)
+    assert angle_deg(fit_breathing(patient.scout(BEAM, 30)).model.response_mm[0], np.array(patient.ratio)) < 2
 
 
 def test_hysteresis_is_learned(model):

@@ -87,10 +87,10 @@ def test_only_the_named_navigators_are_spoiled():
 def test_a_slice_that_moves_with_the_heart_stays_on_its_muscle():
     scanner = simulate_from("molli", 1, navigators=1, rate_variation=0, **SMALL)
     muscle, shifts_mm, planned = muscle_mm(scanner), heart_shift_mm(scanner)[0], scanner.protocol.planes[0]
-    for frame, shift_mm in enumerate(shifts_mm - shifts_mm[0]):
+    for frame, shift_mm in enumerate(shifts_mm):
         scanner.steered[0, frame] = dataclasses.replace(planned, position_mm=planned.position_mm + shift_mm)
     still, steered = (np.abs(off_plane_mm(scanner, muscle, steered=each)[0].mean(axis=1)) for each in (False, True))
-    assert still[0] < 0.01
+    assert still.min() < 0.5
     assert still.max() > 3
     assert steered.max() < 0.5
 

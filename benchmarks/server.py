@@ -26,7 +26,7 @@ from stillheart.gadgets.store import STATE_VARIABLE
 from tests import hosts
 
 N_SLICES, REPEATS = 3, 7
-LAST_FRAME_TARGET_S, IMPORTS_TARGET = 0.1, 2.5
+LAST_FRAME_TARGET_S, IMPORTS_TARGET = 0.1, 2.0
 IMPORTS = "import numba, h5py, scipy.ndimage"
 
 

@@ -1,40 +1,70 @@
-"""Time through Python, beside the fastest rivals in the same run."""
+"""Time through Python on cohorts, beside the fastest rivals in the same run."""
 
 import numpy as np
 
 from benchmarks import rivals
 from benchmarks.common import cases, follow, show, timed
-from stillheart.models import correct_molli, correct_series
+from benchmarks.perfusion import as_case
+from stillheart.models import WALL, FirstPass, correct_molli, correct_series, map_perfusion
+from stillheart.simulator.cohort import draw
 
-REPEATS = 9
+REPEATS, SEEDS = 7, range(2000, 2003)  # nothing was tuned on these seeds
 TIMES_ELASTIX, TIMES_DIS = 120, 1  # the targets
 
 
-def molli_s(case):
-    return timed(lambda: correct_molli(case["images"], case["ti_ms"], case["pixel_mm"]), REPEATS)[1]
+def simulated_molli(seed):
+    scanner = draw("molli", seed)
+    return as_case(scanner) | {"ti_ms": np.array([shot.ti_ms for shot in scanner.protocol.shots])}
+
+
+def molli_times_s(case):
+    """Ours, with its map, and that of elastix. That is given a crop round the heart that we have found."""
+
+    def ours():
+        return correct_molli(case["images"], case["ti_ms"], case["pixel_mm"])
+
+    marked = case | {"pixel_mm": np.array(case["pixel_mm"]), "myocardium": ours().heart.labels == WALL}
+    return timed(ours, REPEATS)[1], timed(lambda: rivals.elastix_pairwise(marked))[1]
 
 
 def perfusion_times(case):
-    """Our online frame and DIS's in ms, and the refinement in s."""
+    """Our online frame and DIS's in ms, and the slice's refinement and maps in s."""
+    case = {"time_s": np.arange(float(len(case["images"])))} | case
     frames, as_bytes, count = follow(case), rivals.as_bytes(case["images"]), len(case["images"])
-    in_turn = [[timed(lambda: follow(case))[1], timed(lambda: rivals.dis_flows(as_bytes, -1))[1]] for _ in range(5)]
+    in_turn = [[timed(lambda: follow(case))[1], timed(lambda: rivals.dis_flows(as_bytes, -1))[1]] for _ in range(3)]
     online_s, dis_s = np.median(in_turn, axis=0)
-    start_mm = np.array([frame.control_mm for frame in frames])
-    refine_s = timed(lambda: correct_series(case["images"], case["pixel_mm"], start_mm=start_mm), 3)[1]
-    return 1000 * online_s / count, 1000 * dis_s / count, refine_s
+
+    def rest():
+        corrected = correct_series(case["images"], case["pixel_mm"], start_mm=[frame.start_mm for frame in frames])
+        return map_perfusion(FirstPass(corrected.images, case["time_s"], case["pixel_mm"], left_out=corrected.left_out))
+
+    return 1000 * online_s / count, 1000 * dis_s / count, timed(rest, 3)[1]
 
 
 def main():
-    molli = cases("molli_free")["molli_free"]
-    ours_s, elastix_s = molli_s(molli), timed(lambda: rivals.elastix_pairwise(molli), 3)[1]
-    show(
-        "correct_molli, 8 x 192 x 256",
-        ["ours (s)", "elastix pairwise (s)", "times as fast", "target, at least"],
-        [[ours_s, elastix_s, elastix_s / ours_s, TIMES_ELASTIX]],
-    )
-    online_ms, dis_ms, refine_s = perfusion_times(cases("perfusion_gasp")["perfusion_gasp"])
-    show(
-        "perfusion_gasp, 60 x 144 x 192",
-        ["online frame (ms)", "DIS (ms)", "times as long", "target, at most", "refinement (s)"],
-        [[online_ms, dis_ms, online_ms / dis_ms, TIMES_DIS, refine_s]],
-    )
+    cohorts = {
+        "real": [*cases("molli_*t1net*").values(), *cases("stone_1[1-3]").values()],
+        "known motion": [cases(name)[name] for name in ("molli_free", "molli_deep", "molli_post")],
+        "simulated": [simulated_molli(seed) for seed in SEEDS],
+    }
+    rivals.elastix_pairwise(cohorts["known motion"][0])  # its first use loads ITK
+    rows = []
+    for name, cohort in cohorts.items():
+        ours_s, elastix_s = np.transpose([molli_times_s(case) for case in cohort])
+        ratios = elastix_s / ours_s
+        rows.append([name, len(cohort), np.median(ours_s), np.median(elastix_s), np.median(ratios), ratios.min()])
+    columns = ["cohort", "scans", "ours (s)", "elastix pairwise (s)", "times as fast", "worst"]
+    show(f"correct_molli, medians; the target is {TIMES_ELASTIX} times", columns, rows)
+
+    cohorts = {
+        "real": [cases(name)[name] for name in ("perfusion_ge_1", "perfusion_ptvreg_1")],
+        "known motion": [cases(name)[name] for name in ("perfusion_gasp", "perfusion_still")],
+        "simulated": [as_case(draw("perfusion", seed)) for seed in SEEDS],
+    }
+    rows = []
+    for name, cohort in cohorts.items():
+        times = np.array([perfusion_times(case) for case in cohort])
+        ratios, (online_ms, dis_ms, rest_s) = times[:, 0] / times[:, 1], np.median(times, axis=0)
+        rows.append([name, len(cohort), online_ms, dis_ms, np.median(ratios), ratios.max(), rest_s])
+    columns = ["cohort", "scans", "online frame (ms)", "DIS (ms)", "times as long", "worst", "refinement and maps (s)"]
+    show(f"First passes, medians; the target is {TIMES_DIS} times", columns, rows)

@@ -166,7 +166,7 @@ class OnlineRegistration:
         self._n_frames += 1
         if self._n_frames % (EAGER_INTERVAL if self._n_frames < EAGER_FRAMES else LATER_INTERVAL) == 0:
             frames = np.array(self._corrected)
-            if (location := locate_heart(frames, self.pixel_mm)) and location.is_sure:
+            if (location := locate_heart(frames, self.pixel_mm, n_candidates=1)) and location.is_sure:
                 self._heart = self._image.hand_over(Disc(location.centre_mm, location.radius_mm))
                 self._corrected.clear()
 

@@ -3,8 +3,9 @@
 import functools
 import math
 import os
+from dataclasses import dataclass
 from importlib import resources
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -27,7 +28,8 @@ MIN_VENTRICLE_MM2 = 200.0  # cavity and wall together; a disc of 16 mm across
 FLIPS = ((), (1,), (2,), (1, 2))  # the axes of (channel, row, column) that are reversed
 
 
-class Sighting(NamedTuple):
+@dataclass(frozen=True)
+class Sighting:
     """The `probabilities` (label, row, column) on the pixels of a `view`."""
 
     view: View
@@ -38,17 +40,22 @@ class Sighting(NamedTuple):
         """The probability that each pixel belongs to the left ventricle, as cavity or wall."""
         return np.asarray(self.probabilities[LEFT_CAVITY] + self.probabilities[WALL])
 
+    @functools.cached_property
+    def masks(self) -> tuple[Mask, Mask]:
+        """Its `left_ventricle`: the whole, and the cavity."""
+        return left_ventricle(self.probabilities)
+
     @property
     def certainty(self) -> float:
         """The Dice overlap that the wall would have with the true one, if the probabilities were right."""
-        ventricle, cavity = left_ventricle(self.probabilities)
+        ventricle, cavity = self.masks
         wall, chances = ventricle & ~cavity, self.probabilities[WALL]
         return float(2 * chances[wall].sum() / (wall.sum() + chances.sum() + 1))
 
     @property
     def cavity_certainty(self) -> float:
         """The probability at the core of the cavity. It is near one in a heart, and lower in a stomach."""
-        chances = self.probabilities[LEFT_CAVITY][left_ventricle(self.probabilities)[1]]
+        chances = self.probabilities[LEFT_CAVITY][self.masks[1]]
         return float(np.quantile(chances, CORE_QUANTILE)) if chances.size else 0.0
 
     def close_up_of(self, region: Mask) -> View:
@@ -79,12 +86,10 @@ class Search:
         """The whole image, coarsely."""
         return self._look(View.overview(self.shape, self.pixel_mm), self._some, FLIPS[:1])
 
-    def first_looks(self, overview: Sighting) -> list[Sighting]:
+    def first_looks(self, overview: Sighting, n_candidates: int = MAX_CANDIDATES) -> list[Sighting]:
         """Each candidate that still looks like a left ventricle from close by, the most certain first."""
-        looks = [self._look(view, self._some, FLIPS[:1]) for view in _candidates(overview)]
-        looks = [
-            look for look in looks if largest(look.ventricle > 0.5).sum() * look.view.pixel_mm**2 >= MIN_VENTRICLE_MM2
-        ]
+        looks = [self._look(view, self._some, FLIPS[:1]) for view in _candidates(overview, n_candidates)]
+        looks = [look for look in looks if look.masks[0].sum() * look.view.pixel_mm**2 >= MIN_VENTRICLE_MM2]
         if len(looks) > 1:
             # Any solid lump passes for the very apex with great certainty, so a candidate with a cavity counts double.
             looks.sort(key=lambda look: -look.certainty * (1 + look.cavity_certainty))
@@ -92,7 +97,7 @@ class Search:
 
     def close_up(self, first: Sighting) -> Sighting:
         """The mean of four mirrored looks, at the centre and the size that the `first` has found."""
-        return self._look(first.close_up_of(largest(first.ventricle > 0.5)), self._all, FLIPS)
+        return self._look(first.close_up_of(first.masks[0]), self._all, FLIPS)
 
     def _look(self, view: View, frames: Images, flips: tuple[tuple[int, ...], ...]) -> Sighting:
         """The view is first brought to a standard pose, so that a turned or mirrored image gives the same heart."""
@@ -111,7 +116,7 @@ class Search:
         return Sighting(view, np.ascontiguousarray(np.flip(mean.transpose(order), reversed_axes)))
 
 
-def _candidates(overview: Sighting) -> list[View]:
+def _candidates(overview: Sighting, at_most: int) -> list[View]:
     """Close-ups of what may be the left ventricle: the regions around the highest peaks of its probability.
 
     Each region is cut out at a share of its own peak, so that a doubtful stomach does not merge with a certain heart.
@@ -119,7 +124,7 @@ def _candidates(overview: Sighting) -> list[View]:
     left = ndimage.gaussian_filter(overview.ventricle, PEAK_SIGMA_PX)
     views: list[View] = []
     faintest = max(FAINTEST_PEAK, RIVAL_SHARE * left.max())
-    while len(views) < MAX_CANDIDATES and left.max() > faintest:
+    while len(views) < at_most and left.max() > faintest:
         parts, _ = ndimage.label(left > PEAK_SHARE * left.max())
         region = parts == parts.flat[left.argmax()]
         rim = ndimage.binary_dilation(region, iterations=RIM_PX)

@@ -191,8 +191,7 @@ def _nothing(shape: Shape, reason: str, certainty: float = 0.0) -> Segmentation:
 
 def _judged(close_up: Sighting, overview: Sighting, shape: Shape, pixel_mm: PixelSize) -> Segmentation:
     """The anatomy is judged on the close-up, so that the size of the image's pixels has no say."""
-    side_mm, probabilities = close_up.view.pixel_mm, close_up.probabilities
-    ventricle, cavity = left_ventricle(probabilities)
+    side_mm, (ventricle, cavity) = close_up.view.pixel_mm, close_up.masks
     certainty = close_up.certainty
     if ventricle.sum() * side_mm**2 < MIN_VENTRICLE_MM2 or certainty < HEART_CERTAINTY:
         return _nothing(shape, NO_HEART)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from stillheart.models.anatomy.inference import Sighting, left_ventricle
+from stillheart.models.anatomy.inference import Sighting
 from stillheart.models.anatomy.wall import WALL
 from stillheart.models.core.arrays import TINY, Doubles, Mask, PixelSize, Shape
 
@@ -37,7 +37,7 @@ def stretches_of(close_up: Sighting) -> Stretches:
 
     The last is how a contour looks that has bent round a scar and left it to the blood.
     """
-    ventricle, cavity = left_ventricle(close_up.probabilities)
+    ventricle, cavity = close_up.masks
     centre_px, view = np.argwhere(cavity).mean(axis=0), close_up.view
     angles, radii_px = np.linspace(0, 2 * np.pi, N_RAYS, endpoint=False), np.arange(len(cavity) // 2)
     at_px = centre_px[:, None, None] + np.array([np.sin(angles), np.cos(angles)])[:, :, None] * radii_px

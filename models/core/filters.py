@@ -30,14 +30,6 @@ class Banded(NamedTuple):
         weights = np.take_along_axis(matrix * kept, first[:, None] + np.arange(width), axis=1)
         return cls(first, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
 
-    @classmethod
-    def around(cls, places: Doubles, sigma: float, count: int) -> "Banded":
-        """Gaussian means of `count` samples, around `places` (in samples) that rise. Beyond the ends, those repeat."""
-        places, width = np.clip(places, 0, count - 1), min(count, 2 * math.ceil(GAUSSIAN_REACH * sigma))
-        first = np.clip(np.ceil(places - width / 2).astype(np.intp), 0, count - width)
-        weights = np.exp(-0.5 * ((first[:, None] + np.arange(width) - places[:, None]) / sigma) ** 2)
-        return cls(first, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
-
     def trimmed(self) -> tuple[slice, "Banded"]:
         """The samples that the band reads, and the same band for those alone."""
         return slice(self.first[0], self.first[-1] + self.weights.shape[1]), Banded(
@@ -89,3 +81,27 @@ def _filter_and_transpose(band: Banded, image: Floats) -> Floats:
 def separable(rows: Banded, image: Floats, columns: Banded) -> Floats:
     """An image (row, column) filtered along both axes: the product rows @ image @ columns.T."""
     return _filter_and_transpose(columns, _filter_and_transpose(rows, image))
+
+
+@kernel
+def gaussian_means(image: Floats, rows: Doubles, columns: Doubles, sigmas: tuple[float, float]) -> Floats:
+    """The means (row, column) of an `image` around rising places, all in its pixels. Beyond its edges, those repeat."""
+    down, across = _around(rows, sigmas[0], image.shape[0]), _around(columns, sigmas[1], image.shape[1])
+    top, left = down.first[0], across.first[0]
+    part = image[top : down.first[-1] + down.weights.shape[1], left : across.first[-1] + across.weights.shape[1]]
+    return separable(Banded(down.first - top, down.weights), part.copy(), Banded(across.first - left, across.weights))
+
+
+@kernel
+def _around(places: Doubles, sigma: float, count: int) -> Banded:
+    width = min(count, 2 * math.ceil(GAUSSIAN_REACH * sigma))
+    first, weights = np.empty(len(places), np.intp), np.empty((len(places), width), np.float32)
+    for i in range(len(places)):
+        place, total = min(max(places[i], 0.0), count - 1.0), np.float32(0)
+        first[i] = min(max(math.ceil(place - width / 2), 0), count - width)
+        for k in range(width):
+            weights[i, k] = math.exp(-0.5 * ((first[i] + k - place) / sigma) ** 2)
+            total += weights[i, k]
+        for k in range(width):
+            weights[i, k] /= total
+    return Banded(first, weights)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
-from stillheart.models.core.filters import Banded, separable
+from stillheart.models.core.filters import gaussian_means
 from stillheart.models.registration.guides import N_GUIDES, Guides
 
 # All are empirical.
@@ -49,12 +49,10 @@ def surroundings(frames: Floats, pixel_mm: PixelSize, heart: Disc, shifts_mm: Do
     half = _radius_steps(heart) + REACH_STEPS
     offsets_mm = STEP_MM * np.arange(-half, half + 1)
     out = np.empty((len(frames), len(offsets_mm), len(offsets_mm)), np.float32)
-    for frame, shift_mm, patch in zip(frames, shifts_mm, out):
-        (rows, down), (columns, across) = (
-            Banded.around((centre_mm + by_mm + offsets_mm) / side_mm, max(BLUR_MM / side_mm, 0.5), count).trimmed()
-            for centre_mm, by_mm, side_mm, count in zip(heart.centre_mm, shift_mm, pixel_mm, frame.shape)
-        )
-        patch[:] = separable(down, np.ascontiguousarray(frame[rows, columns]), across)
+    sigmas = (max(BLUR_MM / pixel_mm[0], 0.5), max(BLUR_MM / pixel_mm[1], 0.5))
+    places = ((shifts_mm + heart.centre_mm)[:, :, None] + offsets_mm) / np.array(pixel_mm)[:, None]
+    for frame, (rows, columns), patch in zip(np.ascontiguousarray(frames), places, out):
+        patch[:] = gaussian_means(frame, rows, columns, sigmas)
     return out
 
 

@@ -91,7 +91,8 @@ def _average_rows(
     n_frames, n_rows, n_columns = samples.shape
     weights, sums = np.empty(n_columns, np.float32), np.empty((n_frames + 2, n_columns), np.float32)
     for row in range(start, stop):
-        columns = np.flatnonzero(pixels[2, row])
+        # `np.flatnonzero` would make every process import SciPy's BLAS.
+        columns = [column for column in range(n_columns) if pixels[2, row, column]]
         if not len(columns):
             continue
         sums[:] = 0

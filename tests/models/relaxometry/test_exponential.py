@@ -15,7 +15,7 @@ INVERSIONS = Exponentials((1.0, 1.3), (1.0, 3.5), (30.0, 6000.0))
 
 
 def curve(a, b, log_rate, timing):
-    """The curve as docs/t1.md gives it, in double precision."""
+    """The curve as docs/relaxation.md gives it, in double precision."""
     time_ms, depths = np.exp(-log_rate), [b]
     for driven_ms, rest_ms in zip(timing.driven_ms[1:].tolist(), timing.rest_ms[1:].tolist()):
         left = a - depths[-1] * np.exp(-driven_ms / time_ms)

@@ -47,6 +47,11 @@ class Run(NamedTuple):
     def centre_mm(self):
         return np.abs(self.off_mm.mean(axis=1))
 
+    @property
+    def steered_mm(self):
+        """A frame that got no update stays out of the map."""
+        return self.wall_mm[np.isfinite(self.sd_mm)]
+
     def scatter_mm(self):
         """For each slice, the SD over its beats of the muscle's place through the plane."""
         return np.array([self.off_mm[self.slices == n].mean(axis=1).std() for n in np.unique(self.slices)])
@@ -158,11 +163,21 @@ def poses(subjects):
     for name in subjects[0][1]:
         ours, fixed, none = zip(*(breaths[name] for _, breaths in subjects))
         errors = [
+            over_subjects(ours, "steered_mm"),
             *map(over_subjects, (ours, fixed, none)),
             *(over_subjects(each, "centre_mm") for each in (ours, fixed)),
         ]
         rows.append([name, *errors, *honesty(ours)])
-    columns = ["scan", "ours", f"factor {FIXED_FACTOR}", "none", "centre: ours", "centre: factor", *stated]
+    columns = [
+        "scan",
+        "ours, steered frames",
+        "ours, all",
+        f"factor {FIXED_FACTOR}",
+        "none",
+        "centre: ours",
+        "centre: factor",
+        *stated,
+    ]
     show(f"Breaths of {BREATH_MM} mm: plane error in mm, median / mean / worst subject", columns, rows)
 
 

@@ -27,7 +27,9 @@ MIN_TRAVEL_MM = 1.5
 MAX_ERROR_MM, MAX_UNEXPLAINED = 2.0, 0.6  # the second is a share of the heart's root mean square motion
 OUTLIER_RATIO, OUTLIER_MM, MAX_OUTLIER_SHARE = 3.5, 1.0, 0.2
 MAX_SUSPECTS = 20  # of a view's frames are tried as outliers, since each try costs a whole cross-validation
-THROUGH_PLANE_BIAS = 0.08  # the shift that a view seems to show, for each millimetre that the heart moves through it
+THROUGH_PLANE_BIAS = (
+    0.08  # what is left of a false shift in a view, for each millimetre that the heart moves through it
+)
 BEATS_A_TROUGH = 8  # so many hold about two breaths, and so a beat that is near end-expiration
 FLOOR_MM = 0.15  # what a scout cannot show, such as slow changes of posture
 
@@ -73,8 +75,9 @@ class _ViewFit(NamedTuple):
 def fit_breathing(frames: Sequence[ScoutFrame]) -> BreathingFit:
     """Learn the heart's translation in three dimensions from the diaphragm's place z and velocity dz/dt.
 
-    Each beat shows one view. So each view has its own PLSR from (z, dz/dt) to its two in-plane shifts, and the four
-    directions are joined by weighted least squares. The long axis is seen twice, which checks the registration.
+    Each beat shows one view. So each view has its own PLSR from (z, dz/dt) to its two in-plane shifts, and one shift is
+    fitted to all four by weighted least squares. The long axis is seen twice, and the view that the heart moves through
+    less counts for more.
 
     Parameters
     ----------

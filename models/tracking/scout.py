@@ -21,7 +21,8 @@ HALF_LENGTH_MM, HALF_WIDTH_MM = 60.0, 38.0  # of the window
 SEARCH_MM, OFF_CENTRE_SD_MM = 120.0, 70.0  # how far along the axis the ventricle may lie from the images' centres
 PATCH_MM = 4.0
 OUTLIER_RATIO = 3.0
-MIN_SHARE = 0.5
+MIN_SHARE = 0.5  # of a pixel; a section that only grazes a radius stays out of the template there
+MAX_TURN_STEP_RAD = 0.03
 MAX_DEPTH_STEP = 30.0  # in squared steps of the grid
 N_ROUNDS, N_STEPS = 5, 3
 
@@ -83,7 +84,8 @@ def translations_mm(view: Sequence[ScoutFrame], axis: LongAxis) -> Doubles:
 
     A heart that moves through the view shows another section, which is narrower and shorter. The ventricle is nearly
     round, so tissue at a radius r from its axis appears at sqrt(r^2 - depth^2). Each frame's depth is fitted with its
-    shift, and the frames are compared at equal radii.
+    shift, and the frames are compared at equal radii. So is its slight turn, which would else pass for a shift wherever
+    the weights favour one wall.
     """
     along_mm, across_mm = _grid(HALF_LENGTH_MM), _grid(HALF_WIDTH_MM)
     reach = np.hypot(*np.meshgrid(along_mm / HALF_LENGTH_MM, across_mm / HALF_WIDTH_MM, indexing="ij"))
@@ -103,9 +105,8 @@ def translations_mm(view: Sequence[ScoutFrame], axis: LongAxis) -> Doubles:
         for section in sections:
             section.depth_squared -= nearest
         aligned, shares = np.swapaxes([section.by_radius() for section in sections], 0, 1)
-        template = np.ma.median(
-            np.ma.array(aligned, mask=(shares < MIN_SHARE) & (shares < shares.max(axis=0))), axis=0
-        ).data
+        grazing = (shares < MIN_SHARE) & (shares < shares.max(axis=0))
+        template = np.ma.median(np.ma.array(aligned, mask=grazing), axis=0).data
         weights = window * _moves_along(shares * (aligned - template), window)
         for section in sections:
             for _ in range(N_STEPS):
@@ -120,32 +121,36 @@ class _Section:
     """
 
     def __init__(self, patch: Doubles, corner: Doubles, window: Doubles) -> None:
-        self.corner, self.depth_squared = corner, 0.0
-        self._spline, self._window = ndimage.spline_filter(patch, mode="nearest"), window
-        self._rows, columns = np.indices(window.shape)
-        self._middle = window.shape[1] // 2
-        self._radius = columns - self._middle
+        self.corner, self.depth_squared, self._turn = corner, 0.0, 0.0
+        self._spline = ndimage.spline_filter(patch, mode="nearest")
+        self._middle = np.array(window.shape) // 2
+        self._height, self._radius = np.indices(window.shape) - self._middle[:, None, None]
         self._gain, self._offset = 1.0, 0.0
 
     def by_radius(self) -> tuple[Doubles, Doubles]:
         """The pixels by their signed radius, and the share of a pixel that each has, which is 0 where it is not cut."""
         across = np.sqrt(np.maximum(self._radius**2 - self.depth_squared, 0))
-        points = [self._rows + self.corner[0], self._middle + np.sign(self._radius) * across + self.corner[1]]
+        across *= np.sign(self._radius)
+        turned = np.array([self._height - self._turn * across, across + self._turn * self._height])
+        points = turned + (self._middle + self.corner)[:, None, None]
         pixels = ndimage.map_coordinates(self._spline, points, mode="nearest", prefilter=False)
-        return (pixels - self._offset) / self._gain, np.minimum(across / np.maximum(np.abs(self._radius), 1), 1)
+        return (pixels - self._offset) / self._gain, np.minimum(np.abs(across) / np.maximum(np.abs(self._radius), 1), 1)
 
     def step_towards(self, template: Doubles, weights: Doubles) -> None:
         """One step of Gauss-Newton on section = gain x template + offset."""
         pixels, share = self.by_radius()
         along, outwards = np.gradient(template)
         by_depth = -outwards * np.sign(self._radius) / (2 * np.maximum(np.abs(self._radius), 1))
-        design = np.stack([along, share * outwards, by_depth, template, np.ones_like(template)]).reshape(5, -1)
+        by_turn = share * (self._height * outwards - self._radius * along)
+        columns = [along, share * outwards, by_depth, by_turn, template, np.ones_like(template)]
+        design = np.reshape(columns, (len(columns), -1))
         weighted = design * (weights * share).ravel()
-        step = np.linalg.pinv(weighted @ design.T) @ weighted @ (pixels - template).ravel()
-        self.corner -= np.clip(step[:2], -1, 1)
-        self.depth_squared -= np.clip(step[2], -MAX_DEPTH_STEP, MAX_DEPTH_STEP)
-        self._offset += self._gain * step[4]
-        self._gain *= 1 + np.clip(step[3], -0.5, 0.5)
+        *shift, depth, turn, gain, offset = np.linalg.pinv(weighted @ design.T) @ weighted @ (pixels - template).ravel()
+        self.corner -= np.clip(shift, -1, 1)
+        self.depth_squared -= np.clip(depth, -MAX_DEPTH_STEP, MAX_DEPTH_STEP)
+        self._turn -= np.clip(turn, -MAX_TURN_STEP_RAD, MAX_TURN_STEP_RAD)
+        self._offset += self._gain * offset
+        self._gain *= 1 + np.clip(gain, -0.5, 0.5)
 
 
 def _grid(half_mm: float) -> Doubles:

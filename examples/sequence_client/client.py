@@ -80,11 +80,10 @@ def play(readouts: list[ismrmrd.Acquisition], sender: ProtocolSerializer, answer
     return sum(update is not None for update in updates.values())
 
 
-def scan(path: str, chain: str, address: tuple[str, int], frame_of_reference: str) -> None:
-    """Send one recording through a chain."""
-    with ismrmrd.Dataset(path, mode="r") as recording:
-        header = xsd.CreateFromDocument(recording.read_xml_header())
-        readouts = [recording.read_acquisition(n) for n in range(recording.number_of_acquisitions())]
+def scan(path: str, chain: str, address: tuple[str, int], frame_of_reference: str) -> int:
+    """Send one recording through a chain, and count its steered shots."""
+    with ismrmrd.File(path, "r") as recording:
+        header, readouts = recording["dataset"].header, recording["dataset"].acquisitions[:]
     header.measurementInformation.frameOfReferenceUID = frame_of_reference
     state_plan(header, readouts)
     answers = Answers()
@@ -99,7 +98,7 @@ def scan(path: str, chain: str, address: tuple[str, int], frame_of_reference: st
                     n_steered = play(readouts, sender, None if chain == "breathing" else answers)
             finally:
                 reading.result()  # the server's error says more than a broken connection
-    print(f"{chain}: {n_steered} shots were steered")
+    return n_steered
 
 
 def main() -> None:
@@ -112,8 +111,9 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=9002)
     given = parser.parse_args()
     frame_of_reference = f"2.25.{uuid.uuid4().int}"  # of its own, so that a recording never steers a real exam
-    for path, chain in ((given.scout, "breathing"), (given.scan, given.chain)):
-        scan(path, chain, (given.host, given.port), frame_of_reference)
+    address = (given.host, given.port)
+    scan(given.scout, "breathing", address, frame_of_reference)
+    print(f"{given.chain}: {scan(given.scan, given.chain, address, frame_of_reference)} shots were steered")
 
 
 if __name__ == "__main__":

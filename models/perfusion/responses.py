@@ -56,7 +56,7 @@ MAX_STEPS, LEAST_GAIN = 25, 0.1  # it ends when a step lowers the sum of squares
 MAX_STEP, MAX_VALUE = 4.0, 30.0  # in SDs, and of any parameter; they keep the fit of a senseless curve finite
 FREE_PARAMETERS = 4  # about as many as a curve determines
 LEAST_WEIGHT = 0.02  # a model that explains the curves worse than this has no part in the flow
-RIVAL_ODDS = 5.5  # in ln of the evidence; curves seldom tell models apart, so a rival counts unless so far behind
+RIVAL_ODDS = 4.5  # in ln of the evidence; curves seldom tell models apart, so a rival counts unless so far behind
 INPUT_SD = 0.04  # of the flow, from the input's scale
 RIVAL_SHARE = 0.55  # of its distance, which counts as an SD
 

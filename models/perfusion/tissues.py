@@ -95,13 +95,13 @@ def _transform_of_straight_lines() -> Spectrum:
 
 _OF_STRAIGHT_LINES = _transform_of_straight_lines()
 
-# Values for the human heart at 2 mL/min/g and a haematocrit of 0.42: 12% of blood, a PS of 1.2 mL/min/g of plasma
+# Values for the human heart at 2 mL/min/g and a haematocrit of 0.42: 11% of blood, a PS of 1.1 mL/min/g of plasma
 # and 21% of interstitium. Under stress, blood passes faster than a bolus can show, and the flow then rests on these.
-OPENING = 0.2
-_MUSCLE = (_log(0.124, 0.2), _log(1.2 / 0.58 / ML_MIN_G, 0.25), _log(0.21 / 0.58, 0.25), Prior(0.03, 0.15))
+OPENING = 0.22
+_MUSCLE = (_log(0.11, 0.17), _log(1.1 / 0.58 / ML_MIN_G, 0.22), _log(0.21 / 0.58, 0.22), Prior(0.0, 0.15))
 EXCHANGE = Tissue("exchange", _exchange, _MUSCLE, _log(0.3, 0.5), 0.0)
 DISTRIBUTED = Tissue("distributed", _distributed, _MUSCLE, _log(0.3, 0.5), -2.5)
-FERMI = Tissue("fermi", _fermi, (_log(10, 0.9), Prior(1, 2.5), Prior(-4, 2), Prior(0.2, 0.4)), _log(0.1, 0.5), -1.5)
+FERMI = Tissue("fermi", _fermi, (_log(10, 0.9), Prior(1, 2.5), Prior(-4, 2), Prior(0.2, 0.4)), _log(0.1, 0.5), -2.5)
 # By the name of each choice: the models that may give the flow.
 FLOW_MODELS = {
     "auto": (EXCHANGE, FERMI, DISTRIBUTED),

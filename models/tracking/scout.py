@@ -106,12 +106,12 @@ def translations_mm(view: Sequence[ScoutFrame], axis: LongAxis) -> Doubles:
             section.depth_squared -= nearest
         aligned, shares = np.swapaxes([section.by_radius() for section in sections], 0, 1)
         grazing = (shares < MIN_SHARE) & (shares < shares.max(axis=0))
-        template = np.ma.median(np.ma.array(aligned, mask=grazing), axis=0).data
+        template = np.nanmedian(np.where(grazing, np.nan, aligned), axis=0)
         weights = window * _moves_along(shares * (aligned - template), window)
         for section in sections:
             for _ in range(N_STEPS):
                 section.step_towards(template, weights)
-    return GRID_MM * np.array([section.corner - corner for section in sections])
+    return np.array([GRID_MM * (section.corner - corner) for section in sections])
 
 
 class _Section:

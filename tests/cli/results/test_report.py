@@ -163,8 +163,8 @@ def test_a_first_pass_shows_its_maps_curves_and_the_settings_that_it_used(visit,
         chart.locator(".cursor").get_attribute("d").split()[1]
         == chart.locator(".line").first.get_attribute("d").split()[-2]
     )
-    expect(page.get_by_text("59 frames")).to_have_count(3)
-    expect(page.get_by_text("1 frame", exact=True)).to_have_count(3)
+    expect(page.get_by_text("60 frames", exact=True)).to_have_count(3)
+    expect(page.get_by_text("planned slice stands")).to_have_count(0)
     settings = dict(each.split("\n") for each in page.locator(".settings dl div").all_inner_texts())
     assert float(settings["saturation_ms"]) > 50  # from the header
     assert not {"device", "bits", "arterial_saturation_ms"} & set(settings)

@@ -32,7 +32,7 @@ from stillheart.simulator.exam import simulate
 
 SHAPE, CAP_BYTES = (256, 256), 4 * 10**9
 N_WARMING, N_TRACED = 16, 160  # a first scan loads the kernels and the network, which are not the slice's
-N_CAPPED = (1200, 1600)  # the second is over the limit of a slice
+N_CAPPED = (1100, 1600)  # the second is over the limit of a slice
 NOISE = 0.005  # added to each frame, so that no two are alike
 PREPARATIONS = {"molli": INVERSION, "t2": T2_PREPARATION, "sasha": SATURATION}
 N_LATE = 12  # the last frames of a first pass, in which the contrast hardly changes

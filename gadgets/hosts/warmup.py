@@ -7,6 +7,7 @@ import numpy as np
 from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings, all_kinds
+from stillheart.models.registration.heart_search import Disc, patches
 
 
 @functools.cache
@@ -18,3 +19,5 @@ def warm_up() -> None:
     scan = scan_from_arrays(1 - 2 * np.exp(-ti_ms[:, None, None] / texture), (4.0, 4.0), ti_ms)
     for _ in process(scan.items, scan.header, Settings("molli")):
         pass
+    # That scan shows no heart.
+    patches(texture[None].astype(np.float32), (4.0, 4.0), Disc((64.0, 64.0), 30.0), np.zeros((1, 2)))

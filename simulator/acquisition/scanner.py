@@ -79,7 +79,9 @@ class Scanner:
         self._line_s = min(LINE_MS / 1000, 0.9 * free_s / at_once)
         self._start_s = START_OF_EXAM_S + protocol.start_s
 
-    def scan(self, *, images: bool = False, before: Callable[[Shot], None] = lambda _: None, **stated: float | str) -> Scan:
+    def scan(
+        self, *, images: bool = False, before: Callable[[Shot], None] = lambda _: None, **stated: float | str
+    ) -> Scan:
         """The raw data or, with `images`, magnitude images as an ideal reconstruction would give them.
 
         `before` is called ahead of each frame, once its navigators have been taken from the scan. What is

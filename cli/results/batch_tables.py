@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stillheart.cli.results.folder import ResultFolder, csv_cell, refuse_existing, write_csv
-from stillheart.cli.results.summary import Summary, failure, notes, tables_of
+from stillheart.cli.results.summary import Summary, failure, notes, several_studies, tables_of
 from stillheart.gadgets.maps import segments
 from stillheart.gadgets.verdict import Outcome
 
@@ -94,7 +94,7 @@ def _row(subject: Subject) -> tuple[object, ...]:
         summary["timings"].get("scan_s"),
         subject.source,
         " ".join(dict.fromkeys(finding["code"] for finding in summary["findings"])),
-        "; ".join(filter(None, [subject.remark, *notes(summary)])),
+        "; ".join(filter(None, [subject.remark, *several_studies(summary), *notes(summary)])),
         *(_worst(qualities, name, worst) for name, worst in WORST.items()),
         _worst(qualities, "wall_sd", max) if len(scans) == 1 else None,  # it has the units of the scan's map
         sum(len(each.get("frames_left_out") or ()) for each in qualities) if qualities else None,

@@ -77,6 +77,12 @@ def notes(summary: Summary) -> list[str]:
     return list(dict.fromkeys(each["message"] for each in found if each["severity"] == Outcome.OK.value))
 
 
+def several_studies(summary: Summary) -> list[str]:
+    """The warning, if any, that what a cohort takes for one subject may be several."""
+    n_studies = summary.get("studies", 1)
+    return [f"the input holds {n_studies} studies, perhaps of different patients"] if n_studies > 1 else []
+
+
 def announce(summary: Summary, report: Path) -> None:
     """Print the verdict, and where to look. Raises `ValueError` with the reason if it is `failed`."""
     if summary["verdict"] == Outcome.FAILED.value:

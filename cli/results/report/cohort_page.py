@@ -12,7 +12,7 @@ from stillheart.cli.results.folder import IMAGES, REPORT, refuse_existing
 from stillheart.cli.results.normals import LIMIT_SD, is_usable, segment_rows
 from stillheart.cli.results.report.templating import page
 from stillheart.cli.results.report.thumbnails import Thumbnail, thumbnails
-from stillheart.cli.results.summary import Summary, notes
+from stillheart.cli.results.summary import Summary, notes, several_studies
 from stillheart.gadgets import chain as chains
 from stillheart.gadgets.maps.bullseye import label
 from stillheart.gadgets.mrd.errors import ScanError, printable, reading
@@ -80,7 +80,7 @@ def _doubtful_first(subject: dict[str, Any]) -> tuple[int, int, float, str]:
 def _subject(name: str, summary: Summary, folder: Path) -> dict[str, Any]:
     scans = summary.get("scans", [summary])
     found: dict[Column, list[_Map]] = defaultdict(list)
-    faults = []
+    faults = several_studies(summary)
     for scan in scans:
         place = Path(name, scan.get("folder") or "")
         try:

@@ -6,6 +6,7 @@ from typing import Any
 
 from stillheart.cli.results.folder import IMAGES, REPORT
 from stillheart.cli.results.names import QUANTITY_NAMES, scan_names, scan_suffix
+from stillheart.cli.results.normals import FEW_NORMALS, NO_Z
 from stillheart.cli.results.report import answer, bullseyes, gallery
 from stillheart.cli.results.report.templating import page, refill
 from stillheart.cli.results.slices import ScanResults
@@ -28,7 +29,10 @@ def render(summary: Summary, folder: Path) -> str:
         drawn = sorted((each for card in own for each in card["bullseyes"]), key=lambda each: each["order"])
         slices = gallery.sections(card["members"] for card in own)
         slices += [section for card in own for section in card["without_contour"]]
-        studies.append({"number": number, "bullseyes": drawn, "slices": slices})
+        about_z = [each for card in own for each in card["scan"]["findings"] if each["code"] in (NO_Z, FEW_NORMALS)]
+        studies.append(
+            {"number": number, "bullseyes": drawn, "slices": slices, "about_z": answer.findings(about_z, placed=False)}
+        )
     return page(
         "exam.html",
         title="exam",

@@ -24,6 +24,7 @@ from stillheart.models.core.geometry import angle_deg, unit
 from stillheart.models.pairs.slices import Gap
 
 SIDE_MM = 160.0  # of the square round the heart that the page holds of each map
+OTHER_LEVEL_MM = 1.0  # added to the distance from a slice of another level, so that it loses a tie
 MARGIN_MM = 4.0  # round the wall, when the page opens
 
 
@@ -43,6 +44,11 @@ class Member:
     def layout(self) -> Layout:
         """That of all its maps."""
         return self.wall.layout
+
+    @property
+    def level(self) -> str:
+        """Base, mid or apex, or an empty string."""
+        return self.entry.get("level") or ""
 
     @property
     def centre_px(self) -> Doubles:
@@ -101,8 +107,8 @@ def sections(scans: Iterable[Sequence[Member]]) -> list[dict[str, Any]]:
             by_repeat[member.entry["repeat"]].append(member)
         for stack in by_repeat.values():
             _join(groups, stack)
-    groups.sort(key=lambda group: LEVELS.index(group[0].entry.get("level") or "mid"))
-    names = [(group[0].entry.get("level") or "").capitalize() for group in groups]
+    groups.sort(key=lambda group: LEVELS.index(group[0].level or "mid"))
+    names = [group[0].level.capitalize() for group in groups]
     return [
         _section(
             group, f"{name} slice".strip().capitalize() + f" #{names[: n + 1].count(name)}" * (names.count(name) > 1)
@@ -114,7 +120,11 @@ def sections(scans: Iterable[Sequence[Member]]) -> list[dict[str, Any]]:
 def _join(groups: list[list[Member]], stack: list[Member]) -> None:
     """Each group takes at most one slice of a stack, the nearest first. Any that is left starts a group."""
     gaps = {(m, n): member.gap(group[0]) for m, member in enumerate(stack) for n, group in enumerate(groups)}
-    near = sorted((gap.distance_mm, m, n) for (m, n), gap in gaps.items() if gap and gap.near)
+    near = sorted(
+        (gap.distance_mm + OTHER_LEVEL_MM * (stack[m].level != groups[n][0].level), m, n)
+        for (m, n), gap in gaps.items()
+        if gap and gap.near
+    )
     joined: dict[int, int] = {}
     for _, m, n in near:
         if m not in joined and n not in joined.values():
@@ -165,6 +175,8 @@ def _figures(member: Member, first: Member, guide: overlays.Wall | None) -> Iter
         mark.update(text=mark["text"].split()[0], x=x, y=y, across=0, down=0)
     gap = member.gap(first)
     apart = [f"This slice and that of the first scan lie {gap}"] if gap and not gap.coincide else []
+    if member.level not in ("", first.level):
+        apart.append(f"Its segments are numbered as {member.level}")
     for name, image in member.images.items():
         condition = answer.rows_of(entry, name)[0].get("condition")
         doubted = doubts.of_map(name, entry, member.wall, member.segmentation)

@@ -12,6 +12,7 @@ from stillheart.cli.results.report.templating import page
 from stillheart.cli.results.slices import ScanResults, SliceResults
 from stillheart.cli.results.summary import Summary
 from stillheart.gadgets.chain import Chain
+from stillheart.gadgets.frame_choice import LEFT_OUT_BY_READER
 from stillheart.gadgets.maps import segments
 from stillheart.gadgets.measurements import Chart, Figure, Table
 from stillheart.gadgets.mrd.errors import ScanError
@@ -184,7 +185,12 @@ class _Scan:
         times = cines.times(images, self._header, self._chain.frames, self._start.head.acquisition_time_stamp)
         reasons = cines.why_left_out(images, self._results.tally.of(one.results.key))
         return [
-            {"time": time, "left_out": reason, "planes": planes.cuts(self.model, image) if self.model else []}
+            {
+                "time": time,
+                "left_out": reason,
+                "by_reader": LEFT_OUT_BY_READER in reason,
+                "planes": planes.cuts(self.model, image) if self.model else [],
+            }
             for image, time, reason in zip(images, times, reasons)
         ]
 

@@ -65,6 +65,16 @@ def test_a_result_without_its_images_keeps_its_numbers_and_goes_first(cohort, tm
     assert text.count(f">{wall['median']:.0f}</b>") == 2
 
 
+def test_two_patients_that_were_given_as_one_exam_are_marked_in_the_page_and_the_table(tmp_path):
+    (scans := tmp_path / "scans").mkdir()
+    for seed in (1, 2):
+        options = ("--images", "--seed", seed, "--matrix", 96, 128, "--coils", 2)
+        assert stillheart("simulate", "molli", *options, "-o", scans / f"{seed}.h5") == 0
+    assert stillheart("batch", "exam", scans, "-o", tmp_path / "out", "-j", 1) == 0
+    for name in ("report.html", "batch.csv"):
+        assert "2 studies, perhaps of different patients" in (tmp_path / "out" / name).read_text(encoding="utf-8")
+
+
 def test_a_page_that_is_not_a_cohorts_is_not_replaced_unasked(tmp_path):
     (tmp_path / "report.html").write_text("mine")
     assert stillheart("batch", "molli", tmp_path / "scan.h5", "-o", tmp_path) == 1

@@ -18,9 +18,12 @@ from stillheart.cli.commands.demo import tissue_exam
 from stillheart.cli.results.collect import collect
 from stillheart.cli.results.exam import summarise_exam
 from stillheart.cli.results.folder import ResultFolder
-from stillheart.cli.results.report import exam_page
+from stillheart.cli.results.normals import add_z
+from stillheart.cli.results.report import exam_page, gallery
+from stillheart.cli.results.slices import ScanResults
 from stillheart.gadgets import chain
 from stillheart.gadgets.files.arrays import scan_from_arrays
+from stillheart.gadgets.files.mrd import read_series
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.output.reply import Reply
 from stillheart.simulator.anatomy import Tissue
@@ -317,6 +320,36 @@ def test_a_lone_slice_stands_beside_the_nearest_of_a_stack_and_never_beside_anot
     }
 
 
+def test_of_two_slices_that_are_as_near_the_one_of_the_same_level_stands_beside_it(demo):
+    def stack(places_mm):
+        scan = summary(demo / "molli") | {"folder": ""}
+        results = ScanResults(Reply.read(each) for n in (4, 13) for each in read_series(demo / "molli/images.h5", n))
+        (one,) = gallery.members(scan, "", results, chain.find("molli"))
+        for level, place_mm in places_mm.items():
+            plane = one.layout.plane
+            plane = dataclasses.replace(plane, position_mm=plane.position_mm + place_mm * plane.normal)
+            wall = one.wall._replace(layout=one.layout._replace(plane=plane))
+            yield dataclasses.replace(one, entry=one.entry | {"level": level}, suffix=f" {level}", wall=wall)
+
+    first = list(stack({"mid": 0, "base": 16}))
+    sections = gallery.sections([first, list(stack({"apex": -7.9, "mid": 8.1, "base": 24}))])
+    assert {each["name"]: [one["title"].split()[-1] for one in each["maps"]] for each in sections} == {
+        "Base slice": ["base", "base"],
+        "Mid slice": ["mid", "mid"],
+        "Apex slice": ["apex"],
+    }
+    _, mid = gallery.sections([first, list(stack({"apex": -2}))])
+    assert mid["maps"][1]["notes"] == ["Its segments are numbered as apex"]
+
+
+def test_an_exam_says_among_its_bullseyes_why_it_has_no_z_scores(visit, demo, tmp_path):
+    exam = summary(demo / "exam")
+    add_z(exam["scans"][1], {})
+    (tmp_path / "report.html").write_text(exam_page.render(exam, demo / "exam"), encoding="utf-8")
+    section = visit(tmp_path).locator("section", has_text="Against your site's normal ranges")
+    expect(section).to_contain_text("no z-score for T2: the normal ranges have none for it")
+
+
 def test_a_map_without_a_heart_is_still_on_the_exams_page(visit, tmp_path):
     te_ms, disc = np.array([0, 25, 55]), np.hypot(*np.ogrid[-24:24, -24:24]) < 18
     images = 1000 * disc * np.exp(-te_ms / 50)[:, None, None] + np.random.default_rng(0).uniform(0, 2, (3, 48, 48))
@@ -399,6 +432,10 @@ def test_the_row_that_a_page_writes_leaves_out_the_frame_that_the_keys_went_to(v
     expect(link).to_have_text("2")
     page = visit(out / "01_molli", anchor=link.get_attribute("href").partition("#")[2])
     expect(page.locator(".now")).to_contain_text(re.compile("Frame 2 .*left out"))
+    expect(page.get_by_label("Leave out this frame")).to_be_checked()
+    page.get_by_label("Refined").press("ArrowRight")
+    page.get_by_label("Leave out this frame").check()
+    expect(page.locator("#correcting pre")).to_contain_text('"2,3"')
 
 
 @pytest.mark.parametrize(

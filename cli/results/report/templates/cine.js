@@ -118,6 +118,8 @@ function chooseFrame(name, isChosen) {
 
 function startCines(section, cines, charts, { frames, heart, frame_suffix: suffix }) {
   const leave = section.querySelector("[name=leave]");
+  // The new row replaces the old one, so it starts with the old one's frames.
+  frames.forEach((frame, n) => frame.by_reader && chooseFrame(n + suffix, true));
   const tick = { showFrame: (n) => (leave.checked = chosenFrames.has(n + suffix)) };
   const player = startPlayer(section.querySelector(".player"), frames, [...cines, ...charts, tick]);
   leave.onchange = () => {

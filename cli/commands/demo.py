@@ -49,7 +49,7 @@ def tissue_exam() -> list[Scanner]:
         simulate("molli", SEED, held, start_s=0),
         simulate("t2", SEED, SUBJECT, start_s=120),
         simulate("perfusion", SEED, stressed, start_s=480, n_slices=1, flow_ml_min_g=STRESS_ML_MIN_G),
-        simulate("perfusion", SEED, rested, start_s=1080, n_slices=1, flow_ml_min_g=REST_ML_MIN_G),
+        simulate("perfusion", SEED, rested, start_s=1080, n_slices=1, flow_ml_min_g=REST_ML_MIN_G, ischaemic=False),
         simulate("average", SEED, SUBJECT, start_s=1680),
         simulate("molli", SEED, held, start_s=1980, post_contrast=True, scheme="4(1)3(1)2"),
     ]

@@ -89,6 +89,9 @@ def run_exam(
         passed_over = [_passed_over(each, studies) for each in found.passed_over]
         summary = summarise_exam([entries[task.name] for task in tasks], passed_over)
         summary |= {"timings": {"scan_s": round(time.perf_counter() - started, 3)}} | (about or {})
+        failed = Outcome.FAILED.value
+        if rows and summary["verdict"] == failed and whole.summary().get("verdict", failed) != failed:
+            raise ScanError(f"{summary['reason']}; the earlier result stays, in case a row of the sheet is wrong")
         write_exam(partial, summary)
     return summary, [task.scan.origin for task in tasks] + [each.origin for each in found.passed_over]
 

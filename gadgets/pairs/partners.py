@@ -51,7 +51,8 @@ class Partners:
     def of(self, own: SliceRecord) -> list[SliceRecord]:
         """The slices that coincide with this one or, failing that, those at the nearest place.
 
-        The usable ones come first, and of those the latest. Slices without patient geometry go by their numbers.
+        The usable ones come first, and of those the latest. Slices without patient geometry go by their numbers,
+        and so does one that lies halfway between two.
         Raises `NoPairError` if the store holds nothing but records that cannot be read.
         """
         earlier = self._stored(own) if self.given is None else self.given
@@ -66,7 +67,12 @@ class Partners:
             if (gap.coincide if nearest.coincide else np.allclose(gap, nearest, atol=1))
         ]
         placed = is_placed(own.map.plane)
-        return sorted(alike, key=lambda each: (not placed and each.number != own.number, not each.usable))
+
+        def preference(each: SliceRecord) -> tuple[bool, bool, bool]:
+            other_number = each.number != own.number
+            return other_number and not placed, not each.usable, other_number and not nearest.coincide
+
+        return sorted(alike, key=preference)
 
     def _stored(self, own: SliceRecord) -> list[SliceRecord]:
         """The slices of the exam's other scans, oldest first."""

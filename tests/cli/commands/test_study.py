@@ -83,6 +83,14 @@ def test_a_rerun_redoes_only_the_subjects_whose_rows_or_masks_changed(cohort, tm
     ]
 
 
+def test_a_row_that_fails_its_scan_costs_no_earlier_result(cohort, tmp_path):
+    batch = ("batch", "exam", cohort / "a", "-o", "out")
+    assert stillheart(*batch, *sheet(tmp_path, "exam,leave_out\na,3")) == 0
+    first = written(tmp_path / "out")
+    assert stillheart(*batch, *sheet(tmp_path, "exam,leave_out\na,33")) == 1
+    assert written(tmp_path / "out") == first
+
+
 def test_the_tables_cover_every_result_in_the_folder_and_a_changed_setting_fails_none(cohort, tmp_path, capsys):
     (cohort / "broken.h5").write_text("not a scan")
     assert stillheart("batch", "molli", cohort / "a", cohort / "broken.h5", "-o", "out") == 1

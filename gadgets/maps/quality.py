@@ -42,5 +42,5 @@ def quality_items(item: RefinedSlice, quality: Quality, units: str | None = None
     yield Figure(item.key, (SUMMARY_KEY, "frames_left_out"), tuple(np.flatnonzero(~item.usable).tolist()))
     yield from findings_of(quality.checks, item.key)
     for check in quality.checks:
-        if check.pixels is not None and NOTEWORTHY_RISK < check.risk <= 1:
+        if check.pixels is not None and check.pixels.any() and NOTEWORTHY_RISK < check.risk <= 1:
             yield item.finding(check.rule.code, f"{check.message}; see which segments are reliable")

@@ -7,7 +7,7 @@ import numpy as np
 from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.pipeline import process
 from stillheart.gadgets.settings import Settings, all_kinds
-from stillheart.models.registration.heart_search import Disc, patches
+from stillheart.models.registration.heart_search import Disc, DiscFit, patches
 
 
 @functools.cache
@@ -20,4 +20,6 @@ def warm_up() -> None:
     for _ in process(scan.items, scan.header, Settings("molli")):
         pass
     # That scan shows no heart.
-    patches(texture[None].astype(np.float32), (4.0, 4.0), Disc((64.0, 64.0), 30.0), np.zeros((1, 2)))
+    heart = Disc((64.0, 64.0), 30.0)
+    near = patches(np.array([texture, texture.T], np.float32), (4.0, 4.0), heart, np.zeros((2, 2)))
+    DiscFit.of_others(near, heart)[0].best_shift_mm(near[0])

@@ -23,6 +23,11 @@ def magnitude(pixels: NDArray[Any]) -> Floats:
     return np.asarray(np.abs(pixels) if np.iscomplexobj(pixels) else pixels, np.float32)
 
 
+def rms(values: NDArray[Any]) -> NDArray[Any]:
+    """The root mean square of real `values` along their first axis."""
+    return np.asarray(np.sqrt(np.einsum("t...,t...->...", values, values) / len(values)))
+
+
 def checked_pixels(pixels: ArrayLike, axes: tuple[str, ...]) -> NDArray[Any]:
     """The pixels as a contiguous float32 or complex64 array, which is a copy only if it has to be.
 
@@ -69,7 +74,7 @@ def checked_marks(marks: ArrayLike | None, n_frames: int, name: str) -> Mask:
     """One flag for each frame. None marks no frame. Raises `ValueError`, with the `name` of the argument."""
     flags = np.zeros(n_frames, bool) if marks is None else np.asarray(marks)
     if flags.shape != (n_frames,) or flags.dtype != bool:
-        raise ValueError(f"{name} must be true or false for each of the {n_frames} frames")
+        raise ValueError(f"{name} must hold True or False for each of the {n_frames} frames")
     return flags
 
 

@@ -93,12 +93,14 @@ def _pool(process_id: int) -> tuple[ThreadPoolExecutor, int]:
     return ThreadPoolExecutor(n_threads, "stillheart"), n_threads
 
 
-def in_parallel(work: Callable[[slice], object], count: int, *, at_most: int | None = None) -> None:
+def in_parallel(work: Callable[[slice], object], count: int, *, at_least: int = 1, at_most: int | None = None) -> None:
     """Call `work` on slices that together cover range(count), from several threads, and wait for all of them.
 
-    No slice is longer than `at_most`. NUMBA_NUM_THREADS limits the threads. An error in `work` is raised here.
+    A thread is woken only for `at_least` so many, and no slice is longer than `at_most`. NUMBA_NUM_THREADS limits the
+    threads. An error in `work` is raised here.
     """
     pool, n_threads = _pool(os.getpid())
+    n_threads = max(1, min(n_threads, count // at_least))
     length = min(at_most or count, math.ceil(count / n_threads))
     runs = iter([slice(start, min(start + length, count)) for start in range(0, count, length)])
 

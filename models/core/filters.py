@@ -1,10 +1,12 @@
 """Separable linear filters whose matrices are banded, so that the cost grows only with the pixel count."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from stillheart.models.core.arrays import Doubles, Floats
 from stillheart.models.core.compute import kernel
@@ -48,6 +50,16 @@ def gaussian(to_mm: Doubles, from_mm: Doubles, sigma_mm: float) -> Doubles:
     beyond_nearest = squared_sigmas - squared_sigmas.min(axis=1, keepdims=True)
     weights = np.exp(-0.5 * np.minimum(beyond_nearest, MAX_SQUARED_SIGMAS))
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def box_mean(image: Floats, side_px: int) -> Floats:
+    """SciPy's `uniform_filter` of an image (row, column), several times as fast."""
+    return separable(_box(image.shape[0], side_px), image, _box(image.shape[1], side_px))
+
+
+@functools.lru_cache(32)
+def _box(count: int, side_px: int) -> Banded:
+    return Banded.of(ndimage.uniform_filter1d(np.eye(count), side_px, axis=0))
 
 
 @kernel

@@ -155,8 +155,8 @@ def _b_splines(fraction: Doubles, degree: int) -> Doubles:
     By de Boor's recurrence: B[d, k] = ((t + d - k) B[d - 1, k - 1] + (k + 1 - t) B[d - 1, k]) / d, from B[0, 0] = 1.
     SciPy's `BSpline` gives the same, but importing it takes longer than correcting a slice.
     """
-    weights = np.ones_like(fraction)
+    weights, zero = np.ones_like(fraction), np.zeros_like(fraction)
     for d in range(1, degree + 1):
-        k, padded = np.arange(d + 1), np.pad(weights, ((0, 0), (1, 1)))
+        k, padded = np.arange(d + 1), np.hstack([zero, weights, zero])
         weights = ((fraction + d - k) * padded[:, :-1] + (k + 1 - fraction) * padded[:, 1:]) / d
     return weights

@@ -10,10 +10,9 @@ from scipy import ndimage
 from torch import Tensor
 
 from stillheart.models.core.arrays import Floats
-from stillheart.models.core.compute import in_parallel
 from stillheart.models.core.rpca import SPARSITY, low_rank, without_outliers
 from stillheart.models.network.unet import N_HINTS, Network
-from stillheart.models.registration.groupwise import FRAMES_AT_ONCE, Round
+from stillheart.models.registration.groupwise import Round, by_frames
 from stillheart.models.registration.guides import RANK, Guides
 
 # All are empirical.
@@ -83,6 +82,6 @@ def _hints(now: Round) -> Floats:
         roughness_px = field_px[run] - ndimage.uniform_filter(field_px[run], ROUGHNESS_WINDOW)
         hints[run, 6:8] = np.arcsinh(ROUGHNESS_GAIN * roughness_px)
 
-    in_parallel(fill, len(hints), at_most=FRAMES_AT_ONCE)
+    by_frames(fill, now.warped)
     hints[:, 8] = now.depth - 1
     return hints

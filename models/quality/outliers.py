@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from stillheart.models.anatomy.wall import Labels
-from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
+from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize, rms
 from stillheart.models.core.rpca import sparse_part, sparse_part_in_groups
 from stillheart.models.quality.regions import box_of, bright_pixels, near_the_wall
 
@@ -114,7 +114,7 @@ def foreign_frames(suspects: Suspects) -> Outliers:
     tiles = sparse_part_in_groups(lambda group: _tiles(signed[group], coarse_mm), len(signed))
     detail = np.median(tiles.total, axis=1)
     shown = detail >= np.median(detail)
-    shares = _rms(tiles.unique[shown]) / (_rms(tiles.total[shown]) + TINY)
+    shares = rms(tiles.unique[shown]) / (rms(tiles.total[shown]) + TINY)
     limits = np.maximum(FOREIGN_SHARE, FOREIGN_RATIO * suspects.signal.usual(shares))
     return {n: FOREIGN for n in _worst(shares) if shares[n] > limits[n]}
 
@@ -162,12 +162,12 @@ def _odd_hearts(frames: Floats, ring: Mask, pixel_mm: PixelSize, signal: Signal)
     blurred = ndimage.gaussian_filter(_signed(near, signal), (0, *np.divide(HEART_BLUR_MM, pixel_mm)))
     sectors = _sectors(inside, int(np.clip(FRAME_SECTORS // len(frames), 1, MAX_SECTORS)))
     samples = blurred[:, inside][:, sectors].swapaxes(0, 1)
-    slopes_per_mm = _rms(np.hypot(*np.gradient(blurred, *pixel_mm, axis=(1, 2)))[:, inside].T)
+    slopes_per_mm = rms(np.hypot(*np.gradient(blurred, *pixel_mm, axis=(1, 2)))[:, inside].T)
 
     harmful, sizes = np.zeros(len(frames), bool), np.zeros(len(frames))
     for run in signal.runs(len(frames)):
         found = sparse_part(samples[:, run])
-        harmful[run], sizes[run] = _rms(found.residual) > MIN_SHIFT_MM * slopes_per_mm[run], _rms(found.standardised)
+        harmful[run], sizes[run] = rms(found.residual) > MIN_SHIFT_MM * slopes_per_mm[run], rms(found.standardised)
     ratios = signal.corroboration(near[:, inside]) * harmful * sizes / np.maximum(signal.usual(sizes), TINY)
     return {n: ODD_HEART for n in _worst(ratios) if ratios[n] > HEART_RATIO}
 
@@ -177,10 +177,6 @@ def _sectors(ring: Mask, count: int) -> NDArray[np.intp]:
     at_px = np.argwhere(ring)
     by_angle = np.argsort(np.arctan2(*(at_px - at_px.mean(axis=0)).T), kind="stable")
     return by_angle[: len(by_angle) // count * count].reshape(count, -1)
-
-
-def _rms(values: NDArray[Any]) -> Doubles:
-    return np.asarray(np.sqrt(np.mean(values**2, axis=0)))
 
 
 def _worst(sizes: Doubles) -> list[int]:

@@ -197,7 +197,7 @@ class HeartFollower:
         They then start afresh from this frame.
         """
         window, level, guides = self.window, self._fine.level, self._appearance.guides(0)
-        fit = DiscFit.of_guides(window.discs(guides[0].reshape(-1, *level.shape)), window.heart)
+        (fit,) = DiscFit.of_guides(window.discs(guides[0].reshape(-1, *level.shape))[None], window.heart)
         coarse_mm = window.from_whole(reading.control_mm)
         shift_mm = window.shift_mm(coarse_mm)[0]
         move_mm, clear = fit.best_shift_mm(window.patch(frame, shift_mm))

@@ -4,7 +4,8 @@ Each round warps the frames as they now lie, lets a backbone move them, and remo
 accumulate over the rounds, and no frame is resampled twice.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,8 +17,8 @@ from stillheart.models.registration.guides import Guides
 from stillheart.models.registration.pyramid import JUDGED_LEVEL, SEARCHED_LEVEL, WORSE_BY, Level, Pyramid, normalised
 from stillheart.models.registration.search import most_typical
 
-# The frames that a thread takes at a time, for heavy and for light work. Empirical, and only for speed.
-FRAMES_AT_ONCE, LIGHT_FRAMES_AT_ONCE = 4, 16
+# Empirical, and only for speed: the least work that is worth a thread, and the most that it takes at a time.
+THREAD_PIXELS, PIXELS_AT_ONCE = 60_000, 120_000
 CLEAR_GAIN = 0.01  # empirical: in the agreement of edges, for the coarse search to overrule a given start
 
 
@@ -70,6 +71,12 @@ def descend(
     return np.array([pyramid.grid.unfolded(control) for control in control_mm])
 
 
+def by_frames(work: Callable[[slice], object], frames: NDArray[Any]) -> None:
+    """`in_parallel` over runs of `frames` (frame, ...), as far as their size makes that worthwhile."""
+    at_least, at_most = (math.ceil(pixels / frames[0].size) for pixels in (THREAD_PIXELS, PIXELS_AT_ONCE))
+    in_parallel(work, len(frames), at_least=at_least, at_most=at_most)
+
+
 def _sources(level: Level, images: NDArray[Any]) -> Floats:
     """The frames as blurred for a level."""
     sources = np.empty((len(images), *level.source_shape), np.float32)
@@ -77,7 +84,7 @@ def _sources(level: Level, images: NDArray[Any]) -> Floats:
     def prepare(run: slice) -> None:
         sources[run] = level.sources(normalised(images[run]))
 
-    in_parallel(prepare, len(images), at_most=FRAMES_AT_ONCE)
+    by_frames(prepare, images)
     return sources
 
 
@@ -118,5 +125,5 @@ def images_made_worse(pyramid: Pyramid, acquired: NDArray[Any], corrected: NDArr
 
 def _warped(level: Level, sources: Floats, control_mm: Floats) -> Floats:
     out = np.empty((len(sources), *level.shape), np.float32)
-    in_parallel(lambda run: level.warp(sources[run], control_mm[run], out[run]), len(out), at_most=LIGHT_FRAMES_AT_ONCE)
+    by_frames(lambda run: level.warp(sources[run], control_mm[run], out[run]), out)
     return out

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from stillheart.models.core.arrays import MIN_SIDE_PX, Doubles, Floats, Mask
 from stillheart.models.core.filters import centres_mm
+from stillheart.models.deformation.resample import warp_cubic
 from stillheart.models.registration.groupwise import descend
 from stillheart.models.registration.heart_search import STEP_MM, Disc, DiscFit, inside_disc, patches, surroundings
 from stillheart.models.registration.optimiser import Optimiser
@@ -49,20 +49,27 @@ class Window:
         points_mm = [whole.grid.points_mm(axis) - offset_mm[axis] for axis in (0, 1)]
         self._to_whole = grid.at_places(*points_mm)
         self._own_points = self._own_share(np.hypot(points_mm[0][:, None], points_mm[1]))
+        rows_mm = self._rows * self._pixel_mm[0] - heart.centre_mm[0]
+        columns_mm = self._columns * self._pixel_mm[1] - heart.centre_mm[1]
+        self._own_pixels = self._own_share(np.hypot(rows_mm[:, None], columns_mm))
+        self._focus: dict[tuple[int, int], Floats] = {}
+
         across_mm = np.array([-0.7, 0, 0.7]) * heart.radius_mm
-        self._across_heart = grid.at_places(across_mm, across_mm)
-        self._places_mm = np.reshape(np.meshgrid(across_mm, across_mm, indexing="ij"), (2, -1))
+        across = grid.at_places(across_mm, across_mm)
+        self._across_heart = np.kron(across.rows, across.columns).T  # (control point, place)
+        self._over_heart = self._across_heart.mean(axis=1, dtype=float)
+        rows_mm, columns_mm = np.reshape(np.meshgrid(across_mm, across_mm, indexing="ij"), (2, -1))
+        self._turn = np.array([columns_mm, -rows_mm]) / np.linalg.norm([rows_mm, columns_mm])
 
     def shift_mm(self, control_mm: Floats) -> Doubles:
         """The heart's mean displacement (frame, 2) under deformations on the window's grid."""
-        return np.asarray(self._across_heart(control_mm).mean(axis=(2, 3), dtype=float))
+        return np.asarray(control_mm.reshape(len(control_mm), 2, -1) @ self._over_heart)
 
     def shear_mm(self, control_mm: Floats) -> float:
         """How far one deformation moves the heart beyond a shift and a turn, as an RMS distance."""
-        rest_mm = self._across_heart(control_mm).reshape(2, -1) - self.shift_mm(control_mm).T
-        turn_mm = np.array([self._places_mm[1], -self._places_mm[0]])
-        rest_mm -= turn_mm * np.sum(rest_mm * turn_mm) / np.sum(turn_mm**2)
-        return float(np.sqrt(np.mean(np.sum(rest_mm**2, axis=0))))
+        rest_mm = control_mm.reshape(2, -1) @ self._across_heart - self.shift_mm(control_mm).T
+        rest_mm -= self._turn * np.vdot(rest_mm, self._turn)
+        return math.sqrt(np.vdot(rest_mm, rest_mm) / rest_mm.shape[1])
 
     def whole_pixels(self, shifts_mm: Doubles) -> tuple[NDArray[np.intp], Floats]:
         """The whole pixels (frame, 2) at which windows are cut out, and the same as deformations in mm."""
@@ -81,8 +88,11 @@ class Window:
 
     def cut(self, frame: NDArray[Any], shift_px: NDArray[np.intp]) -> NDArray[Any]:
         """The window's pixels in a `frame`, read a whole `shift_px` (2,) away. Beyond its edges, those repeat."""
-        rows = frame.take(self._rows + shift_px[0], axis=0, mode="clip")
-        return np.asarray(rows.take(self._columns + shift_px[1], axis=1, mode="clip"))
+        top, left = self._rows[0] + shift_px[0], self._columns[0] + shift_px[1]
+        bottom, right = top + len(self._rows), left + len(self._columns)
+        if 0 <= top < bottom <= frame.shape[0] and 0 <= left < right <= frame.shape[1]:
+            return frame[top:bottom, left:right].copy()
+        return frame.take(range(top, bottom), axis=0, mode="clip").take(range(left, right), axis=1, mode="clip")
 
     def of_level(self, images: Floats, level: Level) -> Floats:
         """Flattened `images` on the pixels of the whole pyramid's finest `level`, as those on the window's."""
@@ -93,10 +103,8 @@ class Window:
             + (level.shape[axis] - 1) / 2
             for axis, side_mm in enumerate(self.pyramid.grid.extent_mm)
         )
-        at_px = np.meshgrid(rows_px, columns_px, indexing="ij")
-        return np.array(
-            [ndimage.map_coordinates(each.reshape(level.shape), at_px, mode="nearest").ravel() for each in images]
-        )
+        away_px = (np.meshgrid(rows_px, columns_px, indexing="ij") - np.indices(own.shape)).astype(np.float32)
+        return np.array([warp_cubic(each.reshape(level.shape), away_px, (1.0, 1.0)).ravel() for each in images])
 
     def patch(self, frame: Floats, shift_mm: Doubles) -> Floats:
         """The heart's `surroundings` (row, column) in a whole `frame` (1, row, column), read `shift_mm` (2,) away."""
@@ -112,21 +120,19 @@ class Window:
 
     def focus(self, shape: tuple[int, int]) -> Floats:
         """The weight of the image in each of so many equal parts of the window."""
-        rows_mm, columns_mm = (centres_mm(n, side) for n, side in zip(shape, self.pyramid.grid.extent_mm))
-        beyond_mm = np.hypot(rows_mm[:, None], columns_mm) - self.heart.radius_mm
-        return np.interp(beyond_mm, FOCUS_MM, (1, FAR_WEIGHT)).astype(np.float32)
+        if shape not in self._focus:
+            rows_mm, columns_mm = (centres_mm(n, side) for n, side in zip(shape, self.pyramid.grid.extent_mm))
+            beyond_mm = np.hypot(rows_mm[:, None], columns_mm) - self.heart.radius_mm
+            self._focus[shape] = np.interp(beyond_mm, FOCUS_MM, (1, FAR_WEIGHT)).astype(np.float32)
+        return self._focus[shape]
 
     def blend(self, control_mm: Floats, into_mm: Floats) -> None:
         """Lay the window's deformations over the whole image's displacements (frame, 2, row, column), in place."""
-        own_mm = self.pyramid.at_pixels(control_mm)
-        inside = [(at >= 0) & (at < count) for at, count in zip((self._rows, self._columns), into_mm.shape[2:])]
-        rows, columns = self._rows[inside[0]], self._columns[inside[1]]
-        rows_mm, columns_mm = (
-            at * side - centre for at, side, centre in zip((rows, columns), self._pixel_mm, self.heart.centre_mm)
-        )
-        whole_mm = into_mm[:, :, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        share = self._own_share(np.hypot(rows_mm[:, None], columns_mm))
-        whole_mm += share * (own_mm[:, :, inside[0]][..., inside[1]] - whole_mm)
+        top, left = self._rows[0], self._columns[0]
+        whole_mm = into_mm[:, :, max(top, 0) : self._rows[-1] + 1, max(left, 0) : self._columns[-1] + 1]
+        top, left = max(-top, 0), max(-left, 0)
+        inside = np.s_[..., top : top + whole_mm.shape[2], left : left + whole_mm.shape[3]]
+        whole_mm += self._own_pixels[inside] * (self.pyramid.at_pixels(control_mm)[inside] - whole_mm)
 
     def merged(self, control_mm: Floats, whole_mm: Floats) -> Floats:
         """Like `blend`, but as a deformation on the whole image's grid, which is a little smoother."""

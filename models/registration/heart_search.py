@@ -9,11 +9,11 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
+from stillheart.models.core.compute import kernel
 from stillheart.models.core.filters import gaussian_means
 from stillheart.models.registration.guides import N_GUIDES, Guides
 
@@ -23,6 +23,8 @@ MARGIN_MM = 6.0  # beyond the wall
 CLEAR_GAIN = 0.8  # a pose is clearly better than another if it leaves at most this share of the other's residual
 MAX_RESIDUAL = 0.35  # a pose that leaves more of a frame's variance has not found its heart, however much better it is
 LEAST_RESIDUAL = 0.01  # of a frame's variance; a gain below it means nothing
+N_SHIFTS = 2 * REACH_STEPS + 1  # along each axis
+N_PLACES = (N_SHIFTS + 1) ** 2  # only for speed: a few shifts more fill whole vectors
 
 
 class Disc(NamedTuple):
@@ -58,19 +60,24 @@ def surroundings(frames: Floats, pixel_mm: PixelSize, heart: Disc, shifts_mm: Do
 
 def inside_disc(patches: Floats, heart: Disc) -> Floats:
     """The disc (frame, pixel) in the middle of each of the `patches`."""
-    return patches[:, REACH_STEPS:-REACH_STEPS, REACH_STEPS:-REACH_STEPS][:, _disc(_radius_steps(heart))]
+    rows, columns = _disc(_radius_steps(heart)) + REACH_STEPS
+    return np.asarray(patches.reshape(len(patches), -1).take(rows * patches.shape[2] + columns, axis=1))
 
 
 class DiscFit(NamedTuple):
-    """Fits one frame's `disc` (row, column) as a constant and a mixture of an orthonormal `basis` (pixel, K)."""
+    """Fits one frame's disc as a constant and a mixture of an orthonormal `basis` (pixel, K).
 
-    disc: Mask
+    `disc` (2, pixel) holds the row and the column of each of its pixels.
+    """
+
+    disc: NDArray[np.intp]
     basis: Floats
 
     @classmethod
-    def of_guides(cls, guides: Floats, heart: Disc) -> "DiscFit":
-        """From `guides` (K, pixel) of the disc."""
-        return cls(_disc(_radius_steps(heart)), np.linalg.qr((guides - guides.mean(axis=1, keepdims=True)).T)[0])
+    def of_guides(cls, guides: Floats, heart: Disc) -> list["DiscFit"]:
+        """One for each set of `guides` (set, K, pixel) of the disc."""
+        bases, _ = np.linalg.qr((guides - guides.mean(axis=2, keepdims=True)).swapaxes(1, 2))
+        return [cls(_disc(_radius_steps(heart)), basis) for basis in np.ascontiguousarray(bases)]
 
     @classmethod
     def of_others(cls, aligned: Floats, heart: Disc) -> list["DiscFit"]:
@@ -78,14 +85,13 @@ class DiscFit(NamedTuple):
         discs = inside_disc(aligned, heart)
         discs = discs - discs.mean(axis=1, keepdims=True)
         if len(discs) <= N_GUIDES:
-            return [cls.of_guides(np.delete(discs, t, axis=0), heart) for t in range(len(discs))]
-        return [cls.of_guides(guides[1:], heart) for guides in Guides(discs)[:]]
+            return cls.of_guides(np.array([np.delete(discs, t, axis=0) for t in range(len(discs))]), heart)
+        return cls.of_guides(Guides(discs)[:][:, 1:], heart)
 
     def residual_share(self, samples: Floats) -> Floats:
         """The share of the variance of each disc in `samples` (..., pixel) that the fit leaves, and a little more."""
-        variance = np.einsum("...k,...k->...", samples, samples) - samples.sum(axis=-1) ** 2 / len(self.basis)
-        explained = np.sum((samples @ self.basis) ** 2, axis=-1) / np.maximum(variance, LEAST_RESIDUAL**2)
-        return np.asarray(np.maximum(1 - explained, 0) + LEAST_RESIDUAL)
+        squares = np.einsum("...k,...k->...", samples, samples)
+        return self._share(samples.sum(axis=-1), squares, (samples @ self.basis).T)
 
     def best_shift_mm(self, patch: Floats, present: Floats | None = None) -> tuple[Doubles, bool]:
         """Where (2,) the heart lies in a `patch`, and whether that fits clearly better than its `present` disc does.
@@ -110,7 +116,38 @@ class DiscFit(NamedTuple):
 
     def _at_each_shift(self, patch: Floats) -> Floats:
         """The `residual_share` (row shift, column shift)."""
-        return self.residual_share(sliding_window_view(patch - patch.mean(), self.disc.shape)[:, :, self.disc])
+        sums = _sums_at_each_shift(patch - patch.mean(), self.disc, self.basis)[:, : N_SHIFTS**2]
+        return self._share(sums[0], sums[1], sums[2:]).reshape(N_SHIFTS, N_SHIFTS)
+
+    def _share(self, total: Floats, squares: Floats, products: Floats) -> Floats:
+        """From the sums of a disc's samples, of their squares, and of their `products` (K, ...) with the basis."""
+        variance = squares - total**2 / len(self.basis)
+        explained = (products**2).sum(axis=0) / np.maximum(variance, LEAST_RESIDUAL**2)
+        return np.asarray(np.maximum(1 - explained, 0) + LEAST_RESIDUAL)
+
+
+@kernel
+def _sums_at_each_shift(patch: Floats, disc: NDArray[np.intp], basis: Floats) -> Floats:
+    """The arguments (2 + K, shift) of `DiscFit._share`."""
+    # Each column is copied with those to its right, so that all the shifts of one pixel follow each other in memory.
+    n_rows, n_columns = patch.shape
+    strips = np.zeros((n_columns - N_SHIFTS + 1, n_rows * N_SHIFTS + N_PLACES), np.float32)
+    for column in range(len(strips)):
+        for row in range(n_rows):
+            for shift in range(N_SHIFTS):
+                strips[column, row * N_SHIFTS + shift] = patch[row, column + shift]
+    sums = np.zeros((2 + basis.shape[1], N_PLACES), np.float32)
+    for pixel in range(len(basis)):
+        first, strip = np.uint32(disc[0, pixel] * N_SHIFTS), np.uint32(disc[1, pixel])
+        for j in range(N_PLACES):
+            sample = strips[strip, first + j]
+            sums[0, j] += sample
+            sums[1, j] += sample * sample
+        for k in range(basis.shape[1]):
+            weight = basis[pixel, k]
+            for j in range(N_PLACES):
+                sums[2 + k, j] += weight * strips[strip, first + j]
+    return sums
 
 
 def _radius_steps(heart: Disc) -> int:
@@ -118,8 +155,9 @@ def _radius_steps(heart: Disc) -> int:
 
 
 @functools.cache
-def _disc(radius: int) -> Mask:
-    return np.asarray(np.hypot(*(np.indices((2 * radius + 1,) * 2) - radius)) <= radius)
+def _disc(radius: int) -> NDArray[np.intp]:
+    """The rows and columns (2, pixel) of a disc, from the corner of its square."""
+    return np.array(np.nonzero(np.hypot(*(np.indices((2 * radius + 1,) * 2) - radius)) <= radius))
 
 
 def _trough(values: Floats, index: np.intp) -> tuple[float, float]:

@@ -9,10 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from stillheart.models.core.arrays import Floats
-from stillheart.models.core.compute import in_parallel
 from stillheart.models.core.rpca import principal_directions
 from stillheart.models.deformation.stiffness import low_rank_downdate, restoring_force
-from stillheart.models.registration.groupwise import FRAMES_AT_ONCE, LIGHT_FRAMES_AT_ONCE, Round
+from stillheart.models.registration.groupwise import Round, by_frames
 from stillheart.models.registration.guides import N_GUIDES, Guides, LeaveOneOut
 
 # All are empirical.
@@ -79,7 +78,7 @@ class Optimiser:
             found = level.compare(now.warped[run], own).weighted(weights[run])
             steps[run] = level.step(found, stencil, restoring[run], downdate[run])
 
-        in_parallel(step, n_frames, at_most=FRAMES_AT_ONCE if finest else LIGHT_FRAMES_AT_ONCE)
+        by_frames(step, now.warped)
         momentum_mm = np.float32(MOMENTUM) * self._change_mm if now.number else np.float32(0)
         self._change_mm = np.float32(RELAXATION) * steps + momentum_mm
         return self._change_mm

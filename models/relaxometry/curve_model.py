@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stillheart.models.core.arrays import Floats, Mask
+from stillheart.models.core.arrays import Floats, Mask, checked_marks
 from stillheart.models.relaxometry.exponential import ExponentialFit, signals
 from stillheart.models.relaxometry.steps import Timing
 
@@ -150,12 +150,4 @@ class RelaxationMap:
 def frames_to_use(frames: NDArray[Any], used: ArrayLike | None) -> Mask:
     """(frame,): those of the `frames` that are marked as `used`, or all, but for the blank ones."""
     shown = np.asarray(frames.any(axis=(1, 2)))
-    return shown if used is None else shown & checked_marks(used, len(frames))
-
-
-def checked_marks(used: ArrayLike, n_frames: int) -> Mask:
-    """`used` as an array (frame,). Raises `ValueError` unless it holds one truth value for each frame."""
-    marks = np.asarray(used)
-    if marks.shape != (n_frames,) or marks.dtype != bool:
-        raise ValueError(f"used must hold True or False for each of the {n_frames} frames")
-    return marks
+    return shown if used is None else shown & checked_marks(used, len(frames), "used")

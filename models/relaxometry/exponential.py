@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.models.core.arrays import TINY, Floats
+from stillheart.models.core.arrays import TINY, Floats, Mask
 from stillheart.models.core.compute import in_parallel, kernel
 from stillheart.models.relaxometry.steps import (
     BLOCK,
@@ -32,6 +32,7 @@ from stillheart.models.relaxometry.steps import (
 # Empirical. In real hearts, an exhaustive search then finds a clearly better curve for about 1 pixel in 100 at most.
 TABLE_TIMES, TABLE_SHAPES = 128, 4
 START_STEPS, OTHER_SIGN_STEPS, FINAL_STEPS = 2, 3, 1
+THREAD_PIXELS = 12 * BLOCK  # only for speed: fewer are not worth waking a thread for
 PHASE_ERROR_ALLOWANCE = np.float32(10)  # empirical: given signs stand unless the search fits this many times better
 NEGLIGIBLE_ODDS = np.float32(1e-6)  # `decay` never falls much below this
 MAD_TO_SD = 1 / 0.6745
@@ -67,6 +68,12 @@ class ExponentialFit(NamedTuple):
     residual: Floats
     robust_residual: Floats
     covariance: Floats
+
+    def replace_at(self, pixels: NDArray[np.intp], others: "ExponentialFit", taken: Mask) -> None:
+        """Give some `pixels`, in place, those of their `others` curves that are marked as `taken`."""
+        if len(chosen := np.flatnonzero(taken)):
+            for field, replacement in zip(self, others):
+                field[..., pixels[chosen]] = replacement.take(chosen, axis=-1)
 
     def sd(self, by_a: Floats | float, by_b: Floats | float, by_log_time: Floats | float) -> Floats:
         """The standard deviation of a quantity that has these derivatives by A, B and log T."""
@@ -125,7 +132,7 @@ class Exponentials:
             )
 
         if samples.size:
-            in_parallel(fit_run, samples.shape[1])
+            in_parallel(fit_run, samples.shape[1], at_least=THREAD_PIXELS)
         return ExponentialFit(out[0], out[1], out[2], out[3], out[4], out[5:])
 
 

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from stillheart.models.core.arrays import Floats, Mask
 from stillheart.models.core.compute import in_parallel, kernel
+from stillheart.models.relaxometry.layout import laid_out
 from stillheart.models.relaxometry.steps import ONE, SMALL, TWO, ZERO, decay
 
 # All are empirical.
@@ -25,8 +26,10 @@ NEAR_FREE, NEAR_SCALE, FAR_FREE, FAR_SCALE = 4.0, 6.0, 2.5, 4.0
 KEPT_VARIANCE = 0.4  # the least share of a curve's variance that the first pass is taken to leave
 CHOICE_VARIANCE = 1.2  # neighbours are chosen for being alike, so their noise cancels so many times less well
 REACH_PX = 5
+RUN_PX = 64  # only for speed: the pixels that are averaged side by side
 
-_OFFSETS = np.argwhere(np.ones((2 * REACH_PX + 1,) * 2)) - REACH_PX
+_SQUARE = np.argwhere(np.ones((2 * REACH_PX + 1,) * 2)) - REACH_PX
+_OFFSETS = _SQUARE[_SQUARE.any(axis=1)]
 NEAR = _OFFSETS[np.abs(_OFFSETS).max(axis=1) <= 1]
 # Further away, only every second pixel is used, as on a chessboard: those between share much of their noise. The colour
 # changes from ring to ring, or the map would show the board.
@@ -37,49 +40,54 @@ FAR = _OFFSETS[
 
 
 class Averaged(NamedTuple):
-    """The `samples` (frame, row, column), and the share (row, column) of the noise's variance that is left in them."""
+    """The `samples` (frame, pixel), and the share (pixel,) of the noise's variance that is left in them."""
 
     samples: Floats
     variance_share: Floats
 
 
-def average_alike(samples: Floats, curves: Floats, noise: Floats, correlation: float, taking_part: Mask) -> Averaged:
-    """Average `samples` by the magnitudes of their fitted `curves`. Both are (frame, row, column).
+def average_alike(
+    samples: Floats, curves: Floats, noise: Floats, correlation: float, tissue: Mask, taking_part: Mask
+) -> Averaged:
+    """Average `samples` by the magnitudes of their fitted `curves`. Both are (frame, pixel).
 
-    `noise` (row, column) is the SD in the samples, and `correlation` is that of the noise of diagonal neighbours.
-    Pixels that are not `taking_part` are neither changed nor used.
+    The pixels are those of the `tissue` (row, column). `noise` (pixel,) is the SD in the samples, and `correlation` is
+    that of the noise of diagonal neighbours. Pixels that are not `taking_part` are neither changed nor used.
     """
-    variance = noise**2
-    near = _average(curves, curves, variance, taking_part, NEAR, NEAR_FREE, NEAR_SCALE)
-    variance = variance * (KEPT_VARIANCE + (1 - KEPT_VARIANCE) * near.variance_share)
-    far = _average(samples, near.samples, variance, taking_part, FAR, FAR_FREE, FAR_SCALE)
+    # In a flattened image with empty margins, each neighbour lies a fixed number of places away.
+    rows, columns = np.nonzero(tissue)
+    row_length = tissue.shape[1] + REACH_PX
+    margin = REACH_PX * (row_length + 1)
+    places, size = margin + rows * row_length + columns, len(tissue) * row_length + 2 * margin + RUN_PX
+
+    def average(
+        values: Floats, by: Floats, variance: Floats, offsets: NDArray[np.intp], free: float, scale: float
+    ) -> Averaged:
+        lengths = np.sqrt(np.einsum("tp,tp->p", by, by))
+        pixels = np.array([lengths, variance, taking_part])
+        layers = laid_out(values, places, size), laid_out(by, places, size), laid_out(pixels, places, size)
+        steps, weighting = offsets @ (row_length, 1), (np.float32(free), np.float32(1 / scale))
+        out = Averaged(np.empty_like(values), np.empty_like(variance))
+        in_parallel(lambda run: _average(*layers, places, steps, *weighting, run.start, run.stop, *out), len(places))
+        return out
+
+    if not len(places):
+        return Averaged(samples, np.ones_like(noise))
+    near = average(curves, curves, noise**2, NEAR, NEAR_FREE, NEAR_SCALE)
+    variance = noise**2 * (KEPT_VARIANCE + (1 - KEPT_VARIANCE) * near.variance_share)
+    far = average(samples, near.samples, variance, FAR, FAR_FREE, FAR_SCALE)
     n_sharing = (1 + 2.5 * correlation) ** 2  # the neighbours that hold the same noise
     n_others = (1 / far.variance_share - 1) / np.float32(CHOICE_VARIANCE * n_sharing)
     return Averaged(far.samples, np.asarray(1 / (1 + n_others), np.float32))
 
 
-def _average(
-    samples: Floats, curves: Floats, variance: Floats, used: Mask, offsets: NDArray[np.intp], free: float, scale: float
-) -> Averaged:
-    out = Averaged(samples.copy(), np.ones_like(variance))
-    lengths = np.sqrt(np.einsum("trc,trc->rc", curves, curves))
-    pixels = np.array([lengths, variance, used], np.float32)
-
-    def work(rows: slice) -> None:
-        _average_rows(
-            samples, curves, pixels, offsets, np.float32(free), np.float32(1 / scale), rows.start, rows.stop, *out
-        )
-
-    in_parallel(work, len(variance))
-    return out
-
-
 @kernel
-def _average_rows(
+def _average(
     samples: Floats,
     curves: Floats,
     pixels: Floats,
-    offsets: NDArray[np.intp],
+    places: NDArray[np.intp],
+    steps: NDArray[np.intp],
     free: np.float32,
     per_scale: np.float32,
     start: int,
@@ -87,46 +95,44 @@ def _average_rows(
     out: Floats,
     variance_share: Floats,
 ) -> None:
-    """`pixels` (3, row, column) holds each curve's length and variance, and 1 where it takes part."""
-    n_frames, n_rows, n_columns = samples.shape
-    weights, sums = np.empty(n_columns, np.float32), np.empty((n_frames + 2, n_columns), np.float32)
-    for row in range(start, stop):
-        # `np.flatnonzero` would make every process import SciPy's BLAS.
-        columns = [column for column in range(n_columns) if pixels[2, row, column]]
-        if not len(columns):
-            continue
-        sums[:] = 0
-        for k in range(len(offsets)):
-            other, across = row + offsets[k, 0], offsets[k, 1]
-            first, last = max(columns[0], -across), min(columns[-1] + 1, n_columns - across)
-            if not 0 <= other < n_rows or first >= last:
-                continue
-            here, there, weight = slice(first, last), slice(first + across, last + across), weights[: last - first]
-            weight[:] = 0
-            for t in range(n_frames):
-                _add_products(weight, curves[t, row, here], curves[t, other, there])
-            a, b = pixels[0, row, here], pixels[0, other, there]
-            own_variance, other_variance, used = pixels[1, row, here], pixels[1, other, there], pixels[2, other, there]
-            total = sums[n_frames, here]
-            for j in range(len(weight)):
-                variance, product = own_variance[j] + other_variance[j] + SMALL, a[j] * b[j]
-                unlikeness = TWO * (product - weight[j]) / variance
-                unlikeness += (a[j] - b[j]) * (a[j] - b[j]) / (variance + GAIN_SD * GAIN_SD * product)
-                # A pixel is like itself, whatever the rounding says.
-                alike = ONE if other == row and across == 0 else decay(max(unlikeness - free, ZERO) * per_scale)
-                weight[j] = used[j] * alike
-                total[j] += weight[j]
-            _add_products(sums[n_frames + 1, here], weight, weight)
-            for t in range(n_frames):
-                _add_products(sums[t, here], weight, samples[t, other, there])
-        for column in columns:
-            variance_share[row, column] = sums[n_frames + 1, column] / sums[n_frames, column] ** 2
+    """Average the pixels `start` to `stop` with the neighbours that lie these `steps` from their `places`.
+
+    The first three arguments are flattened images. `pixels` (3, place) holds each curve's length and variance, and 1
+    where it takes part.
+    """
+    n_frames = len(samples)
+    weights, sums = np.empty(RUN_PX, np.float32), np.empty((n_frames, RUN_PX), np.float32)
+    totals, squares = np.empty(RUN_PX, np.float32), np.empty(RUN_PX, np.float32)
+    while start < stop:
+        # Unsigned indices spare Numba the test for negative ones, which would keep the loops from being vectorised.
+        here = np.uint32(places[start])
+        for j in range(RUN_PX):
+            totals[j] = squares[j] = ONE  # a pixel is like itself
         for t in range(n_frames):
-            for column in columns:
-                out[t, row, column] = sums[t, column] / sums[n_frames, column]
-
-
-@kernel
-def _add_products(into: Floats, first: Floats, second: Floats) -> None:
-    for j in range(len(into)):
-        into[j] += first[j] * second[j]
+            for j in range(RUN_PX):
+                sums[t, j] = samples[t, here + j]
+        for step in steps:
+            there = np.uint32(here + step)
+            weights[:] = 0
+            for t in range(n_frames):
+                for j in range(RUN_PX):
+                    weights[j] += curves[t, here + j] * curves[t, there + j]
+            for j in range(RUN_PX):
+                a, b = pixels[0, here + j], pixels[0, there + j]
+                variance = pixels[1, here + j] + pixels[1, there + j] + SMALL
+                unlikeness = TWO * (a * b - weights[j]) / variance
+                unlikeness += (a - b) * (a - b) / (variance + GAIN_SD * GAIN_SD * a * b)
+                alike = decay(max(unlikeness - free, ZERO) * per_scale)
+                weights[j] = pixels[2, here + j] * pixels[2, there + j] * alike
+            for j in range(RUN_PX):
+                totals[j] += weights[j]
+                squares[j] += weights[j] * weights[j]
+            for t in range(n_frames):
+                for j in range(RUN_PX):
+                    sums[t, j] += weights[j] * samples[t, there + j]
+        while start < stop and places[start] < here + RUN_PX:
+            j = places[start] - here
+            variance_share[start] = squares[j] / (totals[j] * totals[j])
+            for t in range(n_frames):
+                out[t, start] = sums[t, j] / totals[j]
+            start += 1

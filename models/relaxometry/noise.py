@@ -6,12 +6,15 @@ which is alike throughout a tissue, and the motion that is left, which shows at 
 differences between the residuals of nearby pixels, and mostly where the image is flat.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import special
 
-from stillheart.models.core.arrays import TINY, Floats, Mask
+from stillheart.models.core.arrays import TINY, Floats, Mask, rms
+from stillheart.models.core.filters import box_mean
+from stillheart.models.core.medians import row_medians
 from stillheart.models.relaxometry.exponential import MAD_TO_SD
 
 LAG_PX = 2  # next neighbours share their noise, after zero filling or resampling
@@ -35,19 +38,20 @@ def local_noise(errors: Floats, freedom: int, brightness: Floats, tissue: Mask) 
     if min(tissue.shape) <= LAG_PX or not tissue.any():
         overall = np.sqrt(np.sum(errors[:, tissue] ** 2) / freedom / max(tissue.sum(), 1))
         return Noise(np.full(tissue.shape, overall, np.float32), 0.0)
-    slope = np.sqrt(ndimage.uniform_filter(np.sum(np.square(np.gradient(brightness)), axis=0), 3).clip(0))
-    usual = max(np.median(slope[tissue]), slope.max() / STEEPEST, TINY)
-    flatness = tissue / (1 + (slope / usual) ** 4)
+    down, across = np.gradient(brightness)
+    slope = np.sqrt(box_mean(np.asarray(down**2 + across**2), 3))
+    usual = max(row_medians(slope[tissue]).item(), slope.max().item() / STEEPEST, TINY)
+    flatness = tissue / (1 + np.square(np.square(slope / usual)))
     total, weight = np.zeros((2, *tissue.shape), np.float32)
     low, high = np.s_[:-LAG_PX], np.s_[LAG_PX:]
     for here, there in ((..., low, low), (..., high, high)), ((..., low, high), (..., high, low)):
         of_pair = flatness[here] * flatness[there]
-        total[here] += of_pair * _lengths(errors[here] - errors[there]) / np.float32(np.sqrt(2))
+        total[here] += of_pair * rms(errors[here] - errors[there]) * math.sqrt(len(errors) / 2)
         weight[here] += of_pair
-    mean_of_chi = np.sqrt(2) * special.poch(freedom / 2, 1 / 2)
+    mean_of_chi = math.sqrt(2) * float(special.poch(freedom / 2, 1 / 2))
     # The whole image counts as one more pixel of each window.
     overall, one_pixel = total.sum() / (weight.sum() + TINY), 1 / WINDOW_PX**2
-    total, weight = (ndimage.uniform_filter(each, WINDOW_PX) for each in (total, weight))
+    total, weight = (box_mean(each, WINDOW_PX) for each in (total, weight))
     sd = np.asarray((total + one_pixel * overall) / (weight + one_pixel) / mean_of_chi, np.float32)
     return Noise(sd, _correlation(errors, flatness > 1 / 2))
 
@@ -65,13 +69,10 @@ def _correlation(errors: Floats, flat: Mask) -> float:
     Over a distance of two pixels the noise shares nothing, and their variance is 6. Over one it is 6 - 8 correlation.
     """
     rows, columns = np.nonzero(flat[:-4, :-4] & flat[2:-2, 2:-2] & flat[4:, 4:])
-    step = 1 + len(rows) // CORRELATION_PIXELS
-    line = [errors[:, rows[::step] + n, columns[::step] + n] for n in range(5)]
     if not len(rows):
         return 0.0
-    near, far = (np.median(_lengths(line[2 - lag] - 2 * line[2] + line[2 + lag])) for lag in (1, 2))
+    step, n_columns = 1 + len(rows) // CORRELATION_PIXELS, flat.shape[1]
+    starts = rows[::step] * n_columns + columns[::step]
+    line = [errors.reshape(len(errors), -1).take(starts + n * (n_columns + 1), axis=1) for n in range(5)]
+    near, far = (row_medians(rms(line[2 - lag] - 2 * line[2] + line[2 + lag])) for lag in (1, 2))
     return 6 / 8 * max(1 - float(near / far) ** 2, 0) if far else 0.0
-
-
-def _lengths(vectors: Floats) -> Floats:
-    return np.asarray(np.sqrt(np.einsum("t...,t...->...", vectors, vectors)))

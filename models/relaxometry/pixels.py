@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from stillheart.models.core.arrays import Floats, Mask
+from stillheart.models.core.arrays import Floats, Mask, rms
 from stillheart.models.relaxometry import validity
 from stillheart.models.relaxometry.curve_model import CurveModel, RelaxationMap
 from stillheart.models.relaxometry.exponential import ExponentialFit, signals
+from stillheart.models.relaxometry.layout import laid_out
 from stillheart.models.relaxometry.neighbours import average_alike
 from stillheart.models.relaxometry.noise import local_noise
 
@@ -71,22 +72,19 @@ def fit_pixels(frames: NDArray[Any], model: CurveModel, tissue: Mask, ceiling: f
     curves = model.closest_curves(samples, model.used)
 
     def as_images(values: Floats) -> Floats:
-        images = np.zeros((len(values), tissue.size), np.float32)
-        images[:, pixels] = values
-        return images.reshape(-1, *tissue.shape)
+        return laid_out(values, pixels, tissue.size).reshape(-1, *tissue.shape)
 
-    fitted = np.nan_to_num(signals(curves.a, curves.b, curves.time_ms, model.timing.of(order)), copy=False)
-    given, whole = as_images(samples[order]), tissue.copy()
-    whole[tissue] = ~clipped.any(axis=0)
-    errors = as_images(np.copysign(samples[order], fitted) - fitted)
-    flat = whole.copy()
-    flat[tissue] &= validity.shows_a_curve(fitted, curves.residual)
-    noise, correlation = local_noise(errors, model.freedom, np.sqrt(np.mean(given**2, axis=0)), flat)
+    given, whole = samples[order], np.asarray(~clipped.any(axis=0))
+    fitted = signals(curves.a, curves.b, curves.time_ms, model.timing.of(order))
+    fitted[:, ~np.isfinite(fitted.sum(axis=0))] = 0
+    flat = np.zeros_like(tissue)
+    flat[tissue] = whole & validity.shows_a_curve(fitted, curves.residual)
+    errors, (brightness,) = as_images(np.copysign(given, fitted) - fitted), as_images(rms(given)[None])
+    noise, correlation = local_noise(errors, model.freedom, brightness, flat)
     floor, share = noise.take(pixels), np.ones(len(pixels), np.float32)
     if denoise:
-        averaged = average_alike(given, as_images(np.abs(fitted)), noise, correlation, whole)
-        samples[order] = averaged.samples.reshape(len(order), -1).take(pixels, axis=1)
-        share = np.sqrt(averaged.variance_share.take(pixels))
+        averaged = average_alike(given, np.abs(fitted), floor, correlation, tissue, whole)
+        samples[order], share = averaged.samples, np.sqrt(averaged.variance_share)
     if denoise or not model.inverts:
         # Noise lifts a magnitude to about the root of S^2 + noise^2, which would flatten the dark part of the curve.
         samples = np.copysign(np.sqrt(np.maximum(samples**2 - floor**2, 0)), samples)
@@ -101,8 +99,8 @@ def _unclipped_curves(samples: Floats, model: CurveModel, clipped: Mask) -> tupl
         patterns, numbers = np.unique(clipped[:, affected], axis=1, return_inverse=True)
         for n, pattern in enumerate(patterns.T):
             pixels, rest = affected[numbers == n], model.used & ~pattern
-            fixed[pixels] = model.can_fit(rest)
-            if fixed[pixels[0]]:
-                for field, replacement in zip(curves, model.curves(samples[:, pixels], rest)):
-                    field[..., pixels] = replacement
+            if model.can_fit(rest):
+                curves.replace_at(pixels, model.curves(samples[:, pixels], rest), fixed[pixels])
+            else:
+                fixed[pixels] = False
     return curves, fixed

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stillheart.models.core.arrays import TINY, Floats, Mask, checked_pixels
-from stillheart.models.relaxometry.curve_model import CurveModel, checked_marks
+from stillheart.models.core.arrays import TINY, Floats, Mask, checked_marks, checked_pixels
+from stillheart.models.relaxometry.curve_model import CurveModel
 from stillheart.models.relaxometry.exponential import ExponentialFit, Polarity, signals
 from stillheart.models.relaxometry.readouts import RestFactors
 from stillheart.models.relaxometry.signal_models import inversion_recovery
@@ -99,7 +99,7 @@ class Recovery(CurveModel):
         values = checked_pixels(samples, ("frame", "pixel"))
         if len(values) != len(self.used):
             raise ValueError(f"the samples have {len(values)} frames, but the series has {len(self.used)}")
-        chosen = self.used if used is None else checked_marks(used, len(values))
+        chosen = self.used if used is None else checked_marks(used, len(values), "used")
         check_inversion_times(self.timing.time_ms[chosen])
         scale = max(np.abs(values[chosen]).max(), np.float32(TINY))
         curves = self.curves(values / scale, chosen)
@@ -147,14 +147,14 @@ def _hold_unseen_inversions(curves: ExponentialFit, samples: Floats, timing: Tim
     """
     first_ti_ms = timing.time_ms.min()
     short = np.flatnonzero(curves.b * np.exp(-first_ti_ms / curves.time_ms) < (1 + UNSURE_DEPTH) * curves.a)
+    if not len(short):
+        return
     held = FULL_INVERSIONS.fit(samples.take(short, axis=1), timing, polarity)
     freedom = len(samples) - INVERSIONS.n_parameters
     shallow = curves.b[short] < SHALLOWEST * curves.a[short]
     usual = np.maximum(curves.residual[short], shallow * MODEL_ERROR * curves.a[short])
     as_good = (freedom + 1) * held.residual**2 <= (freedom + CHANCE_GAIN) * usual**2
-    taken = as_good & (held.time_ms * np.log(2) < first_ti_ms)
-    for field, replacement in zip(curves, held):
-        field[..., short[taken]] = replacement[..., taken]
+    curves.replace_at(short, held, as_good & (held.time_ms * np.log(2) < first_ti_ms))
 
 
 def without_inversion(magnitudes: Floats, ti_ms: NDArray[Any]) -> ExponentialFit:

@@ -5,9 +5,9 @@ T1 is then several times off, although its SD is small.
 """
 
 import numpy as np
-from scipy import ndimage
 
 from stillheart.models.core.arrays import Floats, Mask
+from stillheart.models.core.filters import box_mean
 from stillheart.models.relaxometry.exponential import ExponentialFit, Polarity, signals
 from stillheart.models.relaxometry.recovery import INVERSIONS
 from stillheart.models.relaxometry.steps import Timing
@@ -24,7 +24,7 @@ def overrule_lone_signs(curves: ExponentialFit, magnitudes: Floats, timing: Timi
     """
     negative = np.zeros(tissue.shape, np.float32)
     negative[tissue] = np.sign(curves.b * np.exp(-timing.time_ms[0] / curves.time_ms) - curves.a)
-    lone = negative * ndimage.uniform_filter(negative, SIDE_PX) < 1 - 2 * MAJORITY
+    lone = negative * box_mean(negative, SIDE_PX) < 1 - 2 * MAJORITY
     chosen = np.flatnonzero(lone[tissue])
     if not len(chosen):
         return
@@ -35,6 +35,4 @@ def overrule_lone_signs(curves: ExponentialFit, magnitudes: Floats, timing: Timi
     theirs = signals(curves.a[around.ravel()], curves.b[around.ravel()], curves.time_ms[around.ravel()], timing)
     votes = np.sum(np.sign(theirs).reshape(-1, *around.shape) * (around >= 0), axis=2)
     refitted = INVERSIONS.fit(np.copysign(magnitudes[:, chosen], votes), timing, Polarity.KNOWN)
-    taken = refitted.residual < ALLOWANCE * curves.residual[chosen]
-    for field, replacement in zip(curves, refitted):
-        field[..., chosen[taken]] = replacement[..., taken]
+    curves.replace_at(chosen, refitted, refitted.residual < ALLOWANCE * curves.residual[chosen])

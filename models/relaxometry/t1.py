@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from stillheart.models.core.arrays import Doubles, Floats, Mask, checked_frames, checked_times
+from stillheart.models.core.arrays import Doubles, Floats, Mask, checked_frames, checked_times, rms
 from stillheart.models.core.storage import ceiling_of
 from stillheart.models.relaxometry import validity
 from stillheart.models.relaxometry.curve_model import RelaxationMap, frames_to_use
@@ -170,7 +170,7 @@ def survey(
     order = plain.in_order(used)
     magnitudes = np.abs(signal[order])
     magnitudes /= (scale := magnitudes.max())
-    brightness = np.sqrt(np.mean(magnitudes**2, axis=0))
+    brightness = rms(magnitudes)
     body = signal[:, validity.body_sample(magnitudes, brightness)] / scale
     if not np.iscomplexobj(body) and body[order[-1]].sum() < body[order[0]].sum() and body.min() < -np.abs(body).mean():
         body, scale = -body, -scale  # signed frames may be stored upside down

@@ -2,9 +2,10 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage, special
+from scipy import special
 
 from stillheart.models.core.arrays import Doubles, Floats, Mask, Shape
+from stillheart.models.core.filters import box_mean
 from stillheart.models.relaxometry.exponential import ExponentialFit
 from stillheart.models.relaxometry.recovery import INVERSIONS, without_inversion
 from stillheart.models.relaxometry.signal_models import APPARENT_T1_RANGE_MS, T1_RANGE_MS
@@ -73,6 +74,6 @@ def stands_out(
     n_frames = len(magnitudes)
     explained = n_frames * magnitudes.var(axis=0) - (n_frames - INVERSIONS.n_parameters) * curves.residual**2
     faint = np.zeros(shape, np.float32)
-    faint.flat[pixels] = explained > FAINT_RECOVERY * noise**2
-    among_tissue = ndimage.uniform_filter(faint, NEIGHBOURHOOD_PX).take(pixels) > 1 / 2
+    faint.ravel()[pixels] = explained > FAINT_RECOVERY * noise**2
+    among_tissue = box_mean(faint, NEIGHBOURHOOD_PX).take(pixels) > 1 / 2
     return np.asarray((explained > CLEAR_RECOVERY * noise**2) | among_tissue)

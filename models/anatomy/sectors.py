@@ -5,7 +5,7 @@ import scipy
 
 from stillheart.models.anatomy.aha import quarters
 from stillheart.models.anatomy.bearings import Bearings
-from stillheart.models.core.arrays import Doubles, Mask, PixelSize
+from stillheart.models.core.arrays import Doubles, Mask, PixelSize, rms
 
 UNTOLD_NAMES = {"anterior": "side 1", "inferior": "side 2"}  # where nothing says which is which
 KNOT_SPACING_S = 4.0  # too far apart for the spline to follow a breath
@@ -25,4 +25,4 @@ def dispersion(curve: Doubles, time_s: Doubles) -> float:
     """The RMS distance of a curve from its least-squares cubic spline, the paper's measure of residual motion."""
     n_intervals = max(1, min(round(np.ptp(time_s) / KNOT_SPACING_S), len(time_s) // FRAMES_PER_KNOT - 1))
     knots_s = np.pad(np.quantile(time_s, np.linspace(0, 1, n_intervals + 1)), 3, mode="edge")
-    return float(np.sqrt(np.mean((curve - scipy.interpolate.make_lsq_spline(time_s, curve, knots_s)(time_s)) ** 2)))
+    return float(rms(curve - scipy.interpolate.make_lsq_spline(time_s, curve, knots_s)(time_s)))

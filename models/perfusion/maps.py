@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from stillheart.models.anatomy.heart import NoWallError, spread
 from stillheart.models.checks import Checked
-from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask
+from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, rms
 from stillheart.models.core.compute import serial_blas
 from stillheart.models.perfusion.arterial import ArterialInput
 from stillheart.models.perfusion.concentration import Conversion, UnknownScaleError
@@ -172,7 +172,7 @@ def map_perfusion(
         caveat=arterial.caveat,
         shared_sd=0.0 if arterial.why_relative else float(np.hypot(fit.shared_sd, _scale_sd(first_pass))),
         flow_model=fit.model,
-        misfit=as_map(np.sqrt(np.mean(fit.residuals**2, axis=0)) / (fit.noise + TINY)),
+        misfit=as_map(rms(fit.residuals) / (fit.noise + TINY)),
         checks=tuple(flow_checks(fit, curves, region, first_pass, arterial)),
         timed=first_pass.timed,
         upslope=as_map(_upslope(passing, time_s[: len(passing)])),

@@ -12,7 +12,7 @@ from stillheart.models.anatomy.location import Location
 from stillheart.models.anatomy.segmentation import UNCERTAIN, Segmentation
 from stillheart.models.anatomy.wall import LEFT_CAVITY, midwall
 from stillheart.models.checks import Check, Checked, Rule
-from stillheart.models.core.arrays import Floats, Mask, PixelSize
+from stillheart.models.core.arrays import Floats, Mask, PixelSize, rms
 from stillheart.models.quality.motion import motion_found_mm, motion_left_mm
 from stillheart.models.quality.regions import wall_of
 from stillheart.models.registration.heart_search import Disc
@@ -92,7 +92,7 @@ def judge(
     quality, wall = Quality(), wall_of(labels, pixel_mm)
     if wall.any() and used.sum() > 1:
         left_mm = motion_left_mm(images, used, Disc.of(wall | (labels == LEFT_CAVITY), pixel_mm), pixel_mm)
-        rms_mm, worst = float(np.sqrt(np.mean(left_mm[used] ** 2))), int(left_mm.argmax())
+        rms_mm, worst = float(rms(left_mm[used])), int(left_mm.argmax())
         quality = Quality(motion_found_mm(displacement_mm[:, :, wall][used]), rms_mm, worst, float(left_mm[worst]))
         checks += [Rule.MOTION_LEFT.check(rms_mm), Rule.FRAME_OFF.check(left_mm[worst], frames=[worst], frame=worst)]
     if fit is None:

@@ -88,11 +88,8 @@ class Window:
 
     def cut(self, frame: NDArray[Any], shift_px: NDArray[np.intp]) -> NDArray[Any]:
         """The window's pixels in a `frame`, read a whole `shift_px` (2,) away. Beyond its edges, those repeat."""
-        top, left = self._rows[0] + shift_px[0], self._columns[0] + shift_px[1]
-        bottom, right = top + len(self._rows), left + len(self._columns)
-        if 0 <= top < bottom <= frame.shape[0] and 0 <= left < right <= frame.shape[1]:
-            return frame[top:bottom, left:right].copy()
-        return frame.take(range(top, bottom), axis=0, mode="clip").take(range(left, right), axis=1, mode="clip")
+        rows = frame.take(self._rows + shift_px[0], axis=0, mode="clip")
+        return np.asarray(rows.take(self._columns + shift_px[1], axis=1, mode="clip"))
 
     def of_level(self, images: Floats, level: Level) -> Floats:
         """Flattened `images` on the pixels of the whole pyramid's finest `level`, as those on the window's."""

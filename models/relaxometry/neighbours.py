@@ -63,12 +63,16 @@ def average_alike(
     def average(
         values: Floats, by: Floats, variance: Floats, offsets: NDArray[np.intp], free: float, scale: float
     ) -> Averaged:
-        lengths = np.sqrt(np.einsum("tp,tp->p", by, by))
-        pixels = np.array([lengths, variance, taking_part])
-        layers = laid_out(values, places, size), laid_out(by, places, size), laid_out(pixels, places, size)
+        pixels = np.array([np.sqrt(np.einsum("tp,tp->p", by, by)), variance, taking_part])
+        flat_by, flat_pixels = laid_out(by, places, size), laid_out(pixels, places, size)
+        flat_values = flat_by if values is by else laid_out(values, places, size)
         steps, weighting = offsets @ (row_length, 1), (np.float32(free), np.float32(1 / scale))
         out = Averaged(np.empty_like(values), np.empty_like(variance))
-        in_parallel(lambda run: _average(*layers, places, steps, *weighting, run.start, run.stop, *out), len(places))
+
+        def work(run: slice) -> None:
+            _average(flat_values, flat_by, flat_pixels, places, steps, *weighting, run.start, run.stop, *out)
+
+        in_parallel(work, len(places))
         return out
 
     if not len(places):

@@ -100,7 +100,7 @@ def _unclipped_curves(samples: Floats, model: CurveModel, clipped: Mask) -> tupl
         for n, pattern in enumerate(patterns.T):
             pixels, rest = affected[numbers == n], model.used & ~pattern
             if model.can_fit(rest):
-                curves.replace_at(pixels, model.curves(samples[:, pixels], rest), fixed[pixels])
+                curves.replace_at(pixels, model.curves(samples[:, pixels], rest), np.ones(len(pixels), bool))
             else:
                 fixed[pixels] = False
     return curves, fixed

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.models.core import plsr
-from stillheart.models.core.arrays import Doubles
+from stillheart.models.core.arrays import Doubles, rms
 from stillheart.models.core.geometry import angle_deg
 from stillheart.models.tracking.breath_rate import likeliest_period_s
 from stillheart.models.tracking.breathing import BreathHistory, NavigatorModel
@@ -145,7 +145,7 @@ def fit_breathing(frames: Sequence[ScoutFrame]) -> BreathingFit:
     measured_mm, errors_mm = np.concatenate(
         [np.array([fit.shifts_mm, fit.errors_mm]) @ way / np.linalg.norm(way) for fit, way in zip(fits, along)], axis=1
     )[:, order]
-    loop_mm = float(2 * np.sqrt(np.mean(velocity**2)) * np.linalg.norm(response_mm[1]))
+    loop_mm = float(2 * rms(velocity) * np.linalg.norm(response_mm[1]))
     return BreathingFit(model, used[order], measured_mm, measured_mm - errors_mm, travel_mm, loop_mm, error_mm)
 
 

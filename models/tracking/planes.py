@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stillheart.models.core.arrays import Doubles, checked_pixels, checked_times, magnitude
+from stillheart.models.core.arrays import Doubles, checked_pixels, checked_times, magnitude, rms
 from stillheart.models.core.compute import map_in_parallel, serial_blas
 from stillheart.models.core.geometry import unit
 from stillheart.models.tracking.motion_model import MotionModel
@@ -167,6 +167,6 @@ def _fit(walls: list[Doubles], axis: Axis) -> _Plane:
         fitted = np.linalg.solve(weighted @ design, weighted @ height_mm[..., None])[..., 0]
         misfit_mm = height_mm - np.sum(design * fitted[:, None], axis=-1)
     by_wall = np.split(misfit_mm, np.cumsum([wall.shape[1] for wall in walls[:-1]]), axis=1)
-    sd_mm = np.sqrt(np.mean([wall.mean(axis=1) ** 2 for wall in by_wall], axis=0))
+    sd_mm = rms(np.array([wall.mean(axis=1) for wall in by_wall]))
     on_axis_mm, slopes = fitted[:, :1], fitted[:, 1:]
     return _Plane(axis.point_mm + on_axis_mm * axis.direction, unit(axis.direction - slopes @ across), sd_mm)

@@ -26,9 +26,9 @@ def main(
 ) -> int:
     """Run one command. A failure gives one line on standard error and a non-zero status."""
     arguments = vars(build_parser().parse_args(argv))
-    command = import_module(f"stillheart.cli.commands.{arguments.pop('command').replace('-', '_')}")
+    command = arguments.pop("command").replace("-", "_")
     try:
-        command.main(**arguments)
+        import_module(f"stillheart.cli.commands.{command}").main(**arguments)
     except KeyboardInterrupt:
         print("stillheart: interrupted", file=sys.stderr)
         return INTERRUPTED

@@ -7,6 +7,7 @@ import pytest
 from hosts import server_process
 from support import exchange, mrd_header, mrd_images, pixels, stillheart, stored, summary
 
+from stillheart.cli.main import INTERRUPTED, main
 from stillheart.gadgets.hosts import chain_xml
 
 MOLLI = disc.molli()
@@ -63,6 +64,17 @@ def test_a_failure_is_one_line_and_keeps_what_was_done(tmp_path, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert "no inversion times" in line
     assert (summary(tmp_path / "out")["verdict"], len(stored(tmp_path / "out", 3))) == ("failed", 8)
+
+
+def test_an_interruption_while_a_command_is_imported_is_one_line(capsys):
+    def interrupted(name):
+        raise KeyboardInterrupt
+
+    try:
+        status = main(["health"], interrupted)
+    except KeyboardInterrupt:  # which would end the whole test run
+        status = None
+    assert (status, capsys.readouterr().err) == (INTERRUPTED, "stillheart: interrupted\n")
 
 
 def test_a_mistyped_input_creates_nothing(tmp_path, capsys):

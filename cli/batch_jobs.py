@@ -62,7 +62,7 @@ class Request(NamedTuple):
                 sorted(str((kind, *each)) for kind in normals for each in normals[kind].items())
             )
         inputs = (source, *named, *sheet_rules.named_files(rows))
-        folder = dataclasses.replace(self.output, path=self.output.path / name, inputs=inputs)
+        folder = dataclasses.replace(self.output, path=self.output.path / name, inputs=inputs, by_sheet=bool(rows))
         return Job(settings, rows, source, self.choice, folder, origin)
 
 

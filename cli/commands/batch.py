@@ -107,8 +107,8 @@ def _subjects(
             subjects[name] = found.get(name, Subject(failure(remark), str(job.source)))._replace(remark=remark)
             continue
         summary, remark = outcomes.get(name) or job.folder.summary(), ""
-        if summary["verdict"] == FAILED and not job.folder.force and "sheet" in job.origin:
-            earlier = job.folder.summary()  # a mistake in a row has cost no result
+        if summary["verdict"] == FAILED and not job.folder.force and job.folder.by_sheet:
+            earlier = job.folder.summary()  # which `spare_earlier` has kept
             if earlier.get("verdict", FAILED) != FAILED:
                 summary, remark = earlier, f"this is the earlier result, since its rerun failed: {summary['reason']}"
         subjects[name] = Subject(summary, str(job.source), remark)

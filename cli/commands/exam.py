@@ -36,7 +36,7 @@ def main(
     if rows := read_sheet(sheet):
         rows = sheet_rules.with_sources(rows, {source: source for source in sources}, sheet_rules.neighbours(sources))
     inputs = (*sources, *named_files(settings, rows), *filter(None, [sheet]))
-    folder = ResultFolder(output, force, tuple(formats), inputs).scored_by(normals)
+    folder = ResultFolder(output, force, tuple(formats), inputs, by_sheet=bool(rows)).scored_by(normals)
     summary, origins = run_exam(settings, sources, timing, folder, rows=rows)
     for entry, origin in zip([*summary["scans"], *summary["passed_over"]], origins):
         what = f"{entry['name']}: {entry['verdict']}" if "name" in entry else "passed over"
@@ -89,9 +89,7 @@ def run_exam(
         passed_over = [_passed_over(each, studies) for each in found.passed_over]
         summary = summarise_exam([entries[task.name] for task in tasks], passed_over)
         summary |= {"timings": {"scan_s": round(time.perf_counter() - started, 3)}} | (about or {})
-        failed = Outcome.FAILED.value
-        if rows and summary["verdict"] == failed and whole.summary().get("verdict", failed) != failed:
-            raise ScanError(f"{summary['reason']}; the earlier result stays, in case a row of the sheet is wrong")
+        whole.spare_earlier(summary)
         write_exam(partial, summary)
     return summary, [task.scan.origin for task in tasks] + [each.origin for each in found.passed_over]
 

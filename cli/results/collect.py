@@ -61,6 +61,7 @@ def collect(
         results.tally.fail(Finding("scan_failed", describe(failure), Outcome.FAILED))
     summary = summarise(results, settings) | {"timings": {name: round(value, 3) for name, value in timings.items()}}
     summary |= about or {}
+    folder.spare_earlier(summary)
     if any(segment_rows(summary)):
         summary["protocol"] = describe_protocol(results, header, chain, summary)
     if folder.normals is not None:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from stillheart.cli.results.names import exported_paths
 from stillheart.cli.results.scratch import remove_abandoned, scratch_folder
-from stillheart.gadgets.mrd.errors import printable
+from stillheart.gadgets.mrd.errors import ScanError, printable
+from stillheart.gadgets.verdict import Outcome
 
 if TYPE_CHECKING:
     from stillheart.cli.results.normals import Normals
@@ -56,6 +57,7 @@ class ResultFolder:
     formats: tuple[str, ...] = ()
     inputs: tuple[Path, ...] = ()
     normals: "Normals | None" = None  # the ranges by which its segments get z-scores
+    by_sheet: bool = False  # rows of a sheet bear on the new result
 
     def scored_by(self, normals: Path | None) -> "ResultFolder":
         """The same, with the ranges in the file `normals` if there is one. Raises `ScanError` if that is at fault."""
@@ -76,6 +78,12 @@ class ResultFolder:
         """Fail before any work is done if the folder cannot take a result. What a killed run left there goes."""
         remove_abandoned(self.path)
         self._replaced([IMAGES, SUMMARY, REPORT, *self.formats])
+
+    def spare_earlier(self, new: dict[str, Any]) -> None:
+        """Raise `ScanError` if a mistake in a sheet may be about to replace a sound result by a `new` failed one."""
+        failed = Outcome.FAILED.value
+        if self.by_sheet and new["verdict"] == failed and self.summary().get("verdict", failed) != failed:
+            raise ScanError(f"{new['reason']}; the earlier result stays, in case a row of the sheet is wrong")
 
     def writing(self) -> contextlib.AbstractContextManager[Path]:
         """A scratch folder whose files replace the earlier result when all are whole."""

@@ -83,12 +83,16 @@ def test_a_rerun_redoes_only_the_subjects_whose_rows_or_masks_changed(cohort, tm
     ]
 
 
-def test_a_row_that_fails_its_scan_costs_no_earlier_result(cohort, tmp_path):
-    batch = ("batch", "exam", cohort / "a", "-o", "out")
-    assert stillheart(*batch, *sheet(tmp_path, "exam,leave_out\na,3")) == 0
+@pytest.mark.parametrize(("chain", "column", "name"), [("exam", "exam", "a"), ("molli", "scan", "t1_a")])
+def test_a_row_that_fails_its_scan_costs_no_earlier_result(cohort, tmp_path, chain, column, name):
+    batch = ("batch", chain, cohort / "a", "-o", "out")
+    assert stillheart(*batch, *sheet(tmp_path, f"{column},leave_out\n{name},3")) == 0
     first = written(tmp_path / "out")
-    assert stillheart(*batch, *sheet(tmp_path, "exam,leave_out\na,33")) == 1
+    assert stillheart(*batch, *sheet(tmp_path, f"{column},leave_out\n{name},33")) == 1
     assert written(tmp_path / "out") == first
+    assert [(row["verdict"], "rerun failed" in row["notes"]) for row in rows(tmp_path / "out" / "batch.csv")] == [
+        ("ok", True)
+    ]
 
 
 def test_the_tables_cover_every_result_in_the_folder_and_a_changed_setting_fails_none(cohort, tmp_path, capsys):

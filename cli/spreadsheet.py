@@ -1,17 +1,18 @@
-"""Reading a table as spreadsheets, R and pandas save it."""
+"""Reading a table as spreadsheets, R and pandas save it, and writing one for them."""
 
 import csv
 import io
 import json
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from stillheart.gadgets.mrd.errors import ScanError
+from stillheart.gadgets.mrd.errors import ScanError, printable
 
 SPELLINGS = {"hematocrit": "haematocrit"}
 DELIMITERS = ";\t,|"  # a lone column has none, and its comma is then a decimal one
+FORMULA_STARTS = ("=", "+", "-", "@")
 NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "-")
 
 
@@ -43,3 +44,19 @@ def read_table(path: Path, known: Sequence[str], name: str) -> tuple[list[str], 
 def _heading(cell: str) -> str:
     name = re.sub(r"[\s-]+", "_", cell.strip().casefold())
     return SPELLINGS.get(name, name)
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A table in which text stays text, even in a spreadsheet."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([columns, *(map(csv_cell, row) for row in rows)])
+
+
+def csv_cell(value: object) -> object:
+    """A value as `write_csv` writes it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(FORMULA_STARTS) else text

@@ -43,7 +43,7 @@ def main(
         exam_jobs(sources, rows, request) if chain == EXAM else (scan_jobs(chain, sources, rows, request), [])
     )
     check_table(output, unit, force)
-    cohort_page.refuse_foreign(output, force)
+    cohort_page.check_page(output, force)
     for folder in output.glob("*/"):
         remove_abandoned(folder)
 

@@ -9,7 +9,7 @@ from stillheart.cli import sheet_rules
 from stillheart.cli.exam_scans import Task, run_all
 from stillheart.cli.results.exam import summarise_exam, write_exam
 from stillheart.cli.results.folder import REPORT, ResultFolder
-from stillheart.cli.results.normals import FEW_NORMALS, NO_Z
+from stillheart.cli.results.normals import is_about_z
 from stillheart.cli.results.summary import Summary
 from stillheart.cli.sheet import NO_CHAIN, Row, read_sheet
 from stillheart.gadgets.files.dicom.timing import DAY_S
@@ -43,9 +43,7 @@ def main(
         where = f"{origin.paths[0]}{' and others' * (len(origin.paths) > 1)}"
         remarks = "; ".join(filter(None, (entry["reason"], entry.get("note"))))
         print(one_line(f"{what}: {entry['source']}, in {where}" + f": {remarks}" * bool(remarks)))
-    for message in dict.fromkeys(
-        each["message"] for each in summary["findings"] if each["code"] in (NO_Z, FEW_NORMALS)
-    ):
+    for message in dict.fromkeys(each["message"] for each in summary["findings"] if is_about_z(each)):
         print(f"  {one_line(message)}")
     if summary["verdict"] == Outcome.FAILED.value:
         raise ValueError(f"{summary['reason']}; the other results are in {output / REPORT}")

@@ -11,10 +11,9 @@ from stillheart.cli.results.normals import (
     Measurement,
     Range,
     make_ranges,
-    segment_rows,
 )
 from stillheart.cli.results.normals_file import write_normals
-from stillheart.cli.results.summary import Summary
+from stillheart.cli.results.summary import Summary, scans_of, segment_rows
 from stillheart.gadgets.files.mrd import read_header
 from stillheart.gadgets.mrd.errors import one_line, reading
 from stillheart.gadgets.mrd.exam import subject_of
@@ -68,7 +67,7 @@ def _scans(folder: Path, summary: Summary) -> Iterator[tuple[object, Summary]]:
 
     Where the header names none, the subject is the study of this result. Copies of that have the same numbers.
     """
-    scans = [scan for scan in summary.get("scans", [summary]) if any(segment_rows(scan))]
+    scans = [scan for scan in scans_of(summary) if any(segment_rows(scan))]
     for scan in scans:
         with reading(str(images := folder / scan.get("folder", "") / IMAGES)):
             named = subject_of(read_header(images))

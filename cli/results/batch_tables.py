@@ -2,28 +2,38 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from stillheart.cli.results.folder import ResultFolder, csv_cell, refuse_existing, write_csv
-from stillheart.cli.results.summary import Summary, failure, notes, several_studies, tables_of
-from stillheart.gadgets.maps import segments
+from stillheart.cli.results.folder import ResultFolder, refuse_foreign
+from stillheart.cli.results.summary import (
+    Summary,
+    failure,
+    frames_left_out,
+    notes,
+    scans_of,
+    segment_rows,
+    several_studies,
+    tables_of,
+    worst_quality,
+)
+from stillheart.cli.spreadsheet import csv_cell, write_csv
 from stillheart.gadgets.verdict import Outcome
 
 TABLE = "batch.csv"
-# Each figure of a slice's quality that is comparable between chains, and which of several is the worst.
-WORST: dict[str, Callable[[list[float]], float]] = {
-    "motion_found_mm": max,
-    "motion_left_mm": max,
-    "worst_frame_mm": max,
-    "wall_valid_share": min,
-    "misfit": max,
-    "flow_shared_sd_percent": max,
-}
+# The figures of a slice's quality that are comparable between chains.
+FIGURES = (
+    "motion_found_mm",
+    "motion_left_mm",
+    "worst_frame_mm",
+    "wall_valid_share",
+    "misfit",
+    "flow_shared_sd_percent",
+)
 COLUMNS = (
     *("verdict", "reason", "slices", "flow", "seconds", "source", "findings", "notes"),
-    *(*WORST, "wall_sd", "n_frames_left_out", "reliable_share"),
+    *(*FIGURES, "wall_sd", "n_frames_left_out", "reliable_share"),
 )
 
 
@@ -37,7 +47,7 @@ class Subject(NamedTuple):
 
 def check_table(output: Path, unit: str, force: bool) -> None:
     """Fail before any work is done if `batch.csv` is there and is not a table of this `unit`."""
-    _refuse_foreign(output / TABLE, (unit, *COLUMNS[:2]), force)
+    _check_heading(output / TABLE, (unit, *COLUMNS[:2]), force)
 
 
 def earlier_subjects(output: Path, unit: str) -> dict[str, Subject]:
@@ -70,22 +80,21 @@ def write_tables(partial: Path, output: Path, unit: str, subjects: Mapping[str, 
             joined[f"{kind}.csv"].append({unit: name, **{key: row[key] for key in row if key != unit}})
     for file, rows in joined.items():
         columns = list(dict.fromkeys(column for row in rows for column in row))
-        _refuse_foreign(output / file, columns[:2], force)
+        _check_heading(output / file, columns[:2], force)
         write_csv(partial / file, columns, ([row.get(column) for column in columns] for row in rows))
 
 
-def _refuse_foreign(table: Path, first_columns: Sequence[str], force: bool) -> None:
-    """A table of ours is written anew by each run. Any other file of that name is the user's."""
-    if table.exists() and not table.read_bytes().startswith(",".join(first_columns).encode()):
-        refuse_existing([table], force)
+def _check_heading(table: Path, first_columns: Sequence[str], force: bool) -> None:
+    """A table is ours if it starts with these columns."""
+    refuse_foreign(table, lambda content: content.startswith(",".join(first_columns).encode()), force)
 
 
 def _row(subject: Subject) -> tuple[object, ...]:
     summary = subject.summary
-    scans = summary.get("scans", [summary])
+    scans = scans_of(summary)
     slices = [entry for scan in scans for entry in scan["slices"]]
-    qualities = [entry["quality"] for entry in slices if "quality" in entry]
-    reliable = [row["reliable"] for kind, row in tables_of(summary) if kind == segments.TABLE]
+    is_judged = any("quality" in entry for entry in slices)
+    reliable = [row["reliable"] for scan in scans for _, row in segment_rows(scan)]
     return (
         summary["verdict"],
         summary["reason"],
@@ -95,13 +104,8 @@ def _row(subject: Subject) -> tuple[object, ...]:
         subject.source,
         " ".join(dict.fromkeys(finding["code"] for finding in summary["findings"])),
         "; ".join(filter(None, [subject.remark, *several_studies(summary), *notes(summary)])),
-        *(_worst(qualities, name, worst) for name, worst in WORST.items()),
-        _worst(qualities, "wall_sd", max) if len(scans) == 1 else None,  # it has the units of the scan's map
-        sum(len(each.get("frames_left_out") or ()) for each in qualities) if qualities else None,
+        *(worst_quality(slices, name) for name in FIGURES),
+        worst_quality(slices, "wall_sd") if len(scans) == 1 else None,  # it has the units of the scan's map
+        sum(len(frames_left_out(entry)) for entry in slices) if is_judged else None,
         round(sum(reliable) / len(reliable), 3) if reliable else None,
     )
-
-
-def _worst(qualities: Iterable[Summary], name: str, worst: Callable[[list[float]], float]) -> float | None:
-    known = [each[name] for each in qualities if each.get(name) is not None]
-    return worst(known) if known else None

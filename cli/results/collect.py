@@ -1,22 +1,23 @@
 """Gathering a scan's results into its folder."""
 
-import json
 import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
 from stillheart.cli.results import exports
-from stillheart.cli.results.folder import IMAGES, REPORT, SUMMARY, ResultFolder
-from stillheart.cli.results.normals import add_z, segment_rows
+from stillheart.cli.results.folder import IMAGES, REPORT, ResultFolder, write_summary
+from stillheart.cli.results.normals import add_z
 from stillheart.cli.results.protocol import describe_protocol
 from stillheart.cli.results.report import scan_page
 from stillheart.cli.results.slices import ScanResults
-from stillheart.cli.results.summary import Summary, summarise
+from stillheart.cli.results.summary import Summary, segment_rows, verdict_entries
 from stillheart.gadgets.chain import Chain
 from stillheart.gadgets.files.mrd import write_scan
+from stillheart.gadgets.measurements import Figure, Table
 from stillheart.gadgets.mrd.errors import describe
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Scan
@@ -59,7 +60,7 @@ def collect(
     results = ScanResults(received)
     if failure:
         results.tally.fail(Finding("scan_failed", describe(failure), Outcome.FAILED))
-    summary = summarise(results, settings) | {"timings": {name: round(value, 3) for name, value in timings.items()}}
+    summary = _summarise(results, settings) | {"timings": {name: round(value, 3) for name, value in timings.items()}}
     summary |= about or {}
     folder.spare_earlier(summary)
     if any(segment_rows(summary)):
@@ -74,8 +75,44 @@ def collect(
             if text := make(header, results.images):
                 (partial / name).write_text(text, encoding="utf-8")
         exports.write(partial, header, results, folder.formats, summary)
-        summary["files"] = sorted(path.name for path in partial.iterdir())
-        (partial / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+        write_summary(partial, summary)
     if failure:
         raise failure
     return summary
+
+
+def _summarise(results: ScanResults, settings: Mapping[str, object]) -> Summary:
+    """The verdict and the figures of a scan, and of each of its slices."""
+    slices = [
+        {
+            "slice": each.key.slice,
+            "repeat": each.key.repeat,
+            "role": each.key.role.value,
+            **verdict_entries(results.tally.of(each.key)),
+            "images": {name: len(members) for name, members in each.series.items()},
+            **_nested(results.measured(Figure, each.key)),
+            **_listed(results.measured(Table, each.key)),
+        }
+        for each in results.slices
+    ]
+    return {
+        "version": version("stillheart"),
+        "settings": dict(settings),
+        **verdict_entries(results.tally.whole()),
+        **_nested(results.measured(Figure, None)),
+        "slices": slices,
+    }
+
+
+def _listed(tables: Iterable[Table]) -> Summary:
+    return {table.name: [dict(zip(table.columns, row)) for row in table.rows] for table in tables if table.title}
+
+
+def _nested(figures: Iterable[Figure]) -> Summary:
+    root: Summary = {}
+    for figure in figures:
+        node = root
+        for name in figure.name[:-1]:
+            node = node.setdefault(name, {})
+        node[figure.name[-1]] = figure.value
+    return root

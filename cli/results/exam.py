@@ -1,15 +1,14 @@
 """An exam's own files: one summary, one table of segments and one page, beside the folders of its scans."""
 
-import json
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from stillheart.cli.results.folder import REPORT, SUMMARY, write_csv
+from stillheart.cli.results.folder import REPORT, write_summary
 from stillheart.cli.results.report import exam_page
-from stillheart.cli.results.summary import Summary, tables_of
+from stillheart.cli.results.summary import Summary, severity_rank, tables_of
+from stillheart.cli.spreadsheet import write_csv
 from stillheart.gadgets.maps import segments
-from stillheart.gadgets.verdict import Outcome
 
 COLUMNS = ("study", "scan", "slice", "repeat", *segments.COLUMNS)
 
@@ -21,7 +20,7 @@ def summarise_exam(scans: Sequence[Summary], passed_over: Sequence[Summary]) -> 
     faults = [f"{each.get('name', each['source'])}: {each['reason']}" for each in entries if each["verdict"] != "ok"]
     return {
         "version": version("stillheart"),
-        "verdict": max((Outcome(each["verdict"]) for each in entries), key=list(Outcome).index).value,
+        "verdict": max((each["verdict"] for each in entries), key=severity_rank),
         "reason": "; ".join(faults),
         "findings": findings,
         "studies": len({scan["study"] for scan in scans}),
@@ -37,5 +36,4 @@ def write_exam(folder: Path, summary: Summary) -> None:
     write_csv(folder / f"{segments.TABLE}.csv", columns, ([row.get(column) for column in columns] for row in rows))
     (folder / REPORT).write_text(exam_page.render(summary, folder), encoding="utf-8")
     exam_page.link_scans(summary, folder)
-    summary["files"] = sorted(path.name for path in folder.iterdir())
-    (folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
+    write_summary(folder, summary)

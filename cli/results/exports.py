@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from stillheart.cli.results.folder import write_csv
-from stillheart.cli.results.names import DICOM, NIFTI, dicom_paths, file_name, nifti_paths
+from stillheart.cli.results.file_names import DICOM, NIFTI, dicom_paths, file_name, nifti_paths
 from stillheart.cli.results.slices import ScanResults
 from stillheart.cli.results.summary import Summary
+from stillheart.cli.spreadsheet import write_csv
 from stillheart.gadgets.measurements import Table
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image

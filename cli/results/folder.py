@@ -1,22 +1,21 @@
 """Writing results so that none is replaced unasked or left half written."""
 
 import contextlib
-import csv
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from stillheart.cli.results.names import exported_paths
+from stillheart.cli.results.file_names import exported_paths
 from stillheart.cli.results.scratch import remove_abandoned, scratch_folder
-from stillheart.gadgets.mrd.errors import ScanError, printable
+from stillheart.cli.results.summary import Summary
+from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.verdict import Outcome
 
 if TYPE_CHECKING:
     from stillheart.cli.results.normals import Normals
 
-FORMULA_STARTS = ("=", "+", "-", "@")
 IMAGES, SUMMARY, REPORT = "images.h5", "summary.json", "report.html"
 
 
@@ -25,6 +24,12 @@ def refuse_existing(paths: Iterable[Path], force: bool) -> None:
     for path in paths:
         if path.exists() and not force:
             raise FileExistsError(f"{path} exists; --force replaces it")
+
+
+def refuse_foreign(path: Path, is_ours: Callable[[bytes], bool], force: bool) -> None:
+    """The same for a file that each run writes anew: only one whose content is not ours needs `force`."""
+    if path.exists() and not is_ours(path.read_bytes()):
+        refuse_existing([path], force)
 
 
 @contextlib.contextmanager
@@ -67,7 +72,7 @@ class ResultFolder:
 
         return replace(self, inputs=(*self.inputs, normals), normals=read_normals(normals))
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
         """That of the result that is there now, or nothing."""
         try:
             return dict(json.loads((self.path / SUMMARY).read_bytes()))
@@ -79,7 +84,7 @@ class ResultFolder:
         remove_abandoned(self.path)
         self._replaced([IMAGES, SUMMARY, REPORT, *self.formats])
 
-    def spare_earlier(self, new: dict[str, Any]) -> None:
+    def spare_earlier(self, new: Summary) -> None:
         """Raise `ScanError` if a mistake in a sheet may be about to replace a sound result by a `new` failed one."""
         failed = Outcome.FAILED.value
         if self.by_sheet and new["verdict"] == failed and self.summary().get("verdict", failed) != failed:
@@ -108,16 +113,7 @@ class ResultFolder:
         return paths
 
 
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A table in which text stays text, even in a spreadsheet."""
-    with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([columns, *(map(csv_cell, row) for row in rows)])
-
-
-def csv_cell(value: object) -> object:
-    """A value as `write_csv` writes it."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if not isinstance(value, str):
-        return value
-    return "'" * printable(value).lstrip().startswith(FORMULA_STARTS) + printable(value)
+def write_summary(folder: Path, summary: Summary) -> None:
+    """Write a result's last file. The `summary` gains the names of the others, by which a rerun knows them as ours."""
+    summary["files"] = sorted(path.name for path in folder.iterdir())
+    (folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")

@@ -1,14 +1,10 @@
-"""What a reader calls a scan and its maps, and the names of its exported files. All follow from its summary alone."""
+"""What a reader calls a scan and its maps."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Hashable, Sequence
 
-from stillheart.gadgets.mrd.identity import Role, SliceKey
+from stillheart.cli.results.summary import Summary, segment_rows
 
-DICOM, NIFTI = "dicom", "nifti"
 # In the order in which a reader goes through them.
 QUANTITY_NAMES = {
     "T1": "T1",
@@ -21,7 +17,8 @@ QUANTITY_NAMES = {
     "ECV": "ECV",
 }
 OF_PAIRS = ("RESERVE", "RESERVE_INDEX", "ECV")
-CONDITIONS = {"T1": ("native", "post-contrast"), "T2": ("post-contrast",), "FLOW": ("stress", "rest")}  # those named
+# The conditions that a map's name states. A quantity with two is of no use to a range until one is known.
+CONDITIONS = {"T1": ("native", "post-contrast"), "T2": ("post-contrast",), "FLOW": ("stress", "rest")}
 CHAIN_NAMES = {
     "molli": "T1",
     "sasha": "T1",
@@ -39,7 +36,9 @@ def quantity_name(quantity: str, condition: str | None = None) -> str:
     """Such as "Native T1", from those two cells of a segment's row. Another package's map keeps its own name."""
     if quantity not in QUANTITY_NAMES:
         return quantity
-    name = f"{condition} " * (condition in CONDITIONS.get(quantity, ())) + QUANTITY_NAMES[quantity]
+    name = QUANTITY_NAMES[quantity]
+    if condition in CONDITIONS.get(quantity, ()):
+        name = f"{condition} {name}"
     return name[0].upper() + name[1:]
 
 
@@ -51,13 +50,17 @@ def reading_order(quantity: str, condition: str | None = None) -> tuple[int, boo
     return order.index(quantity) if quantity in order else len(order), condition == "rest"
 
 
-def scan_name(summary: Mapping[str, Any]) -> str:
+def scan_name(summary: Summary) -> str:
     """A scan is called after its own map or, if it has none, after its chain. It may be an entry of an exam."""
     chain = str(summary.get("chain") or summary.get("settings", {}).get("pipeline") or "Scan")
-    rows = (row for entry in summary.get("slices", ()) for row in entry.get("segments", ()))
-    own = next((row for row in rows if row["quantity"] not in OF_PAIRS), None)
+    own = next((row for _, row in segment_rows(summary) if row["quantity"] not in OF_PAIRS), None)
     name = quantity_name(own["quantity"], own.get("condition")) if own else CHAIN_NAMES.get(chain, chain)
-    return name + " (SASHA)" * (chain == "sasha")
+    return name + chain_suffix(chain)
+
+
+def chain_suffix(chain: str) -> str:
+    """What a map's name must say of its chain. SASHA's values are not MOLLI's."""
+    return " (SASHA)" if chain == "sasha" else ""
 
 
 def scan_suffix(name: str) -> str:
@@ -65,51 +68,12 @@ def scan_suffix(name: str) -> str:
     return "".join(re.findall(r" \(SASHA\)| #\d+$", name))
 
 
-def scan_names(scans: Sequence[Mapping[str, Any]]) -> list[str]:
+def scan_names(scans: Sequence[Summary]) -> list[str]:
     """Those of an exam's scans. Namesakes within a study are numbered in their order."""
     named = [(scan.get("study"), scan_name(scan)) for scan in scans]
-    return [
-        name + f" #{named[: n + 1].count((study, name))}" * (named.count((study, name)) > 1)
-        for n, (study, name) in enumerate(named)
-    ]
+    return [name + number for (_, name), number in zip(named, namesake_numbers(named))]
 
 
-def file_name(name: str) -> str:
-    """A series' or table's name as part of a path. A server chooses these names."""
-    return re.sub(r"\W+", "_", name)[:60]
-
-
-def slice_label(key: SliceKey, keys: Iterable[SliceKey]) -> str:
-    """A slice's number, and its repeat and role where the number alone would not tell it from the other `keys`."""
-    namesakes = [other for other in keys if other.slice == key.slice]
-    repeat = f"_repeat{key.repeat}" if key.repeat > min(other.repeat for other in namesakes) else ""
-    role = "_arterial" if key.arterial and not all(other.arterial for other in namesakes) else ""
-    return f"{key.slice}{repeat}{role}"
-
-
-def nifti_paths(series: str, label: str) -> tuple[Path, Path]:
-    """The image and the sidecar of one series of one slice."""
-    stem = f"{file_name(series)}_slice{label}"
-    return Path(NIFTI, f"{stem}.nii.gz"), Path(NIFTI, f"{stem}.json")
-
-
-def dicom_paths(series: str, n_images: int) -> list[Path]:
-    """The files of one series, over all slices."""
-    return [Path(DICOM, file_name(series), f"{number:05d}.dcm") for number in range(1, n_images + 1)]
-
-
-def exported_paths(summary: Mapping[str, Any]) -> list[Path]:
-    """Every path that an export of this result can have written."""
-    formats = [name for name in summary.get("files", ()) if name in (DICOM, NIFTI)]
-    if not formats:
-        return []
-    paths: list[Path] = []
-    entries, n_images = summary["slices"], Counter[str]()
-    keys = [SliceKey(each["slice"], each.get("repeat", 0), Role(each.get("role", Role.MYOCARDIAL))) for each in entries]
-    for key, entry in zip(keys, entries):
-        n_images.update(entry["images"])
-        for series in entry["images"]:
-            paths += nifti_paths(series, slice_label(key, keys))
-    for series, count in n_images.items():
-        paths += dicom_paths(series, count)
-    return [path for path in paths if path.parts[0] in formats]
+def namesake_numbers(names: Sequence[Hashable]) -> list[str]:
+    """For each name, " #1", " #2" and so on if it occurs more than once, or else an empty string."""
+    return [f" #{names[: n + 1].count(name)}" if names.count(name) > 1 else "" for n, name in enumerate(names)]

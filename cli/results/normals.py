@@ -1,13 +1,13 @@
 """A site's normal ranges: which values have one, how they are made, and the z-scores that they give."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from stillheart.cli.results.names import CONDITIONS, quantity_name
-from stillheart.cli.results.summary import Summary, verdict_entries
+from stillheart.cli.results.summary import Summary, is_usable, segment_rows, verdict_entries
 from stillheart.gadgets.verdict import Finding, Verdict, counted
 
 ADVISED_SUBJECTS = 15  # by the SCMR's consensus on mapping, doi 10.1186/s12968-017-0389-8
@@ -83,16 +83,6 @@ def measurement_of(scan: Summary, entry: Summary, row: Summary) -> Measurement:
     return Measurement(quantity, condition or "", protocol["field_t"], " ".join(name.lower().split()))
 
 
-def segment_rows(scan: Summary) -> Iterator[tuple[Summary, Summary]]:
-    """Each row of segments in a scan's summary, after the entry of its slice."""
-    return ((entry, row) for entry in scan.get("slices", ()) for row in entry.get("segments", ()))
-
-
-def is_usable(row: Summary) -> bool:
-    """Whether a row of segments has a value that can be trusted."""
-    return bool(row["reliable"]) and row["median"] is not None
-
-
 def make_ranges(scans: Iterable[tuple[object, Summary]]) -> tuple[Normals, dict[str, set[object]]]:
     """The ranges of `scans`, each given after its subject, and the subjects whose maps were left out, by the reason.
 
@@ -154,8 +144,13 @@ def add_z(scan: Summary, normals: Normals) -> None:
         if min(counts) < ADVISED_SUBJECTS:
             basis = f"as few as {counted(min(counts), 'subject')}, where {ADVISED_SUBJECTS} are advised"
             findings.append(Finding(FEW_NORMALS, f"the z-scores of {name} are provisional: a range has {basis}"))
-    others = [each for each in scan["findings"] if each["code"] not in (NO_Z, FEW_NORMALS)]
+    others = [each for each in scan["findings"] if not is_about_z(each)]
     scan["findings"] = others + verdict_entries(Verdict(tuple(findings)))["findings"]
+
+
+def is_about_z(finding: Summary) -> bool:
+    """Whether a finding is one that `add_z` makes."""
+    return finding["code"] in (NO_Z, FEW_NORMALS)
 
 
 def _ranges_of(wanted: Measurement, normals: Normals) -> Mapping[Region, Range]:

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from stillheart.cli.results.folder import write_csv
 from stillheart.cli.results.names import CONDITIONS, reading_order
 from stillheart.cli.results.normals import (
     ADVISED_SUBJECTS,
@@ -19,7 +18,7 @@ from stillheart.cli.results.normals import (
     Region,
 )
 from stillheart.cli.results.protocol import nominal_field_t
-from stillheart.cli.spreadsheet import NO_VALUE, read_table
+from stillheart.cli.spreadsheet import NO_VALUE, read_table, write_csv
 from stillheart.gadgets.maps.bullseye import N_SEGMENTS
 from stillheart.gadgets.maps.segments import LEVEL_NAMES
 from stillheart.gadgets.mrd.errors import ScanError

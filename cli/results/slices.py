@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from stillheart.cli.results.names import slice_label
+from stillheart.cli.results.file_names import slice_label
 from stillheart.gadgets.maps.segments import withheld
 from stillheart.gadgets.measurements import Measurement, Table
 from stillheart.gadgets.mrd.identity import SliceKey

@@ -1,16 +1,15 @@
-"""summary.json, and the lines that a command prints from it."""
+"""Reading the summary of a scan or an exam, and stating a verdict in one."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from importlib.metadata import version
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from stillheart.cli.results.slices import ScanResults
-from stillheart.gadgets.measurements import Figure, Table
 from stillheart.gadgets.mrd.errors import describe, one_line
+from stillheart.gadgets.mrd.identity import Role, SliceKey
 from stillheart.gadgets.verdict import Finding, Outcome, Verdict
 
 Summary = dict[str, Any]  # as JSON has it
+# The findings that only record how a result was made.
 DETAILS = (
     "rests_unknown",
     "no_look_locker",
@@ -20,29 +19,6 @@ DETAILS = (
     "contour_carried",
     "no_hysteresis",
 )
-
-
-def summarise(results: ScanResults, settings: Mapping[str, object]) -> Summary:
-    """The verdict and the figures of a scan, and of each of its slices."""
-    slices = [
-        {
-            "slice": each.key.slice,
-            "repeat": each.key.repeat,
-            "role": each.key.role.value,
-            **verdict_entries(results.tally.of(each.key)),
-            "images": {name: len(members) for name, members in each.series.items()},
-            **_nested(results.measured(Figure, each.key)),
-            **_listed(results.measured(Table, each.key)),
-        }
-        for each in results.slices
-    ]
-    return {
-        "version": version("stillheart"),
-        "settings": dict(settings),
-        **verdict_entries(results.tally.whole()),
-        **_nested(results.measured(Figure, None)),
-        "slices": slices,
-    }
 
 
 def verdict_entries(verdict: Verdict) -> Summary:
@@ -64,6 +40,11 @@ def failure(error: BaseException | str) -> Summary:
     """The summary of a scan that gave nothing."""
     finding = Finding("scan_failed", error if isinstance(error, str) else describe(error), Outcome.FAILED)
     return verdict_entries(Verdict() | finding) | {"slices": [], "timings": {}}
+
+
+def severity_rank(verdict: str) -> int:
+    """The place of a verdict or a severity among the outcomes: zero for `ok`, and higher for worse."""
+    return list(Outcome).index(Outcome(verdict))
 
 
 def is_detail(finding: Summary) -> bool:
@@ -92,10 +73,6 @@ def announce(summary: Summary, report: Path) -> None:
         print(f"  {one_line(line)}")
 
 
-def _listed(tables: Iterable[Table]) -> Summary:
-    return {table.name: [dict(zip(table.columns, row)) for row in table.rows] for table in tables if table.title}
-
-
 def tables_of(summary: Summary) -> Iterator[tuple[str, Summary]]:
     """The name of each table in a summary with each of its rows, which start with their slice and repeat.
 
@@ -106,15 +83,37 @@ def tables_of(summary: Summary) -> Iterator[tuple[str, Summary]]:
     for entry in summary.get("slices", ()):
         for name, rows in entry.items():
             if name != "findings" and isinstance(rows, list):
-                place = {"slice": entry["slice"], "repeat": entry.get("repeat", 0)}
+                place = {"slice": entry["slice"], "repeat": slice_key(entry).repeat}
                 yield from ((name, place | row) for row in rows if isinstance(row, dict))
 
 
-def _nested(figures: Iterable[Figure]) -> Summary:
-    root: Summary = {}
-    for figure in figures:
-        node = root
-        for name in figure.name[:-1]:
-            node = node.setdefault(name, {})
-        node[figure.name[-1]] = figure.value
-    return root
+def scans_of(summary: Summary) -> list[Summary]:
+    """The scans of an exam, or the one scan of any other result."""
+    return list(summary.get("scans", [summary]))
+
+
+def slice_key(entry: Summary) -> SliceKey:
+    """That of a slice's entry. The first release stated neither repeat nor role."""
+    return SliceKey(entry["slice"], entry.get("repeat", 0), Role(entry.get("role", Role.MYOCARDIAL)))
+
+
+def worst_quality(entries: Iterable[Summary], name: str) -> float | None:
+    """The worst value of one figure of quality in these slices' entries, or None if none of them has it."""
+    values: list[float | None] = [entry.get("quality", {}).get(name) for entry in entries]
+    known = [value for value in values if value is not None]
+    return min(known, default=None) if name == "wall_valid_share" else max(known, default=None)
+
+
+def frames_left_out(entry: Summary) -> list[int]:
+    """The frames of a slice that no map has used."""
+    return list(entry.get("quality", {}).get("frames_left_out") or ())
+
+
+def segment_rows(scan: Summary) -> Iterator[tuple[Summary, Summary]]:
+    """Each row of segments in a scan's summary, after the entry of its slice."""
+    return ((entry, row) for entry in scan.get("slices", ()) for row in entry.get("segments", ()))
+
+
+def is_usable(row: Summary) -> bool:
+    """Whether a row of segments has a value that can be trusted."""
+    return bool(row["reliable"]) and row["median"] is not None

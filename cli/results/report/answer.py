@@ -5,10 +5,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from stillheart.cli.results.names import quantity_name
-from stillheart.cli.results.summary import Summary, is_detail
+from stillheart.cli.results.summary import (
+    Summary,
+    frames_left_out,
+    is_detail,
+    segment_rows,
+    severity_rank,
+    slice_key,
+    worst_quality,
+)
 from stillheart.gadgets.maps import segments
 from stillheart.gadgets.maps.bullseye import label
-from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.verdict import Outcome, counted
 
 MEANINGS = {
@@ -27,21 +34,19 @@ def meaning(summary: Summary) -> str:
 
 def motion(entries: Sequence[Summary]) -> dict[str, str]:
     """The most that was `found` and `left` in any of these slices, in mm. Without both, it is empty."""
-    most = {}
-    for name in ("found", "left"):
-        values = [entry.get("quality", {}).get(f"motion_{name}_mm") for entry in entries]
-        if not (known := [value for value in values if value is not None]):
-            return {}
-        most[name] = f"{max(known):.1f}"
-    return most | {"where": ", at most in any slice" * (len(entries) > 1)}
+    found_mm, left_mm = worst_quality(entries, "motion_found_mm"), worst_quality(entries, "motion_left_mm")
+    if found_mm is None or left_mm is None:
+        return {}
+    where = ", at most in any slice" if len(entries) > 1 else ""
+    return {"found": f"{found_mm:.1f}", "left": f"{left_mm:.1f}", "where": where}
 
 
 def left_out(summary: Summary) -> list[dict[str, Any]]:
     """For each slice of a scan with frames that no map has used: its place on the scan's page, its name and those."""
     return [
-        {"index": index, "name": str(SliceKey(entry["slice"], entry["repeat"])), "frames": frames}
+        {"index": index, "name": str(slice_key(entry)), "frames": frames}
         for index, entry in enumerate(summary["slices"])
-        if (frames := entry.get("quality", {}).get("frames_left_out"))
+        if (frames := frames_left_out(entry))
     ]
 
 
@@ -52,7 +57,7 @@ def findings(found: Iterable[Summary], *, placed: bool, details: bool = False) -
     """
     found = [each for each in found if is_detail(each) == details]
     slices: dict[tuple[str, str], set[int]] = defaultdict(set)
-    for each in sorted(found, key=lambda each: -list(Outcome).index(Outcome(each["severity"]))):
+    for each in sorted(found, key=lambda each: -severity_rank(each["severity"])):
         if each["code"] == "scan_failed" and each["message"].endswith(tuple(message for message, _ in slices)):
             continue  # the error that ended the scan only repeats a slice's
         slices[each["message"], each["severity"]] |= {each["slice"]} - {None}
@@ -76,10 +81,9 @@ def rows_of(entry: Summary, quantity: str) -> list[Summary]:
     return [row for row in entry.get(segments.TABLE, ()) if row["quantity"] == quantity]
 
 
-def doubted(summary: Summary) -> str:
+def segment_warning(summary: Summary) -> str:
     """How many segments of a scan should not be used, where its verdict does not already warn of them."""
-    rows = [row for entry in summary["slices"] for row in entry.get(segments.TABLE, ())]
-    count = sum(isinstance(row["segment"], int) and not row["reliable"] for row in rows)
+    count = sum(isinstance(row["segment"], int) and not row["reliable"] for _, row in segment_rows(summary))
     if not count or not Outcome(summary["verdict"]).usable:
         return ""
     return f"{counted(count, 'segment')} with a question mark should not be used"
@@ -88,15 +92,14 @@ def doubted(summary: Summary) -> str:
 def remarks(entries: Sequence[Summary], quantity: str) -> list[str]:
     """What must stand beside a map's numbers in these slices: its notes and, for a flow, the SD of its level."""
     notes = [row["note"] for entry in entries for row in rows_of(entry, quantity) if row["note"]]
-    percents = [entry.get("quality", {}).get("flow_shared_sd_percent") for entry in entries]
-    if quantity == "FLOW" and any(percents):
-        notes.append(f"All values ±{max(filter(None, percents))}% (SD of the flow's level)")
+    if quantity == "FLOW" and (sd_percent := worst_quality(entries, "flow_shared_sd_percent")):
+        notes.append(f"All values ±{sd_percent}% (SD of the flow's level)")
     return list(dict.fromkeys(notes))
 
 
 def z_label(z: float, reliable: bool) -> str:
     """A z-score as it is written."""
-    return f"{z:+.1f}" + "?" * (not reliable)
+    return f"{z:+.1f}" if reliable else f"{z:+.1f}?"
 
 
 def segment_tables(summary: Summary) -> list[dict[str, Any]]:
@@ -115,7 +118,7 @@ def _table(entry: Summary, quantity: str) -> dict[str, Any]:
         notes.append(f"? Do not use {'these values' if len(names) == len(rows) else ', '.join(names)}: {doubt}")
     return {
         "title": f"{quantity_name(quantity, rows[0].get('condition'))} ({rows[0]['units']})",
-        "where": ", ".join(filter(None, [str(SliceKey(entry["slice"], entry["repeat"])), rows[0]["level"]])),
+        "where": ", ".join(filter(None, [str(slice_key(entry)), rows[0]["level"]])),
         "quantity": quantity,
         "has_z": any(row.get("z") is not None for row in rows),
         "rows": list(map(_row, rows)),

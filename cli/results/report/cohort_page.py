@@ -8,15 +8,25 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from stillheart.cli.results import names
-from stillheart.cli.results.folder import IMAGES, REPORT, refuse_existing
-from stillheart.cli.results.normals import LIMIT_SD, is_usable, segment_rows
+from stillheart.cli.results.folder import IMAGES, REPORT, refuse_foreign
+from stillheart.cli.results.normals import LIMIT_SD
 from stillheart.cli.results.report.templating import page
 from stillheart.cli.results.report.thumbnails import Thumbnail, thumbnails
-from stillheart.cli.results.summary import Summary, notes, several_studies
+from stillheart.cli.results.summary import (
+    Summary,
+    frames_left_out,
+    is_usable,
+    notes,
+    scans_of,
+    segment_rows,
+    several_studies,
+    severity_rank,
+    slice_key,
+    worst_quality,
+)
 from stillheart.gadgets import chain as chains
 from stillheart.gadgets.maps.bullseye import label
 from stillheart.gadgets.mrd.errors import ScanError, printable, reading
-from stillheart.gadgets.mrd.identity import Role, SliceKey
 from stillheart.gadgets.verdict import Outcome
 
 MARK = '<meta name="generator" content="Stillheart, the page of a cohort">'
@@ -33,8 +43,8 @@ class Column(NamedTuple):
 
     @property
     def title(self) -> str:
-        """SASHA's values are not MOLLI's."""
-        return self.name + " (SASHA)" * (self.chain == "sasha")
+        """Its heading."""
+        return self.name + names.chain_suffix(self.chain)
 
 
 class _Map(NamedTuple):
@@ -46,15 +56,14 @@ class _Map(NamedTuple):
     link: str
 
 
-def refuse_foreign(folder: Path, force: bool) -> None:
-    """A cohort's page is written anew by each batch. Any other of that name, such as a scan's, is the user's."""
-    if (folder / REPORT).exists() and MARK.encode() not in (folder / REPORT).read_bytes():
-        refuse_existing([folder / REPORT], force)
+def check_page(folder: Path, force: bool) -> None:
+    """Fail before any work is done if the folder has a page that is not a cohort's, such as a scan's."""
+    refuse_foreign(folder / REPORT, lambda content: MARK.encode() in content, force)
 
 
 def render(summaries: Mapping[str, Summary], folder: Path, unit: str) -> str:
     """The page of the results in `folder`, by their subfolders' names. `unit` is what each is: a scan or an exam."""
-    subjects = sorted((_subject(name, each, folder) for name, each in summaries.items()), key=_doubtful_first)
+    subjects = sorted((_subject(name, each, folder) for name, each in summaries.items()), key=_worst_first)
     verdicts = Counter(subject["verdict"] for subject in subjects)
     return page(
         "cohort.html",
@@ -71,14 +80,14 @@ def render(summaries: Mapping[str, Summary], folder: Path, unit: str) -> str:
     )
 
 
-def _doubtful_first(subject: dict[str, Any]) -> tuple[int, int, float, str]:
-    severity = list(Outcome).index(Outcome(subject["verdict"]))
-    doubted_share = subject["n_doubted"] / (subject["n_rows"] or 1)
-    return -severity, -len(subject["faults"]), -doubted_share, subject["name"]
+def _worst_first(subject: dict[str, Any]) -> tuple[int, int, float, str]:
+    severity = severity_rank(subject["verdict"])
+    unreliable_share = subject["n_unreliable"] / (subject["n_rows"] or 1)
+    return -severity, -len(subject["faults"]), -unreliable_share, subject["name"]
 
 
 def _subject(name: str, summary: Summary, folder: Path) -> dict[str, Any]:
-    scans = summary.get("scans", [summary])
+    scans = scans_of(summary)
     found: dict[Column, list[_Map]] = defaultdict(list)
     faults = several_studies(summary)
     for scan in scans:
@@ -94,7 +103,7 @@ def _subject(name: str, summary: Summary, folder: Path) -> dict[str, Any]:
         f"{column.title}: no wall was found" for column, maps in found.items() if not all(each.rows for each in maps)
     ]
     rows = [row for scan in scans for _, row in segment_rows(scan)]
-    qualities = [entry.get("quality", {}) for scan in scans for entry in scan["slices"]]
+    entries = [entry for scan in scans for entry in scan["slices"]]
     return {
         "name": printable(name),
         "link": _link(Path(name)) if "files" in summary else None,
@@ -103,11 +112,9 @@ def _subject(name: str, summary: Summary, folder: Path) -> dict[str, Any]:
         "faults": faults,
         "notes": notes(summary),
         "n_rows": len(rows),
-        "n_doubted": sum(not is_usable(row) for row in rows),
-        "n_left_out": sum(len(each.get("frames_left_out") or ()) for each in qualities),
-        "motion": {
-            key: max((each[key] for each in qualities if each.get(key) is not None), default=None) for key in MOTION
-        },
+        "n_unreliable": sum(not is_usable(row) for row in rows),
+        "n_left_out": sum(len(frames_left_out(entry)) for entry in entries),
+        "motion": {key: worst_quality(entries, key) for key in MOTION},
         "largest_z": _largest_z(rows),
         "cells": {column: _cell(maps) for column, maps in found.items()},
     }
@@ -140,7 +147,7 @@ def _pictures(scan: Summary, path: Path) -> list[Thumbnail]:
 def _maps(scan: Summary, pictures: list[Thumbnail], link: str) -> Iterator[tuple[Column, _Map]]:
     """A slice without a wall has pictures and no rows. A pair of slices that lie apart has rows and no picture."""
     for entry in scan["slices"]:
-        key = SliceKey(entry["slice"], entry.get("repeat", 0), Role(entry.get("role", Role.MYOCARDIAL)))
+        key = slice_key(entry)
         drawn = {each.series.name: each for each in pictures if each.key == key}
         rows, where = entry.get("segments", []), ", ".join(filter(None, [str(key), entry.get("level")]))
         units = {name: each.units for name, each in drawn.items()} | {row["quantity"]: row["units"] for row in rows}
@@ -176,7 +183,7 @@ def _slice(one: _Map) -> dict[str, Any]:
         "z": wall and wall.get("z"),
         "note": wall["note"].partition(":")[0] if wall else "",
         "extremes": [label(each, reliable=True) for each in (min(medians), max(medians))] if medians else None,
-        "doubted": [row["segment"] for row in numbered if not is_usable(row)],
+        "unreliable": [row["segment"] for row in numbered if not is_usable(row)],
         "outside": [row["segment"] for row in numbered if abs(row.get("z") or 0) > LIMIT_SD],
     }
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from stillheart.cli.results.folder import IMAGES, REPORT
 from stillheart.cli.results.names import QUANTITY_NAMES, scan_names, scan_suffix
-from stillheart.cli.results.normals import FEW_NORMALS, NO_Z
+from stillheart.cli.results.normals import is_about_z
 from stillheart.cli.results.report import answer, bullseyes, gallery
 from stillheart.cli.results.report.templating import page, refill
 from stillheart.cli.results.slices import ScanResults
@@ -29,7 +29,7 @@ def render(summary: Summary, folder: Path) -> str:
         drawn = sorted((each for card in own for each in card["bullseyes"]), key=lambda each: each["order"])
         slices = gallery.sections(card["members"] for card in own)
         slices += [section for card in own for section in card["without_contour"]]
-        about_z = [each for card in own for each in card["scan"]["findings"] if each["code"] in (NO_Z, FEW_NORMALS)]
+        about_z = [each for card in own for each in card["scan"]["findings"] if is_about_z(each)]
         studies.append(
             {"number": number, "bullseyes": drawn, "slices": slices, "about_z": answer.findings(about_z, placed=False)}
         )
@@ -83,7 +83,7 @@ def _card(scan: Summary, name: str, row: str, folder: Path) -> dict[str, Any]:
         "scan": scan,
         "name": name,
         "row": row,
-        "warnings": list(filter(None, (scan["reason"], scan.get("note"), answer.doubted(scan)))),
+        "warnings": list(filter(None, (scan["reason"], scan.get("note"), answer.segment_warning(scan)))),
         "motion": answer.motion(scan["slices"]),
         "left_out": answer.left_out(scan),
         "findings": answer.findings(scan["findings"], placed=len(scan["slices"]) > 1),

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from stillheart.cli.results.names import QUANTITY_NAMES, quantity_name, reading_order
+from stillheart.cli.results.names import QUANTITY_NAMES, namesake_numbers, quantity_name, reading_order
 from stillheart.cli.results.report import answer, doubts, heart, maps, overlays
 from stillheart.cli.results.report.layout import Layout
 from stillheart.cli.results.slices import ScanResults
-from stillheart.cli.results.summary import Summary
+from stillheart.cli.results.summary import Summary, slice_key
 from stillheart.gadgets.chain import Chain
 from stillheart.gadgets.maps.segments import SEGMENTATION, TABLE
-from stillheart.gadgets.mrd.identity import Role, SliceKey
 from stillheart.gadgets.mrd.records import Image
 from stillheart.models.anatomy.bearings import is_placed
 from stillheart.models.anatomy.levels import LEVELS
@@ -71,7 +70,7 @@ def members(scan: Summary, suffix: str, results: ScanResults, chain: Chain[Any])
     labelled = {key: overlays.labelled(series[SEGMENTATION.name][-1]) for key, series in found.items()}
     palettes = {series.name: series.palette for series in chain.series}
     for entry in scan["slices"]:
-        key = _key(entry)
+        key = slice_key(entry)
         images = {name: found[key][name][-1] for name in answer.quantities(entry) if name in found.get(key, ())}
         if images:
             septum = overlays.septum_of(each for other, each in labelled.items() if other.repeat == key.repeat)
@@ -82,7 +81,7 @@ def members(scan: Summary, suffix: str, results: ScanResults, chain: Chain[Any])
 
 def without_contour(name: str, scan: Summary, results: ScanResults, chain: Chain[Any]) -> list[dict[str, Any]]:
     """A section for the maps of a scan's slices that have no wall, if there are any. They are shown as acquired."""
-    entries = {_key(entry): entry for entry in scan["slices"] if not answer.quantities(entry)}
+    entries = {slice_key(entry): entry for entry in scan["slices"] if not answer.quantities(entry)}
     figures = []
     for each in (each for each in results.slices if each.key in entries):
         for series in (one for one in chain.series if one.name in QUANTITY_NAMES and one.name in each.series):
@@ -92,10 +91,6 @@ def without_contour(name: str, scan: Summary, results: ScanResults, chain: Chain
     middle = {"x": 0.5, "y": 0.5}
     state = {"heart": {"found": False, "centre": middle, "probe": middle, "zoom": 1}}
     return [{"name": f"{name} without a contour", "maps": figures, "switches": {}, "state": state}] if figures else []
-
-
-def _key(entry: Summary) -> SliceKey:
-    return SliceKey(entry["slice"], entry["repeat"], Role(entry["role"]))
 
 
 def sections(scans: Iterable[Sequence[Member]]) -> list[dict[str, Any]]:
@@ -108,13 +103,8 @@ def sections(scans: Iterable[Sequence[Member]]) -> list[dict[str, Any]]:
         for stack in by_repeat.values():
             _join(groups, stack)
     groups.sort(key=lambda group: LEVELS.index(group[0].level or "mid"))
-    names = [group[0].level.capitalize() for group in groups]
-    return [
-        _section(
-            group, f"{name} slice".strip().capitalize() + f" #{names[: n + 1].count(name)}" * (names.count(name) > 1)
-        )
-        for n, (group, name) in enumerate(zip(groups, names))
-    ]
+    names = [f"{group[0].level} slice".strip().capitalize() for group in groups]
+    return [_section(group, name + number) for group, name, number in zip(groups, names, namesake_numbers(names))]
 
 
 def _join(groups: list[list[Member]], stack: list[Member]) -> None:

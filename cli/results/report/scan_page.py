@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from stillheart.cli.results.names import file_name, scan_name
+from stillheart.cli.results.file_names import file_name
+from stillheart.cli.results.names import scan_name
 from stillheart.cli.results.report import answer, bullseyes, charts, cines, doubts, facts, heart, maps, overlays, planes
 from stillheart.cli.results.report.layout import Layout
 from stillheart.cli.results.report.templating import page

@@ -63,6 +63,11 @@ def chain_suffix(chain: str) -> str:
     return " (SASHA)" if chain == "sasha" else ""
 
 
+def repeat_suffix(repeat: int) -> str:
+    """What a map's name must say of its repeat."""
+    return f", repeat {repeat}" if repeat else ""
+
+
 def scan_suffix(name: str) -> str:
     """The end of a scan's name that tells it from its like, and that the names of its maps take too."""
     return "".join(re.findall(r" \(SASHA\)| #\d+$", name))

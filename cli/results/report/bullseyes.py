@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from stillheart.cli.results.names import quantity_name, reading_order
+from stillheart.cli.results.names import quantity_name, reading_order, repeat_suffix
 from stillheart.cli.results.report import answer
 from stillheart.cli.results.report.maps import colour_scale
 from stillheart.cli.results.summary import Summary
@@ -50,9 +50,9 @@ def figures(images: Iterable[Image], chain: Chain[Any], summary: Summary) -> lis
                     "kind": kind,
                     "shows": shows,
                     "order": reading_order(quantity, condition),
-                    "title": quantity_name(quantity, condition) + f", repeat {repeat}" * bool(repeat),
+                    "title": quantity_name(quantity, condition) + repeat_suffix(repeat),
                     "units": "z" if kind == "z" else units,
-                    "notes": [_extremes(wedges), *answer.remarks(entries, quantity)] * (kind == "halves"),
+                    "notes": [_extremes(wedges), *answer.remarks(entries, quantity)] if kind == "halves" else [],
                     "data": {
                         "segments": wedges,
                         "borders": list(rings.values()),

@@ -38,7 +38,8 @@ def slice_cursor(chart: Chart, entry: Summary, n_frames: int) -> Cursor:
     """For a slice's own chart. The curves of a first pass name their frames; any other needs a point for each."""
     frames = entry.get("curves", {}).get("frame", ())
     if len(frames) == len(chart.x):
-        return list(map(dict(zip(frames, chart.x)).get, range(n_frames)))
+        x_by_frame = dict(zip(frames, chart.x))
+        return [x_by_frame.get(n) for n in range(n_frames)]
     return chart.x if len(chart.x) == n_frames else ()
 
 
@@ -52,5 +53,6 @@ def scan_cursor(chart: Chart, images: Sequence[Image], of_scan: Sequence[Image])
             since_ms = elapsed_ms(image.head.acquisition_time_stamp, of_scan[0].head.acquisition_time_stamp)
             return since_ms, image.head.repetition, image.head.slice
 
-        return list(map(sorted(map(order, of_scan)).index, map(order, images)))
+        in_order = sorted(map(order, of_scan))
+        return [in_order.index(order(image)) for image in images]
     return ()

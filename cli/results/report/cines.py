@@ -62,8 +62,9 @@ def figures(series: Mapping[str, Sequence[Image]], found: Sequence[Moment]) -> l
     ours = [each.name for each in FRAME_SERIES if each.name in series]
     shared_white = _white(series[ours[0]]) if ours else 1.0
     drawn = []
-    for name in [name for name in TITLES | dict(series) if name in series]:
-        white, layout = shared_white if name in ours else _white(series[name]), Layout.of(series[name][0])
+    for name in [name for name in TITLES if name in series] + [name for name in series if name not in TITLES]:
+        white = shared_white if name in ours else _white(series[name])
+        layout = Layout.of(series[name][0])
         drawn.append(
             {
                 "title": TITLES.get(name, name),

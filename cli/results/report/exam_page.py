@@ -69,8 +69,9 @@ def link_scans(summary: Summary, folder: Path) -> None:
 def _row(scan: Summary, exam: Summary) -> str:
     """The cells `exam` and `scan` of a sheet. An empty `exam` would reach the other subjects of a batch too."""
     series = re.match(r"series (\d+)", scan["source"])
-    is_one_of_many = exam["studies"] > 1 or "origin" in exam
-    return ANY_EXAM * is_one_of_many + "," + (series[1] if series else f'"{scan["source"]}"')
+    exam_cell = ANY_EXAM if exam["studies"] > 1 or "origin" in exam else ""
+    scan_cell = series[1] if series else f'"{scan["source"]}"'
+    return f"{exam_cell},{scan_cell}"
 
 
 def _card(scan: Summary, name: str, row: str, folder: Path) -> dict[str, Any]:

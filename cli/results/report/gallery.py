@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from stillheart.cli.results.names import QUANTITY_NAMES, namesake_numbers, quantity_name, reading_order
-from stillheart.cli.results.report import answer, doubts, heart, maps, overlays
+from stillheart.cli.results.folder import REPORT
+from stillheart.cli.results.names import QUANTITY_NAMES, namesake_numbers, quantity_name, reading_order, repeat_suffix
+from stillheart.cli.results.report import answer, heart, maps, overlays, unreliable
 from stillheart.cli.results.report.layout import Layout
 from stillheart.cli.results.slices import ScanResults
 from stillheart.cli.results.summary import Summary, slice_key
@@ -73,10 +74,9 @@ def members(scan: Summary, suffix: str, results: ScanResults, chain: Chain[Any])
         key = slice_key(entry)
         images = {name: found[key][name][-1] for name in answer.quantities(entry) if name in found.get(key, ())}
         if images:
-            septum = overlays.septum_of(each for other, each in labelled.items() if other.repeat == key.repeat)
-            wall = overlays.Wall.of(*labelled[key], entry, septum)
-            repeat = f", repeat {key.repeat}" * bool(key.repeat)
-            yield Member(scan, entry, suffix + repeat, images, palettes, found[key][SEGMENTATION.name][-1], wall)
+            wall = overlays.Wall.of(*labelled[key], entry, overlays.septum_of(labelled, key.repeat))
+            segmentation = found[key][SEGMENTATION.name][-1]
+            yield Member(scan, entry, suffix + repeat_suffix(key.repeat), images, palettes, segmentation, wall)
 
 
 def without_contour(name: str, scan: Summary, results: ScanResults, chain: Chain[Any]) -> list[dict[str, Any]]:
@@ -85,9 +85,9 @@ def without_contour(name: str, scan: Summary, results: ScanResults, chain: Chain
     figures = []
     for each in (each for each in results.slices if each.key in entries):
         for series in (one for one in chain.series if one.name in QUANTITY_NAMES and one.name in each.series):
-            doubted = doubts.of_map(series.name, entries[each.key], None, None)
+            marked = unreliable.pixels_by_reason(series.name, entries[each.key], None, None)
             title = f"{quantity_name(series.name)}, {str(each.key).lower()}"
-            figures += maps.figures(each.series[series.name][-1:], title, series.palette, doubted)
+            figures += maps.figures(each.series[series.name][-1:], title, series.palette, marked)
     middle = {"x": 0.5, "y": 0.5}
     state = {"heart": {"found": False, "centre": middle, "probe": middle, "zoom": 1}}
     return [{"name": f"{name} without a contour", "maps": figures, "switches": {}, "state": state}] if figures else []
@@ -158,6 +158,7 @@ def _figures(member: Member, first: Member, guide: overlays.Wall | None) -> Iter
     placement, entry, (n_rows, n_columns) = _placement(member, guide), member.entry, member.layout.shape
     rows, columns = np.indices(member.layout.shape) + 0.5
     shares = np.stack([columns, rows, np.ones_like(rows)], axis=-1) @ placement.T
+    in_square = (np.abs(shares - 0.5) <= 0.5).all(axis=-1)
     overlay = overlays.overlay(member.layout, member.wall)
     overlay["orientation"] = {}
     for mark in overlay["names"]:
@@ -169,15 +170,13 @@ def _figures(member: Member, first: Member, guide: overlays.Wall | None) -> Iter
         apart.append(f"Its segments are numbered as {member.level}")
     for name, image in member.images.items():
         condition = answer.rows_of(entry, name)[0].get("condition")
-        doubted = doubts.of_map(name, entry, member.wall, member.segmentation)
-        (figure,) = maps.figures(
-            [image], "", member.palettes[name], doubted, (np.abs(shares - 0.5) <= 0.5).all(axis=-1)
-        )
+        marked = unreliable.pixels_by_reason(name, entry, member.wall, member.segmentation)
+        (figure,) = maps.figures([image], "", member.palettes[name], marked, in_square)
         figure["data"]["placement"] = placement.T.ravel().tolist()
         yield figure | {
             "title": quantity_name(name, condition) + member.suffix,
             "order": reading_order(name, condition),
-            "link": f"{member.scan['folder']}/report.html",
+            "link": f"{member.scan['folder']}/{REPORT}",
             "notes": [*answer.remarks([entry], name), *apart],
             "overlay": overlay,
         }

@@ -63,15 +63,16 @@ def _sample(images: Sequence[Image]) -> list[Image]:
 
 def _in_labels(labels: Labels, layout: Layout) -> list[Heart]:
     cavity = np.argwhere(labels == LEFT_CAVITY)
-    return (
-        [Heart(layout.plane.to_patient(cavity.mean(axis=0), layout.shape), layout.plane.normal)] if cavity.size else []
-    )
+    if not cavity.size:
+        return []
+    return [Heart(layout.plane.to_patient(cavity.mean(axis=0), layout.shape), layout.plane.normal)]
 
 
 def in_wall(labels: Labels) -> Doubles:
     """The (row, column) of a pixel well inside the wall."""
     wall = labels == WALL
-    return np.array(np.argwhere(wall)[ndimage.uniform_filter(np.float32(1) * wall, PROBE_PX)[wall].argmax()], float)
+    share_around = ndimage.uniform_filter(wall.astype(np.float32), PROBE_PX)
+    return np.array(np.argwhere(wall)[share_around[wall].argmax()], float)
 
 
 def opening(layout: Layout, labels: Labels | None, hearts: Sequence[Heart]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import cmap
 import numpy as np
+from numpy.typing import NDArray
 
 from stillheart.cli.results.report.layout import Layout
 from stillheart.gadgets.mrd.errors import ScanError
@@ -20,9 +21,9 @@ N_COLOURS = 256
 
 
 def figures(
-    images: Sequence[Image], title: str, palette: str, doubts: Mapping[str, Mask | None], within: Mask | None = None
+    images: Sequence[Image], title: str, palette: str, unreliable: Mapping[str, Mask | None], within: Mask | None = None
 ) -> list[dict[str, Any]]:
-    """The maps of one series, perhaps only `within` a mask. `doubts` are the pixels not to be used, by their reasons.
+    """The maps of one series, perhaps only `within` a mask. `unreliable` has the pixels not to use, by reason.
 
     Where one of its parts has a value they all have, since a factor's weight may be zero.
     """
@@ -33,11 +34,11 @@ def figures(
     values[unknown | ~np.isfinite(values)] = np.nan
     if within is not None:
         values[:, ~within] = np.nan
-    return [_figure(image, each, title, palette, doubts) for image, each in zip(images, values)]
+    return [_figure(image, each, title, palette, unreliable) for image, each in zip(images, values)]
 
 
 def _figure(
-    image: Image, values: Floats, title: str, palette: str, doubts: Mapping[str, Mask | None]
+    image: Image, values: Floats, title: str, palette: str, unreliable: Mapping[str, Mask | None]
 ) -> dict[str, Any]:
     """One map. Only the box that holds its values is stored, as little-endian float32 with NaN for no value."""
     layout = Layout.of(image)
@@ -56,23 +57,23 @@ def _figure(
             "values": base64.b64encode(boxed.astype("<f4").tobytes()).decode(),
             "doubts": [
                 {"why": why, "pixels": None if mask is None else np.flatnonzero(mask[box]).tolist()}
-                for why, mask in doubts.items()
+                for why, mask in unreliable.items()
                 if mask is None or (mask.shape == values.shape and mask[box].any())
             ],
-            **colour_scale(palette, *_window(image, boxed)),
+            **colour_scale(palette, *window(image, boxed)),
         },
     }
 
 
 def colour_scale(palette: str, low: float, high: float) -> dict[str, Any]:
-    """A window, and the colours from its lower end to its upper. Without a `palette` they are grey."""
-    return {"palette": _colours(palette or "gray"), "low": low, "high": high}
+    """A window, and the colours from its lower end to its upper."""
+    return {"palette": base64.b64encode(colours(palette).tobytes()).decode(), "low": low, "high": high}
 
 
 @functools.cache
-def _colours(palette: str) -> str:
-    rgb = cmap.Colormap(palette)(np.linspace(0, 1, N_COLOURS), bytes=True)[:, :3]
-    return base64.b64encode(rgb.tobytes()).decode()
+def colours(palette: str) -> NDArray[np.uint8]:
+    """(`N_COLOURS`, 3): red, green and blue. Without a `palette` they are grey."""
+    return np.asarray(cmap.Colormap(palette or "gray")(np.linspace(0, 1, N_COLOURS), bytes=True)[:, :3])
 
 
 def _values(image: Image) -> Floats:
@@ -81,8 +82,8 @@ def _values(image: Image) -> Floats:
     return np.asarray(np.abs(pixels) if np.iscomplexobj(pixels) else pixels, np.float32)
 
 
-def _window(image: Image, values: Floats) -> tuple[float, float]:
-    """The image's own or, where another server's is absent or garbled, the range of its values."""
+def window(image: Image, values: Floats) -> tuple[float, float]:
+    """The ends of the image's own window or, where another server's is absent or garbled, the range of its values."""
     with contextlib.suppress(ScanError):
         centre, width = window_of(image) or (0, 0)
         if width > 0 and math.isfinite(centre + width):

@@ -1,6 +1,6 @@
 """What can be drawn over a slice: contours, the names of its segments, and the patient's directions."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from stillheart.cli.results.report.cines import finite_magnitude
 from stillheart.cli.results.report.layout import Layout
 from stillheart.cli.results.summary import Summary
 from stillheart.gadgets.maps.segments import TABLE
+from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image
 from stillheart.models.anatomy.aha import segment_arcs
 from stillheart.models.anatomy.bearings import Bearings, find_bearings, is_placed
@@ -68,10 +69,15 @@ def overlay(layout: Layout, wall: Wall | None) -> dict[str, Any]:
     return parts | {"shape": layout.shape, "switches": {name: text for name, text in switches.items() if parts[name]}}
 
 
-def septum_of(slices: Iterable[tuple[Layout, Labels]]) -> Doubles | None:
-    """The septum's patient direction in the first slice that shows it, by which the others' segments were placed."""
-    for layout, labels in slices:
-        if is_placed(layout.plane) and (labels == WALL).any() and (labels == LEFT_CAVITY).any():
+def septum_of(slices: Mapping[SliceKey, tuple[Layout, Labels]], repeat: int) -> Doubles | None:
+    """The septum's patient direction in the first slice of a `repeat` that shows it. It placed the others' segments."""
+    for key, (layout, labels) in slices.items():
+        if (
+            key.repeat == repeat
+            and is_placed(layout.plane)
+            and (labels == WALL).any()
+            and (labels == LEFT_CAVITY).any()
+        ):
             bearings = find_bearings(labels, layout.pixel, layout.plane)
             if bearings and bearings.seen:
                 return bearings.septal @ layout.plane.axes

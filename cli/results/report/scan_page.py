@@ -7,7 +7,18 @@ from typing import Any
 
 from stillheart.cli.results.file_names import file_name
 from stillheart.cli.results.names import scan_name
-from stillheart.cli.results.report import answer, bullseyes, charts, cines, doubts, facts, heart, maps, overlays, planes
+from stillheart.cli.results.report import (
+    answer,
+    bullseyes,
+    charts,
+    cines,
+    facts,
+    heart,
+    maps,
+    overlays,
+    planes,
+    unreliable,
+)
 from stillheart.cli.results.report.layout import Layout
 from stillheart.cli.results.report.templating import page
 from stillheart.cli.results.slices import ScanResults, SliceResults
@@ -64,6 +75,11 @@ def _tables(results: ScanResults) -> list[Table]:
     return [table for key in (None, *(each.key for each in results.slices)) for table in results.measured(Table, key)]
 
 
+def _size(layout: Layout) -> str:
+    matrix = "{} x {} pixels".format(*layout.shape)
+    return "{} of {:.2f} x {:.2f} mm".format(matrix, *layout.pixel) if layout.units == "mm" else matrix
+
+
 @dataclass(frozen=True)
 class _Slice:
     """A slice's results, sorted by how they are shown. `entry` is its part of the summary."""
@@ -85,9 +101,8 @@ class _Slice:
         segmentation = flat.pop(segments.SEGMENTATION.name, None)
         coloured = [series.name for series in chain.series if series.palette and series.name in flat]
         lone = [name for name, images in flat.items() if len(images) == 1 and name not in cines.TITLES]
-        mapped = {
-            name: flat[name] for name in sorted(coloured, key=lambda name: name not in answer.quantities(entry)) + lone
-        }
+        coloured.sort(key=lambda name: name not in answer.quantities(entry))  # those with segments come first
+        mapped = {name: flat[name] for name in coloured + lone}
         played = {name: images for name, images in flat.items() if name not in mapped}
         moments = cines.moments(played)
         like = segmentation or cines.leading(moments) or next(iter(mapped.values()), None)
@@ -110,6 +125,11 @@ class _Scan:
         self._start = min((each.frames[0] for each in self.slices if each.moments), key=self._arrival, default=None)
         views = {each.results.key: each.frames for each in self.slices if each.moments}
         labels = {each.results.key: each.labels for each in self.slices if each.labels is not None and each.moments}
+        self._labelled = {
+            each.results.key: (each.layout, each.labels)
+            for each in self.slices
+            if each.layout and each.labels is not None
+        }
         self._hearts = heart.locate(views, labels, self.model)
 
     def _arrival(self, image: Image) -> int:
@@ -128,11 +148,7 @@ class _Scan:
 
     def extent(self) -> str:
         """How much the scan holds."""
-        layouts = [each.layout for each in self.slices if each.layout]
-        sizes = dict.fromkeys(
-            "{} x {} pixels".format(*each.shape) + " of {:.2f} x {:.2f} mm".format(*each.pixel) * (each.units == "mm")
-            for each in layouts
-        )
+        sizes = dict.fromkeys(_size(each.layout) for each in self.slices if each.layout)
         return ", ".join([counted(len(self.slices), "slice"), counted(len(self.frames), "frame"), *sizes])
 
     def section(self, one: _Slice) -> dict[str, Any]:
@@ -158,26 +174,23 @@ class _Scan:
                 "shape": one.layout.shape,
                 "heart": heart.opening(one.layout, one.labels, self._hearts),
                 "frames": self._frames(one),
-                "frame_suffix": f"@{key.slice}" * (len({each.results.key.slice for each in self.slices}) > 1),
+                "frame_suffix": f"@{key.slice}" if any(each.key.slice != key.slice for each in results.slices) else "",
             }
         return section
 
     def _wall(self, one: _Slice) -> overlays.Wall | None:
-        if not one.layout or one.labels is None:
+        key = one.results.key
+        if key not in self._labelled:
             return None
-        septum = overlays.septum_of(
-            (each.layout, each.labels)
-            for each in self.slices
-            if each.layout and each.labels is not None and each.results.key.repeat == one.results.key.repeat
-        )
-        return overlays.Wall.of(one.layout, one.labels, one.entry, septum)
+        return overlays.Wall.of(*self._labelled[key], one.entry, overlays.septum_of(self._labelled, key.repeat))
 
     def _maps(self, one: _Slice, wall: overlays.Wall | None) -> Iterator[dict[str, Any]]:
         kinds = {series.name: (series.title, series.palette) for series in self._chain.series}
         segmentation = one.results.series[segments.SEGMENTATION.name][-1] if wall else None
         for name, images in one.maps.items():
             title, palette = kinds.get(name, (name, ""))
-            for figure in maps.figures(images, title, palette, doubts.of_map(name, one.entry, wall, segmentation)):
+            marked = unreliable.pixels_by_reason(name, one.entry, wall, segmentation)
+            for figure in maps.figures(images, title, palette, marked):
                 yield figure | {"notes": answer.remarks([one.entry], name)}
 
     def _frames(self, one: _Slice) -> list[dict[str, Any]]:

@@ -1,7 +1,6 @@
 """Small pictures of a scan's maps, for a page that shows thousands."""
 
 import base64
-import functools
 import io
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,15 +11,14 @@ import PIL.Image
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from stillheart.cli.results.report import maps
+from stillheart.cli.results.report import maps, overlays
 from stillheart.cli.results.report.layout import Layout
-from stillheart.cli.results.report.overlays import septum_of
 from stillheart.gadgets.files.mrd import read_series
 from stillheart.gadgets.maps.segments import SEGMENTATION
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.output.reply import Reply
-from stillheart.gadgets.results import NO_VALUE_KEY, UNITS_KEY, Series, window_of
+from stillheart.gadgets.results import NO_VALUE_KEY, UNITS_KEY, Series
 from stillheart.models.anatomy.bearings import find_bearings
 from stillheart.models.anatomy.wall import LEFT_CAVITY, WALL, Labels
 from stillheart.models.core.arrays import Doubles
@@ -44,23 +42,20 @@ class Thumbnail(NamedTuple):
 
 def thumbnails(path: Path, kinds: list[Series]) -> Iterator[Thumbnail]:
     """The maps of these `kinds` in a result's file, with the wall's contour, and turned as the bull's-eye is."""
-    masks = _latest(path, SEGMENTATION)
-    labels = {key: np.rint(image.physical()).astype(np.uint8) for key, image in masks.items()}
-    septum = septum_of((Layout.of(masks[key]), each) for key, each in labels.items())
+    slices = {key: overlays.labelled(image) for key, image in _latest(path, SEGMENTATION).items()}
     for series in kinds:
         for key, image in _latest(path, series).items():
             values = np.real(image.physical())
-            own = labels.get(key, np.zeros(values.shape, np.uint8))
-            at = _sampled(Layout.of(image), own, septum)
-            centre, width = window_of(image) or (float(values.max()) / 2, float(values.max()))
-            shown = (centre - width / 2, centre + width / 2)
+            labels = slices[key][1] if key in slices else np.zeros(values.shape, np.uint8)
+            at = _sampled(Layout.of(image), labels, overlays.septum_of(slices, key.repeat))
+            low, high = maps.window(image, values)
             known = np.isfinite(values) & (values != image.number(NO_VALUE_KEY))
-            shares = np.where(known, (values - shown[0]) / (width or 1), np.nan)
+            shares = np.where(known, (values - low) / (high - low), np.nan)
             rgb = _coloured(ndimage.map_coordinates(shares, at, order=0, cval=np.nan), series.palette)
-            wall = ndimage.map_coordinates(np.float32(1) * (own == WALL), at, order=1) >= 0.5
+            wall = ndimage.map_coordinates((labels == WALL).astype(np.float32), at, order=1) >= 0.5
             rgb[ndimage.binary_dilation(wall, iterations=2) & ~wall] = SHADOW_RGB
             rgb[ndimage.binary_dilation(wall) & ~wall] = CONTOUR_RGB
-            yield Thumbnail(series, key, " ".join(image.texts(UNITS_KEY)) or "a.u.", shown, _address(rgb))
+            yield Thumbnail(series, key, " ".join(image.texts(UNITS_KEY)) or "a.u.", (low, high), _address(rgb))
 
 
 def _latest(path: Path, series: Series) -> dict[SliceKey, Image]:
@@ -82,15 +77,11 @@ def _sampled(layout: Layout, labels: Labels, septum: Doubles | None) -> Doubles:
 
 
 def _coloured(shares: Doubles, palette: str) -> NDArray[np.uint8]:
-    steps = np.rint(np.clip(shares, 0, 1) * (maps.N_COLOURS - 1))
-    return np.asarray(_colours(palette)[np.nan_to_num(steps, nan=maps.N_COLOURS).astype(int)])
-
-
-@functools.cache
-def _colours(palette: str) -> NDArray[np.uint8]:
-    """Those of a scan's page, and then the one for no value."""
-    ramp = np.frombuffer(base64.b64decode(maps.colour_scale(palette, 0, 1)["palette"]), np.uint8).reshape(-1, 3)
-    return np.vstack([ramp, np.array(NO_VALUE_RGB, np.uint8)])
+    """The colour of each share of the window, where NaN is no value."""
+    steps = np.rint(np.clip(np.nan_to_num(shares), 0, 1) * (maps.N_COLOURS - 1)).astype(int)
+    rgb: NDArray[np.uint8] = maps.colours(palette)[steps]
+    rgb[np.isnan(shares)] = NO_VALUE_RGB
+    return rgb
 
 
 def _address(rgb: NDArray[np.uint8]) -> str:

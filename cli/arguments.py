@@ -26,9 +26,10 @@ def build_parser() -> argparse.ArgumentParser:
 
     run = command("run", "process a scan offline")
     batch = command("batch", "process a cohort, and resume where it stopped")
+    chain = "a chain's name, such as molli or perfusion, or its XML file"
+    run.add_argument("chain", metavar="CHAIN", help=chain)
+    batch.add_argument("chain", metavar="CHAIN", help=f"{chain}; or exam, if each INPUT is one")
     for each in (run, batch):
-        chain = "a chain's name, such as molli or perfusion, or its XML file"
-        each.add_argument("chain", metavar="CHAIN", help=chain + "; or exam, if each INPUT is one" * (each is batch))
         _add_input(each, several=each is batch)
         _add_output(each, "DIR")
     _add_sheet(batch)

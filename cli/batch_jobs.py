@@ -1,8 +1,6 @@
 """A cohort's inputs as jobs: the name and settings of each, and digests of all that decides its result."""
 
 import dataclasses
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import Any, NamedTuple
 from stillheart.cli import sheet_rules
 from stillheart.cli.results.batch_tables import TABLE
 from stillheart.cli.results.folder import REPORT, ResultFolder
-from stillheart.cli.sheet import NO_CHAIN, Row
+from stillheart.cli.sheet import NO_CHAIN, Row, digest_of
 from stillheart.gadgets.files.found import Origin
 from stillheart.gadgets.hosts.chain_xml import settings_of
 from stillheart.gadgets.hosts.defaults import Defaults
@@ -52,15 +50,14 @@ class Request(NamedTuple):
         """The job of one input, with the `settings` of the command line."""
         every = list(settings.values()) if isinstance(settings, dict) else [settings]
         named = [path for each in every for path in each.paths().values()]
-        sidecar = [] if source.is_dir() else [source.with_name(f"{_stem(source)}.json")]
+        sidecar = [] if source.is_dir() else [source.with_name(f"{sheet_rules.stem_of(source)}.json")]
         recipe = [list(map(vars, every)), self.choice, sorted(self.output.formats), _state([source, *named, *sidecar])]
-        origin = {"path": _digest(str(source)), "recipe": _digest(recipe)}
+        origin = {"path": digest_of(str(source)), "recipe": digest_of(recipe)}
         if rows:
-            origin["sheet"] = _digest([sorted({row.digest() for row in rows}), _state(sheet_rules.named_files(rows))])
+            origin["sheet"] = digest_of([sorted({row.digest() for row in rows}), _state(sheet_rules.named_files(rows))])
         if normals := self.output.normals:
-            origin["normals"] = _digest(
-                sorted(str((kind, *each)) for kind in normals for each in normals[kind].items())
-            )
+            ranges = [str((kind, *each)) for kind in normals for each in normals[kind].items()]
+            origin["normals"] = digest_of(sorted(ranges))
         inputs = (source, *named, *sheet_rules.named_files(rows))
         folder = dataclasses.replace(self.output, path=self.output.path / name, inputs=inputs, by_sheet=bool(rows))
         return Job(settings, rows, source, self.choice, folder, origin)
@@ -76,15 +73,15 @@ def exam_jobs(sources: Sequence[Path], rows: list[Row], request: Request) -> tup
     rows, jobs = _with_sources(rows, inputs, request), {}
     for name, source in _named(list(dict.fromkeys(inputs.values()))).items():
         files = list(source.rglob("*")) if any(row.scan and not row.source for row in rows) else []
-        jobs[name] = request.job(
-            name, source, settings, [row for row in rows if sheet_rules.may_hold(row, source, files)]
-        )
+        own = [row for row in rows if sheet_rules.may_hold(row, source, files)]
+        jobs[name] = request.job(name, source, settings, own)
     givers = [str(row) for job in jobs.values() for row in job.rows if sheet_rules.MASK in row.settings]
     if any(sheet_rules.MASK in each.paths() for each in settings.values()):
         givers += ["--set"] * len(jobs)
     sheet_rules.refuse_shared_masks(givers)
     for_all = [row for row in rows if not row.source]
-    if all(path.name in jobs for path in request.output.path.glob("[!.]*/") if path.is_dir()):  # or it may be theirs
+    # If the folder holds the results of other exams too, a row that matches nothing here may be for one of those.
+    if all(path.name in jobs for path in request.output.path.glob("[!.]*/") if path.is_dir()):
         sheet_rules.refuse_unused(for_all, (row for job in jobs.values() for row in job.rows))
     return jobs, for_all
 
@@ -158,22 +155,15 @@ def _scans(sources: Sequence[Path], output: Path) -> list[Path]:
 
 def _named(scans: list[Path]) -> dict[str, Path]:
     """Each scan by its own name or, if another has that too, with a digest of its path added."""
-    stems = [path.name if path.is_dir() else _stem(path) for path in scans]
+    stems = [path.name if path.is_dir() else sheet_rules.stem_of(path) for path in scans]
     uses = Counter(stem.casefold() for stem in [*stems, TABLE, REPORT])
     return {
-        stem if uses[stem.casefold()] == 1 else f"{stem}-{_digest(str(path))}": path for stem, path in zip(stems, scans)
+        stem if uses[stem.casefold()] == 1 else f"{stem}-{digest_of(str(path))}": path
+        for stem, path in zip(stems, scans)
     }
-
-
-def _stem(file: Path) -> str:
-    return Path(file.name.removesuffix(".gz")).stem
 
 
 def _state(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
     """What changes if one of these files does, or any in one of these folders."""
     files = [file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path])]
     return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()[:12]

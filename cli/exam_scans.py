@@ -8,9 +8,9 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple
 
-from stillheart.cli.commands.run import run_scan
+from stillheart.cli.results.collect import run_scan
 from stillheart.cli.results.folder import ResultFolder
-from stillheart.cli.results.normals import add_z
+from stillheart.cli.results.normals import Normals, add_z
 from stillheart.cli.results.summary import Summary, failure, verdict_entries
 from stillheart.gadgets.files.arrays import Choice
 from stillheart.gadgets.files.classification import TO_CHOOSE
@@ -28,7 +28,7 @@ from stillheart.gadgets.verdict import Finding, Verdict
 from stillheart.models.core.compute import serial_blas
 
 N_THREADS = 3  # scans at once, of which one may be waiting for its pair; more only wait for the interpreter
-NO_NATIVE = "no_ecv"
+NO_ECV = "no_ecv"
 KIND_UNSURE, NO_FLOW_MAP = "kind_unsure", "no_flow_map"
 NOT_PAIRED = Finding(
     "not_paired",
@@ -87,26 +87,23 @@ def run_all(tasks: list[Task], timing: str | None, output: ResultFolder) -> dict
             for task in tasks:
                 start(task)
             wait(runs.values())
-            # Without a clock, only the maps show which scan was the native one.
+            # Without a clock, a scan after contrast may have run before its native one. It is then run again.
             for queue in queues.values():
                 untimed = any(task.scan.start_s is None for task in queue) and not _is_ambiguous(queue)
                 for task in queue[:-1] if untimed else ():
-                    if any(each["code"] == NO_NATIVE for each in runs[task.name].result()["findings"]):
+                    if any(each["code"] == NO_ECV for each in runs[task.name].result()["findings"]):
                         start(task)
             entries = {name: run.result() for name, run in runs.items()}
         finally:  # after Ctrl-C, only the scans under way are waited for
             pool.shutdown(cancel_futures=True)
     for queue in queues.values():
-        _share_condition([entries[task.name] for task in queue])
+        _share_condition([entries[task.name] for task in queue], output.normals)
     for name in ambiguous:
         entries[name]["findings"] += verdict_entries(Verdict() | NOT_PAIRED)["findings"]
-    if output.normals is not None:  # again, since a first pass may only now be known as stress or rest
-        for entry in entries.values():
-            add_z(entry, output.normals)
     return entries
 
 
-def _share_condition(scans: list[Summary]) -> None:
+def _share_condition(scans: list[Summary], normals: Normals | None) -> None:
     """A reserve that has inferred the condition of the later of two first passes has shown that of the earlier too."""
     shown = {each["reserve"]["this_scan"] for scan in scans for each in scan["slices"] if "reserve" in each}
     if len(scans) != 2 or len(shown) != 1:
@@ -117,9 +114,12 @@ def _share_condition(scans: list[Summary]) -> None:
             for each in scan["slices"]:
                 for record in (each, *each.get(TABLE, ())):
                     record["condition"] = condition
+            if normals is not None:  # a flow of unknown condition had no range
+                add_z(scan, normals)
 
 
 def _is_ambiguous(queue: list[Task]) -> bool:
+    """Whether the scans of one chain and study are to be paired, but may be of several patients."""
     return (
         isinstance(queue[0].settings, EcvSettings | ReserveSettings)
         and len(queue) > 2

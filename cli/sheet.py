@@ -44,9 +44,13 @@ class Row(NamedTuple):
         return f"Row {self.number} of the sheet"
 
     def digest(self) -> str:
-        """Of what it says, wherever it stands and however its exam is spelt. Its names may be a patient's."""
-        said = [bool(self.exam), self.scan.casefold(), self.chain, sorted(self.settings.items())]
-        return hashlib.sha256(json.dumps(said).encode()).hexdigest()[:12]
+        """That of what it says, wherever it stands and however its exam is spelt."""
+        return digest_of([bool(self.exam), self.scan.casefold(), self.chain, sorted(self.settings.items())])
+
+
+def digest_of(value: object) -> str:
+    """A short hash, which a summary can hold in place of names that may be a patient's."""
+    return hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()[:12]
 
 
 def read_sheet(path: Path | None) -> list[Row]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from stillheart.cli.sheet import NO_CHAIN, Row
+from stillheart.cli.sheet import CHAIN, NO_CHAIN, Row
 from stillheart.gadgets import chain as chains
 from stillheart.gadgets.files.found import Origin
 from stillheart.gadgets.maps.segments import SegmentSettings
@@ -57,6 +57,11 @@ def neighbours(sources: Iterable[Path]) -> list[Path]:
     return [path for folder in {each.absolute().parent for each in sources} for path in folder.glob("*")]
 
 
+def stem_of(file: Path) -> str:
+    """A file's name without its extension, which may be a double one such as .nii.gz."""
+    return Path(file.name.removesuffix(".gz")).stem
+
+
 def named_files(rows: Iterable[Row]) -> list[Path]:
     """The files and folders that the rows' settings name."""
     texts = [(name, text) for row in rows for name, text in row.settings.items()]
@@ -93,7 +98,7 @@ def reaches(row: Row, origin: Origin) -> bool:
 def chain_for(rows: Iterable[Row], origin: Origin) -> str:
     """The chain that the sheet chooses for a scan, `NO_CHAIN`, or an empty string."""
     choosers = [row for row in rows if row.chain and row.scan and reaches(row, origin)]
-    return _winner({row.number: row.chain for row in choosers}, choosers, "chain").chain if choosers else ""
+    return _winner(choosers, CHAIN).chain if choosers else ""
 
 
 def chains_of_times(rows: Iterable[Row], origin: Origin) -> list[str]:
@@ -123,11 +128,7 @@ def choose(settings: Settings, rows: Iterable[Row], origin: Origin, of_study: It
             givers[name].append(row)
     if HAEMATOCRIT not in givers and (lenders := [row for row in of_study if HAEMATOCRIT in row.settings]):
         givers[HAEMATOCRIT] = lenders
-    winners = {
-        name: _winner({row.number: row.settings[name] for row in found}, found, name)
-        for name, found in givers.items()
-        if name in kinds_of(settings.pipeline)
-    }
+    winners = {name: _winner(found, name) for name, found in givers.items() if name in kinds_of(settings.pipeline)}
     try:
         chosen = settings.changed({name: row.settings[name] for name, row in winners.items()})
     except ScanError as error:
@@ -157,16 +158,16 @@ def refuse_unused(rows: Iterable[Row], used: Iterable[Row], scans: str = "") -> 
         if row.number in numbers or not (row.scan or row.chain):
             continue
         if row.scan:
-            lack = (
-                f"no scan{' that a chain can take' * bool(row.chain)} has the series number or file name {row.scan!r}"
-            )
+            subject = "no scan that a chain can take" if row.chain else "no scan"
+            lack = f"{subject} has the series number or file name {row.scan!r}"
             raise ScanError(f"{row} matches nothing: {lack}{_encoding_hint(row.scan)}{scans}")
         remedy = "name the scan" if row.chain == NO_CHAIN else "to choose a scan's chain, name the scan"
         raise ScanError(f"{row} matches nothing: no scan is for the chain {row.chain}; {remedy}")
 
 
-def _winner(values: Mapping[int, str], rows: Sequence[Row], name: str) -> Row:
-    """The most particular of the `rows`, whose `values` are given by their numbers. Its equals must agree with it."""
+def _winner(rows: Sequence[Row], name: str) -> Row:
+    """The most particular of the `rows` that fill the column `name`. Its equals must agree with it there."""
+    values = {row.number: row.chain if name == CHAIN else row.settings[name] for row in rows}
     first = max(rows, key=_particularity)
     for row in rows:
         if _particularity(row) == _particularity(first) and values[row.number] != values[first.number]:
@@ -185,7 +186,7 @@ def _any_is_called(name: str, paths: Iterable[Path]) -> bool:
 
 def _names(path: Path) -> set[str]:
     """A path's name with any number of its folders, and with or without its extension."""
-    bare = path.with_name(Path(path.name.removesuffix(".gz")).stem) if path.is_file() else path
+    bare = path.with_name(stem_of(path)) if path.is_file() else path
     return {Path(*each.parts[n:]).as_posix() for each in (path, bare) for n in range(len(each.parts))}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from stillheart.cli import workers
 from stillheart.cli.batch_jobs import Job, Request, exam_jobs, scan_jobs
+from stillheart.cli.commands.run import run
 from stillheart.cli.progress import progress_bar
 from stillheart.cli.results.batch_tables import TABLE, Subject, check_table, earlier_subjects, write_tables
 from stillheart.cli.results.folder import REPORT, ResultFolder, all_at_once
@@ -39,9 +40,10 @@ def main(
     whole = ResultFolder(output, force, tuple(formats), (sheet,) if sheet else ()).scored_by(normals)
     request = Request(dict(changes), choice, whole)
     rows = read_sheet(sheet)
-    jobs, for_all = (
-        exam_jobs(sources, rows, request) if chain == EXAM else (scan_jobs(chain, sources, rows, request), [])
-    )
+    if chain == EXAM:
+        jobs, for_all = exam_jobs(sources, rows, request)
+    else:
+        jobs, for_all = scan_jobs(chain, sources, rows, request), []
     check_table(output, unit, force)
     cohort_page.check_page(output, force)
     for folder in output.glob("*/"):
@@ -66,7 +68,8 @@ def main(
         )
         raise ValueError(f"{len(failed)} of {counted(len(jobs), unit)} failed; {cause}")
     if held:
-        name, others = next(iter(held)), f", like {len(held) - 1} more" * (len(held) > 1)
+        name, *rest = held
+        others = f", like {len(rest)} more" if rest else ""
         raise ValueError(f"{output / name} was left as it is{others}, though {held[name]}; --force replaces it")
     _refuse_unused(for_all, [each.summary for each in subjects.values()])
 
@@ -117,12 +120,11 @@ def _subjects(
 
 def work(job: Job) -> Summary:
     """The summary of one scan or exam."""
-    from stillheart.cli.commands.exam import run_exam
-    from stillheart.cli.commands.run import run  # only the workers pay for importing the numerics
-
     about = {"origin": job.origin}
     try:
         if isinstance(job.settings, dict):
+            from stillheart.cli.commands.exam import run_exam  # it imports every reader, which a scan need not
+
             timing = job.choice["timing"]
             return run_exam(job.settings, [job.source], timing, job.folder, about, rows=job.rows, in_cohort=True)[0]
         return run(job.settings, job.source, job.choice, job.folder, about)

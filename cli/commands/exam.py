@@ -40,9 +40,9 @@ def main(
     summary, origins = run_exam(settings, sources, timing, folder, rows=rows)
     for entry, origin in zip([*summary["scans"], *summary["passed_over"]], origins):
         what = f"{entry['name']}: {entry['verdict']}" if "name" in entry else "passed over"
-        where = f"{origin.paths[0]}{' and others' * (len(origin.paths) > 1)}"
+        where = f"{origin.paths[0]} and others" if len(origin.paths) > 1 else origin.paths[0]
         remarks = "; ".join(filter(None, (entry["reason"], entry.get("note"))))
-        print(one_line(f"{what}: {entry['source']}, in {where}" + f": {remarks}" * bool(remarks)))
+        print(one_line(": ".join(filter(None, (what, f"{entry['source']}, in {where}", remarks)))))
     for message in dict.fromkeys(each["message"] for each in summary["findings"] if is_about_z(each)):
         print(f"  {one_line(message)}")
     if summary["verdict"] == Outcome.FAILED.value:
@@ -141,7 +141,7 @@ def _tasks(found: Survey, studies: Mapping[Study, int], settings: Mapping[str, S
         since_s = [(start_s - starts_s[0] + DAY_S / 2) % DAY_S for start_s in starts_s]
         ordered = [timed[n] for n in sorted(range(len(timed)), key=since_s.__getitem__)]
         ordered += [(chain, scan) for chain, scan in members if scan.start_s is None]
-        prefix = f"study{number}_" * (len(studies) > 1)
+        prefix = f"study{number}_" if len(studies) > 1 else ""
         for n, (chain, scan) in enumerate(ordered, start=1):
             tasks.append(Task(f"{prefix}{n:02d}_{chain}", number, settings[chain], scan))
     return tasks

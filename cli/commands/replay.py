@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.markup import escape
 
+from stillheart.cli.arguments import LOOPBACK
 from stillheart.cli.progress import progress_bar
 from stillheart.cli.results.collect import collect
 from stillheart.cli.results.folder import REPORT, ResultFolder
@@ -52,7 +53,7 @@ def main(
 
 def _request(chain: str, changes: dict[str, str], gadget_port: int) -> wire.ChainName | wire.ChainXml:
     """A server's chain takes no settings, so with `changes` it is sent whole, as `install-chains` writes it."""
-    ours, file_name = installed(("127.0.0.1", gadget_port)), chain.removesuffix(".xml") + ".xml"
+    ours, file_name = installed((LOOPBACK, gadget_port)), chain.removesuffix(".xml") + ".xml"
     is_file = chain not in chains.names() and Path(chain).is_file()
     if changes:
         return wire.ChainXml(

@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -15,6 +15,7 @@ from stillheart.cli.results.protocol import describe_protocol
 from stillheart.cli.results.report import scan_page
 from stillheart.cli.results.slices import ScanResults
 from stillheart.cli.results.summary import Summary, segment_rows, verdict_entries
+from stillheart.gadgets import pipeline
 from stillheart.gadgets.chain import Chain
 from stillheart.gadgets.files.mrd import write_scan
 from stillheart.gadgets.measurements import Figure, Table
@@ -22,12 +23,33 @@ from stillheart.gadgets.mrd.errors import describe
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Scan
 from stillheart.gadgets.output.reply import Reply
+from stillheart.gadgets.results import MOCO_ONLINE
+from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.store import Store
 from stillheart.gadgets.verdict import Finding, Outcome
 
 PERCENTILES = (50, 90, 99, 100)
 
 # The latency of each frame in ms, and any other timings. It is called when the scan has ended.
 Stopwatch = Callable[[], tuple[Sequence[float], Mapping[str, float]]]
+
+
+def run_scan(
+    settings: Settings, scan: Scan, folder: ResultFolder, about: Summary | None = None, store: Store | None = None
+) -> Summary:
+    """Run a scan's chain here, and collect its results. With a `store`, it meets the other scans of its exam."""
+    latencies_ms = []
+
+    def results() -> Iterator[Reply]:
+        """A frame's latency is the time from its original to its correction."""
+        last = time.perf_counter()
+        for reply in pipeline.replies(scan.items, scan.header, settings, store):
+            if reply.name == MOCO_ONLINE.name:
+                latencies_ms.append(1000 * (time.perf_counter() - last))
+            yield reply
+            last = time.perf_counter()
+
+    return collect(results(), scan.header, settings.chain, settings.public(), folder, lambda: (latencies_ms, {}), about)
 
 
 def collect(

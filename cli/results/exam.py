@@ -32,7 +32,7 @@ def summarise_exam(scans: Sequence[Summary], passed_over: Sequence[Summary]) -> 
 def write_exam(folder: Path, summary: Summary) -> None:
     """Write the exam's files into a `folder` that holds its scans' results. The summary gains their names."""
     rows = [row for name, row in tables_of(summary) if name == segments.TABLE]
-    columns = (*COLUMNS, *["z"] * any("z" in row for row in rows))
+    columns = (*COLUMNS, "z") if any("z" in row for row in rows) else COLUMNS
     write_csv(folder / f"{segments.TABLE}.csv", columns, ([row.get(column) for column in columns] for row in rows))
     (folder / REPORT).write_text(exam_page.render(summary, folder), encoding="utf-8")
     exam_page.link_scans(summary, folder)

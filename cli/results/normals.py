@@ -79,7 +79,7 @@ def measurement_of(scan: Summary, entry: Summary, row: Summary) -> Measurement:
     if len(named) > 1 and not condition:
         raise NoRangeError(f"it is not known whether the scan is {' or '.join(named)}; give the setting condition")
     synthetic = quantity == "ECV" and entry.get("ecv", {}).get("synthetic", False)
-    name = protocol["name"] + " / synthetic haematocrit" * synthetic
+    name = f"{protocol['name']} / synthetic haematocrit" if synthetic else protocol["name"]
     return Measurement(quantity, condition or "", protocol["field_t"], " ".join(name.lower().split()))
 
 
@@ -136,10 +136,10 @@ def add_z(scan: Summary, normals: Normals) -> None:
         else:
             row["z"] = round((row["median"] - found.mean) / found.sd, 2)
             n_behind[_name(row)].append(found.n_subjects)
-    findings = [
-        Finding(NO_Z, f"no z-score for {name}{f' ({_listed(regions)})' * bool(regions)}: {reason}")
-        for (name, reason), regions in lacking.items()
-    ]
+    findings = []
+    for (name, reason), regions in lacking.items():
+        listed = f" ({', '.join(dict.fromkeys(regions))})" if regions else ""
+        findings.append(Finding(NO_Z, f"no z-score for {name}{listed}: {reason}"))
     for name, counts in n_behind.items():
         if min(counts) < ADVISED_SUBJECTS:
             basis = f"as few as {counted(min(counts), 'subject')}, where {ADVISED_SUBJECTS} are advised"
@@ -164,7 +164,3 @@ def _ranges_of(wanted: Measurement, normals: Normals) -> Mapping[Region, Range]:
 
 def _name(row: Summary) -> str:
     return quantity_name(row["quantity"], row.get("condition"))
-
-
-def _listed(regions: list[str]) -> str:
-    return ", ".join(dict.fromkeys(regions))

@@ -55,7 +55,9 @@ def _note(found: Range) -> str:
         return f"too few subjects: a range needs {FEWEST_SUBJECTS}"
     if found.sd is None:
         return "no range: all subjects have the same value"
-    return f"provisional: too few subjects ({ADVISED_SUBJECTS} are advised)" * (found.n_subjects < ADVISED_SUBJECTS)
+    return (
+        f"provisional: too few subjects ({ADVISED_SUBJECTS} are advised)" if found.n_subjects < ADVISED_SUBJECTS else ""
+    )
 
 
 def read_normals(path: Path) -> Normals:
@@ -86,7 +88,7 @@ def _measurement(cells: Mapping[str, str]) -> Measurement:
     quantity = _choice(cells, "quantity", *UNITS)
     _choice(cells, "units", UNITS[quantity])
     named = CONDITIONS.get(quantity, ())
-    condition = _choice(cells, "condition", *named, *[""] * (len(named) < 2))
+    condition = _choice(cells, "condition", *(named if len(named) > 1 else (*named, "")))
     if not cells["protocol"]:
         raise ScanError("protocol is empty; it must be as the summary of a result names it")
     field = {"field": cells["field"].removesuffix("t")}
@@ -101,7 +103,7 @@ def _region(cells: Mapping[str, str]) -> Region:
 
 
 def _range(cells: Mapping[str, str]) -> Range:
-    """The limits are the witnesses that no number was misread, or changed in vain."""
+    """`low` and `high` must agree with the mean and SD. That catches a misread number, or edited limits."""
     n_subjects = _number(cells, "n_subjects")
     if not n_subjects.is_integer():
         raise ScanError(f"n_subjects is {cells['n_subjects']!r}; it must be a whole number")
@@ -134,4 +136,5 @@ def _number(cells: Mapping[str, str], name: str, least: float = 0) -> float:
             return number
     except ValueError:
         pass
-    raise ScanError(f"{name} is {cells[name]!r}; it must be a number{' that is not negative' * (least == 0)}")
+    wanted = "a number that is not negative" if least == 0 else "a number"
+    raise ScanError(f"{name} is {cells[name]!r}; it must be {wanted}")

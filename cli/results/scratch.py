@@ -16,7 +16,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     """An empty folder under `parent`. It goes on leaving or, if the process is killed, with the next run there."""
     remove_abandoned(parent)
     with tempfile.TemporaryDirectory(prefix=PREFIX, dir=parent) as name, Path(name, LOCK).open("wb") as lock:
-        _is_free(lock)
+        _try_lock(lock)
         (scratch := Path(name, "files")).mkdir()
         yield scratch
 
@@ -27,13 +27,13 @@ def remove_abandoned(parent: Path) -> None:
         if not folder.is_symlink():
             with contextlib.suppress(OSError):  # it is another user's, or has just gone
                 with (folder / LOCK).open("ab") as lock:
-                    abandoned = _is_free(lock)
+                    abandoned = _try_lock(lock)
                 if abandoned:
                     shutil.rmtree(folder)
 
 
-def _is_free(file: BinaryIO) -> bool:
-    """Try to lock a file until it is closed. The system frees the lock of a process that dies."""
+def _try_lock(file: BinaryIO) -> bool:
+    """Lock a file until it is closed, or its process dies. False if another holds the lock."""
     try:
         if sys.platform == "win32":
             import msvcrt

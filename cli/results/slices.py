@@ -74,7 +74,7 @@ class ScanResults:
     def __init__(self, replies: Iterable[Reply]) -> None:
         self.images: list[Image] = []
         self.tally = Tally()
-        self._measurements: dict[tuple[object, ...], tuple[Measurement, bool]] = {}  # and whether it is for good
+        self._measurements: dict[tuple[object, ...], tuple[Measurement, bool]] = {}  # and whether it is final
         found: dict[SliceKey, SliceResults] = {}
         for reply in replies:
             self.images.append(reply.image)
@@ -88,9 +88,9 @@ class ScanResults:
             for each in reply.measurements:
                 self._measurements[each.key, type(each), each.name] = each, reply.name in _NEVER_REVISED
         on_the_scan = Verdict(tuple(each for each in self.tally.whole().findings if each.key is None))
-        for name, (each, for_good) in self._measurements.items():
+        for name, (each, is_final) in self._measurements.items():
             if isinstance(each, Table):
-                self._measurements[name] = withheld(each, on_the_scan), for_good
+                self._measurements[name] = withheld(each, on_the_scan), is_final
         self.slices = [found[key] for key in sorted(found, key=lambda key: (key.slice, key.repeat, key.arterial))]
         for results in self.slices:
             results.label = slice_label(results.key, found)
@@ -101,7 +101,7 @@ class ScanResults:
 
     def _forget(self, key: SliceKey) -> None:
         self._measurements = {
-            name: (each, for_good)
-            for name, (each, for_good) in self._measurements.items()
-            if for_good or each.key != key
+            name: (each, is_final)
+            for name, (each, is_final) in self._measurements.items()
+            if is_final or each.key != key
         }

@@ -11,7 +11,7 @@ from stillheart.gadgets.mrd.table import FrameTable
 NATIVE, POST_CONTRAST = "native", "post-contrast"
 STRESS, REST = "stress", "rest"
 _BEFORE_CONTRAST = re.compile(r"(?<![a-z])(pre(?!p)|nativ|non?[ _-]?(contrast|gd))", re.IGNORECASE)
-_AFTER_CONTRAST = re.compile(r"post(?!er)|(?<![a-z])(gd|gad)", re.IGNORECASE)
+_AFTER_CONTRAST = re.compile(r"post(?!er)|(?<![a-z])(gd|gad(?!get))", re.IGNORECASE)
 _WORDS = {STRESS: r"stress|adenosine?|adeno|regadenosone?|dipyridamole?|dobutamine?", REST: r"rest|resting"}
 
 

@@ -9,6 +9,8 @@ from stillheart.gadgets.mrd.table import FrameTable
     [
         (("MOLLI", "t1map"), False, ("", "")),
         (("T2prep posterior",), False, ("", "")),
+        (("MOLLI_Gadgetron",), False, ("", "")),
+        (("MOLLI gadobutrol",), False, (POST_CONTRAST, "")),
         (("MOLLI",), True, (POST_CONTRAST, "")),
         (("MOLLI_pre_Gd",), True, (NATIVE, "")),
         (("heart", "MOLLI post Gd"), False, (POST_CONTRAST, "")),

@@ -13,7 +13,7 @@ from stillheart.gadgets.files.mrd import scan_of_series
 from stillheart.gadgets.mrd.errors import ScanError, reading
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.readouts import NOISE, NOT_FOR_IMAGING
-from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan, Waveform
+from stillheart.gadgets.mrd.records import Image, Readout, Scan, Waveform
 from stillheart.gadgets.mrd.wire import CHAIN_NAME_BYTES, Message, Reader
 
 # The id, the length and the start of a chain's XML or of a header. A chain's name may come before that.
@@ -38,15 +38,14 @@ def is_stream(path: Path) -> bool:
 
 
 def read_stream(path: Path, chain: Chain[Any], choice: Choice) -> Scan:
-    """Its raw data, which is read as it is used; or, if it has no lines or a series is chosen, its images."""
-    if choice.series is None and any(map(_is_line, _messages(path))):
-        header = next((message for message in _messages(path) if isinstance(message, Header)), Header())
-        return Scan(header, _raw(path))
-    found = contents_of(path)
+    """Its images, if a series is chosen or it has images and no lines; or else its raw data, read as it is used."""
+    found = contents_of(path, stop_at_first_line=choice.series is None)
+    if choice.series is None and (found.line_heads or not found.series):
+        return Scan(found.header, (each for each in _messages(path) if isinstance(each, Readout | Waveform)))
     return scan_of_series(found.header, found.series, found.beside, chain, choice)
 
 
-def contents_of(path: Path) -> Contents:
+def contents_of(path: Path, *, stop_at_first_line: bool = False) -> Contents:
     """One pass through a file. Its series are named as in HDF5."""
     header, heads, series, beside = Header(), [], defaultdict(list), list[Readout | Waveform]()
     for message in _messages(path):
@@ -55,19 +54,13 @@ def contents_of(path: Path) -> Contents:
                 header = message
             case Image():
                 series[f"image_{message.head.image_series_index}"].append(message)
-            case Readout() if _is_line(message):
+            case Readout() if not message.head.flags & (NOISE | NOT_FOR_IMAGING):
                 heads.append(message.head)
+                if stop_at_first_line:
+                    break
             case Readout() | Waveform():
                 beside.append(message)
     return Contents(header, heads, dict(series), beside)
-
-
-def _is_line(message: Message) -> bool:
-    return isinstance(message, Readout) and not message.head.flags & (NOISE | NOT_FOR_IMAGING)
-
-
-def _raw(path: Path) -> Iterator[Data]:
-    return (message for message in _messages(path) if isinstance(message, Readout | Waveform))
 
 
 def _messages(path: Path) -> Iterator[Message]:

@@ -100,6 +100,12 @@ def test_so_does_one_in_another_group_of_the_file(tmp_path, stated, name, used):
     assert_whitened(pixels(flow(scan.items, [ReconStage(scan.header)])), used)
 
 
+def test_a_stream_file_of_noise_alone_keeps_its_readouts(tmp_path):
+    messages = [wire.encode(each) for each in (header("noise_7"), *NOISE_SCAN)]
+    (tmp_path / "noise.mrd").write_bytes(b"".join(messages))
+    assert [wire.encode(each) for each in read_scan(tmp_path / "noise.mrd").items] == messages[1:]
+
+
 def test_the_noise_of_an_unnamed_patient_is_not_stored(tmp_path):
     keep_noise(header("noise_7", patient="xxxxxxxx"), NOISE_SCAN, Store(tmp_path))
     assert not list(tmp_path.iterdir())

@@ -137,7 +137,7 @@ def write_scan(path: Path, scan: Scan) -> None:
         group.create_dataset("xml", data=[scan.header.document], dtype=h5py.string_dtype("ascii"))
         write_raw(group, raw())
         for (index, *_), members in series.items():
-            # Another server may put two shapes in one series, which one group cannot hold.
+            # The slices of a series may differ in their matrix, and a group holds only one.
             member = group.create_group(
                 f"image_{index}_{len(group)}" if f"image_{index}" in group else f"image_{index}"
             )
@@ -152,9 +152,10 @@ def write_scan(path: Path, scan: Scan) -> None:
 
 
 def read_series(path: Path, index: int) -> list[Image]:
-    """The images of one series of a result's file. There may be none."""
+    """The images of one series of a result's file, from each group that `write_scan` gave it. There may be none."""
     with h5py.File(path, "r") as file:
-        return _images(file[name]) if (name := f"{GROUP}/image_{index}") in file else []
+        names = [name for name in file[GROUP] if re.fullmatch(rf"image_{index}(_\d+)?", name)]
+        return [image for name in names for image in _images(file[GROUP][name])]
 
 
 def frames_of(group: h5py.Group) -> list[Image]:

@@ -17,7 +17,7 @@ from scipy import ndimage
 from support import pixels, stillheart, stored, summary
 
 from stillheart.gadgets.files import read_scan
-from stillheart.gadgets.files.mrd import write_scan
+from stillheart.gadgets.files.mrd import read_series, write_scan
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Scan
@@ -270,3 +270,13 @@ def test_an_mrd_scan_is_found_in_any_group(tmp_path):
     with pytest.raises(ScanError, match="--group; it has exam/first, exam/second"):
         read_scan(tmp_path / "scan.h5")
     assert_is_the_phantom(read_scan(tmp_path / "scan.h5", group_name="exam/second"))
+
+
+def test_a_series_is_read_back_whole_although_its_slices_differ_in_matrix(tmp_path):
+    written = [(1, (4, 6)), (1, (6, 4)), (12, (4, 6))]
+    images = [
+        Image.of(np.zeros(shape, np.float32), ismrmrd.ImageHeader(), {}, image_series_index=index, slice=number)
+        for number, (index, shape) in enumerate(written)
+    ]
+    write_scan(tmp_path / "images.h5", Scan(Header(), images))
+    assert [image.head.slice for image in read_series(tmp_path / "images.h5", 1)] == [0, 1]

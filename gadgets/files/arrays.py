@@ -71,8 +71,10 @@ def read_archive(path: Path, frames: Frames) -> Scan:
             raise ScanError(f"{path} has saturation times, so {SATURATION}")
         if frames.preparation is INVERSION and INVERSION.array not in archive and "te_ms" in archive:
             raise ScanError(f"{path} has T2 preparation times, so it needs the chain t2")
-        prepared_ms, time_s = archive.get(preparation.array), archive.get("time_s")
-        return scan_from_arrays(archive["images"], archive["pixel_mm"], prepared_ms, time_s, preparation)
+        images, prepared_ms = archive["images"], archive.get(preparation.array)
+        if not frames.preparation and np.size(prepared_ms) == 1 and len(images) > 1:
+            prepared_ms = None  # a single number is a sequence parameter
+        return scan_from_arrays(images, archive["pixel_mm"], prepared_ms, archive.get("time_s"), preparation)
 
 
 def describe_archive(archive: Mapping[str, Any], n_frames: int) -> FrameTable:

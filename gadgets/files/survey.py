@@ -80,12 +80,11 @@ def _files(source: Path, skip: Callable[[Path], bool]) -> Iterator[Path]:
     seen = set()
     for name, subfolders, names in os.walk(source, onerror=_raise, followlinks=True):
         folder = Path(name)
+        if folder.resolve() in seen:  # by way of a link
+            subfolders.clear()
+            continue
         seen.add(folder.resolve())
-        subfolders[:] = [
-            each
-            for each in sorted(subfolders)
-            if not (each.startswith(".") or (folder / each).resolve() in seen or skip(folder / each))
-        ]
+        subfolders[:] = [each for each in sorted(subfolders) if not (each.startswith(".") or skip(folder / each))]
         yield from (folder / each for each in sorted(names) if not (each.startswith(".") or skip(folder / each)))
 
 

@@ -7,9 +7,11 @@ import nibabel
 import numpy as np
 import pytest
 
+from stillheart.gadgets.files import read_scan
 from stillheart.gadgets.files.arrays import scan_from_arrays
 from stillheart.gadgets.files.mrd import write_scan
 from stillheart.gadgets.files.survey import survey
+from stillheart.gadgets.mrd.errors import ScanError
 
 TEXTURE = np.random.default_rng(0).uniform(2000, 4000, (24, 24))
 
@@ -64,3 +66,18 @@ def test_arrays_of_one_contrast_are_shots_if_they_are_few_and_beats_apart(tmp_pa
 def test_the_scanners_tags_vouch_for_any_number_of_shots(tmp_path):
     series = exports.datasets([TEXTURE] * 40, InversionTime=[300] * 40, AcquisitionTime=clock(range(0, 80, 2)))
     assert chains(exports.save(tmp_path, series)) == ["average"]
+
+
+def test_one_inversion_time_in_an_archive_is_a_parameter_for_the_survey_and_the_reader(tmp_path):
+    np.savez(tmp_path / "scan.npz", images=[TEXTURE] * 8, pixel_mm=(2, 2), ti_ms=300, time_s=1.8 * np.arange(8))
+    assert chains(tmp_path) == ["average"]
+    assert len(read_scan(tmp_path / "scan.npz", "average").items) == 8
+    with pytest.raises(ScanError, match="ti_ms must hold one finite number for each"):
+        read_scan(tmp_path / "scan.npz", "molli")
+
+
+def test_a_folder_and_a_link_to_it_give_their_scan_once(tmp_path):
+    (tmp_path / "first").mkdir()
+    np.savez(tmp_path / "first" / "scan.npz", images=[TEXTURE] * 40, pixel_mm=(2, 2))
+    (tmp_path / "latest").symlink_to(tmp_path / "first")
+    assert chains(tmp_path) == ["perfusion"]

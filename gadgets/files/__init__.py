@@ -9,11 +9,10 @@ import h5py
 from stillheart.gadgets import chain
 from stillheart.gadgets.files.arrays import Choice, read_archive
 from stillheart.gadgets.files.mrd import read_mrd, refuse_version_2
+from stillheart.gadgets.files.sidecar import is_nifti
 from stillheart.gadgets.files.stream import is_stream, read_stream
 from stillheart.gadgets.mrd.errors import ScanError, reading
 from stillheart.gadgets.mrd.records import Scan
-
-NIFTI_SUFFIXES = (".nii", ".nii.gz")
 
 
 def read_scan(
@@ -58,9 +57,8 @@ def read_scan(
             return read_stream(path, wanted, choice)
         if zipfile.is_zipfile(path):
             return read_archive(path, wanted.frames)
-        # These libraries take a while to import.
-        volumes = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
-        volumes = [file for file in volumes if file.name.lower().endswith(NIFTI_SUFFIXES)]
+        volumes = list(filter(is_nifti, sorted(path.glob("[!.]*")) if path.is_dir() else [path]))
+        # The readers below are imported only here, since pydicom and nibabel take a while to load.
         if path.is_dir() or not volumes:
             from stillheart.gadgets.files.dicom.folder import read_export
             from stillheart.gadgets.files.dicom.reader import read_dicom

@@ -67,10 +67,11 @@ def read_archive(path: Path, frames: Frames) -> Scan:
         for name in ("images", "pixel_mm"):
             if name not in archive:
                 raise ScanError(f"{path} has no array called {name}; if it is a zipped export, unpack it first")
-        if frames.preparation is INVERSION and INVERSION.array not in archive and "ts_ms" in archive:
-            raise ScanError(f"{path} has saturation times, so {SATURATION}")
-        if frames.preparation is INVERSION and INVERSION.array not in archive and "te_ms" in archive:
-            raise ScanError(f"{path} has T2 preparation times, so it needs the chain t2")
+        if frames.preparation is INVERSION and INVERSION.array not in archive:
+            if "ts_ms" in archive:
+                raise ScanError(f"{path} has saturation times, so {SATURATION}")
+            if "te_ms" in archive:
+                raise ScanError(f"{path} has T2 preparation times, so it needs the chain t2")
         images, prepared_ms = archive["images"], archive.get(preparation.array)
         if not frames.preparation and np.size(prepared_ms) == 1 and len(images) > 1:
             prepared_ms = None  # a single number is a sequence parameter
@@ -181,16 +182,19 @@ def _image(picture: Picture, preparation: Preparation, **counters: int) -> Image
 def _header(fields: Mapping[str, str], numbers: Mapping[str, float]) -> Header:
     root = ElementTree.Element("ismrmrdHeader", xmlns=NAMESPACE)
     for path in sorted(fields, key=lambda path: path.startswith("userParameters")):  # they come last
-        node = root
-        for name in path.split("/"):
-            node = found if (found := node.find(name)) is not None else ElementTree.SubElement(node, name)
-        node.text = printable(fields[path])
+        _element(root, path).text = printable(fields[path])
     # The stamps are our own, whoever made the scanner.
-    parameters = (
-        found if (found := root.find("userParameters")) is not None else ElementTree.SubElement(root, "userParameters")
-    )
+    parameters = _element(root, "userParameters")
     for place, (name, value) in enumerate({TICK_PARAMETER: TICK_MS, **numbers}.items()):
         parameters.insert(place, parameter := ElementTree.Element("userParameterDouble"))
         ElementTree.SubElement(parameter, "name").text = name
         ElementTree.SubElement(parameter, "value").text = str(value)
     return Header(ElementTree.tostring(root, encoding="utf-8"))
+
+
+def _element(node: ElementTree.Element, path: str) -> ElementTree.Element:
+    """The element at a path under `node`. It is made if it is not there."""
+    for name in path.split("/"):
+        found = node.find(name)
+        node = ElementTree.SubElement(node, name) if found is None else found
+    return node

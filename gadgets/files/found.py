@@ -8,6 +8,7 @@ from typing import Any
 
 from stillheart.gadgets.chain import Chain, Traits
 from stillheart.gadgets.files.arrays import Choice
+from stillheart.gadgets.files.sidecar import is_nifti, sidecar_path
 from stillheart.gadgets.mrd.errors import one_line
 from stillheart.gadgets.mrd.placeholders import is_placeholder
 from stillheart.gadgets.mrd.records import Scan
@@ -67,8 +68,8 @@ class Origin:
 
     def redact(self, message: str) -> str:
         """A message about it, without its paths or the patient's identity."""
-        sidecars = [re.sub(r"(?i)\.nii(\.gz)?$", ".json", path.name) for path in self.paths]
-        names = {*map(str, self.paths), *(path.name for path in self.paths), *sidecars}
+        paths = [*self.paths, *map(sidecar_path, filter(is_nifti, self.paths))]
+        names = {*map(str, paths), *(path.name for path in paths)}
         for name in sorted(names, key=len, reverse=True):
             # A DICOM file may be called 12, and that number may also be one of the message's own.
             message = re.sub(rf"^{name}(?= )" if name.isdigit() else _whole_word(name), "the file", message)

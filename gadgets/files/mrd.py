@@ -15,10 +15,10 @@ from ismrmrd import hdf5
 
 from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.arrays import Choice
-from stillheart.gadgets.files.raw import read_raw, structures, write_raw
+from stillheart.gadgets.files.raw import has_readouts, header_of, read_raw, structures, write_raw
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.readouts import NAVIGATOR, NOISE, NOT_FOR_IMAGING
+from stillheart.gadgets.mrd.readouts import NAVIGATOR, NOT_A_LINE
 from stillheart.gadgets.mrd.records import PIXEL_TYPES, Data, Image, Readout, Scan, Waveform, format_meta, parse_meta
 from stillheart.gadgets.mrd.timing import elapsed_ms
 from stillheart.gadgets.recon.dicom_meta import is_converted
@@ -35,14 +35,14 @@ def read_mrd(path: Path, chain: Chain[Any], choice: Choice, group_name: str | No
     """The raw data of an MRD file or, if it has no lines or a series is chosen, its images and any navigators."""
     with h5py.File(path, "r") as file:
         group = _scan_group(file, group_name)
-        header = _header_of(group)
+        header = header_of(group)
         beside: list[Readout | Waveform] = []
-        if choice.series is None and isinstance(group.get("data"), h5py.Dataset) and "header" not in group:
+        if choice.series is None and has_readouts(group):
             count = len(group["data"]) + len(group.get("waveforms", ()))
             if not any(isinstance(member, h5py.Group) for member in group.values()) or _has_lines(group["data"]):
                 return Scan(header, read_raw(path, group.name), count)
             beside = list(read_raw(path, group.name))
-        found = {name: images for name, images in _series(group).items() if images}
+        found = series_in(group)
     return scan_of_series(header, found, beside, chain, choice)
 
 
@@ -61,23 +61,19 @@ def read_images(path: Path) -> Scan:
     """Every image of an MRD file, such as a result."""
     with h5py.File(path, "r") as file:
         group = _scan_group(file, None)
-        images = [image for series in _series(group).values() for image in series]
-        return Scan(_header_of(group), images, len(images))
+        images = _joined(series_in(group))
+        return Scan(header_of(group), images, len(images))
 
 
 def read_header(path: Path) -> Header:
     """That of a result's file."""
     with h5py.File(path, "r") as file:
-        return _header_of(file[GROUP])
-
-
-def _header_of(group: h5py.Group) -> Header:
-    return Header(group["xml"][0]) if "xml" in group else Header()
+        return header_of(file[GROUP])
 
 
 def _has_lines(readouts: h5py.Dataset) -> bool:
     """Whether any readout is a line of an image."""
-    return not np.all(readouts.fields("head")[:]["flags"] & np.uint64(NOISE | NOT_FOR_IMAGING))
+    return not np.all(readouts.fields("head")[:]["flags"] & np.uint64(NOT_A_LINE))
 
 
 def _with_navigators(images: list[Image], beside: list[Readout | Waveform]) -> list[Data]:
@@ -88,7 +84,8 @@ def _with_navigators(images: list[Image], beside: list[Readout | Waveform]) -> l
             waiting[item.head.idx.slice, item.head.idx.repetition].append(item)
     if not waiting:
         return list(images)
-    start, items = images[0].head.acquisition_time_stamp, list[Data]()
+    start = images[0].head.acquisition_time_stamp
+    items: list[Data] = []
     for image in sorted(images, key=lambda image: elapsed_ms(image.head.acquisition_time_stamp, start)):
         # Frames that differ only in another counter, as MOLLI's may, share the queue and are told apart by time.
         queue, stamp = waiting[image.head.slice, image.head.repetition], image.head.acquisition_time_stamp
@@ -104,7 +101,7 @@ def _converted(found: dict[str, list[Image]], chain: Chain[Any], choice: Choice)
 
     if choice.series in found:
         return read_converted(found[choice.series], chain, dataclasses.replace(choice, series=None))
-    return read_converted([image for each in (_originals(found) or found).values() for image in each], chain, choice)
+    return read_converted(_joined(_originals(found) or found), chain, choice)
 
 
 def refuse_version_2(path: Path) -> None:
@@ -138,9 +135,8 @@ def write_scan(path: Path, scan: Scan) -> None:
         write_raw(group, raw())
         for (index, *_), members in series.items():
             # The slices of a series may differ in their matrix, and a group holds only one.
-            member = group.create_group(
-                f"image_{index}_{len(group)}" if f"image_{index}" in group else f"image_{index}"
-            )
+            name = f"image_{index}"
+            member = group.create_group(f"{name}_{len(group)}" if name in group else name)
             attributes = [format_meta(image.meta).encode() for image in members]
             heads = np.frombuffer(bytearray().join(image.head for image in members), hdf5.image_header_dtype)
             heads["attribute_string_len"] = [len(text) for text in attributes]
@@ -158,18 +154,21 @@ def read_series(path: Path, index: int) -> list[Image]:
         return [image for name in names for image in _images(file[GROUP][name])]
 
 
-def frames_of(group: h5py.Group) -> list[Image]:
-    """The images of a group that are neither maps nor, beside their originals, corrected frames."""
-    return frames_among({name: images for name, images in _series(group).items() if images})
-
-
 def frames_among(found: dict[str, list[Image]]) -> list[Image]:
-    """The same for series by their names."""
-    images = [image for each in (_originals(found) or found).values() for image in each]
-    if all(map(is_converted, images)):
-        return images
-    frames = [image for image in images if not is_computed(image)]
-    return [image for image in frames if not is_corrected(image)] or frames
+    """The images of these series that are neither maps nor, beside their originals, corrected frames."""
+    found = _originals(found) or found
+    return _joined(found if all(map(is_converted, _joined(found))) else _only_frames(found))
+
+
+def _only_frames(found: dict[str, list[Image]]) -> dict[str, list[Image]]:
+    """A chain sets maps aside, and the scanner's corrected frames too if it has their originals."""
+    frames = {name: [image for image in images if not is_computed(image)] for name, images in found.items()}
+    uncorrected = {name: [image for image in images if not is_corrected(image)] for name, images in frames.items()}
+    return uncorrected if any(uncorrected.values()) else frames
+
+
+def _joined(found: dict[str, list[Image]]) -> list[Image]:
+    return [image for images in found.values() for image in images]
 
 
 def scan_groups(file: h5py.File) -> list[str]:
@@ -189,12 +188,15 @@ def _scan_group(file: h5py.File, name: str | None) -> h5py.Group:
     return file[name]
 
 
-def _series(group: h5py.Group) -> dict[str, list[Image]]:
+def series_in(group: h5py.Group) -> dict[str, list[Image]]:
+    """The series of a scan's group that have images, by name. The group may itself be one."""
     members = {group.name.strip("/"): group, **group}
     return {
-        name: _images(member)
+        name: images
         for name, member in members.items()
-        if isinstance(member, h5py.Group) and {"header", "attributes", "data"} <= set(member)
+        if isinstance(member, h5py.Group)
+        and {"header", "attributes", "data"} <= set(member)
+        and (images := _images(member))
     }
 
 
@@ -220,7 +222,7 @@ def _choose(found: dict[str, list[Image]], name: str | None, frames: Frames) -> 
         return found[name]
     originals = _originals(found)
     found = originals or found
-    chosen = [image for images in found.values() for image in images]
+    chosen = _joined(found)
     most_pixels = max((image.data.size for image in chosen if not is_computed(image)), default=0)
 
     def arterial(image: Image) -> bool:
@@ -230,13 +232,7 @@ def _choose(found: dict[str, list[Image]], name: str | None, frames: Frames) -> 
         head, echo = image.head, (image.head.contrast, echo_time_ms(image))
         return head.slice, head.image_type == ismrmrd.IMTYPE_PHASE, echo, arterial(image), frames.pooled and head.set
 
-    # The chain sets maps aside, and the scanner's corrected frames too if it has the originals.
-    has_originals = not all(is_computed(image) or is_corrected(image) for image in chosen)
-
-    def is_frame(image: Image) -> bool:
-        return not (is_computed(image) or (has_originals and is_corrected(image)))
-
-    shown = [each for images in found.values() for each in set(map(shows, filter(is_frame, images)))]
+    shown = [each for images in _only_frames(found).values() for each in set(map(shows, images))]
     if len(set(shown)) < len(shown) and not originals:
         raise ScanError(f"Several image series show the same slice ({', '.join(found)}); pick one with --series")
     # The file keeps each matrix and echo apart, but the scanner took them in turn.

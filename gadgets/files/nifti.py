@@ -40,9 +40,8 @@ class _Series(NamedTuple):
 def read_volume(path: Path) -> Volume:
     """A file's array, and the matrix (3, 4) from its first three indices to LPS millimetres."""
     file: Any = nibabel.load(path)
-    return np.asarray(file.dataobj), (RAS_TO_LPS @ file.affine)[:3] * MM_PER_UNIT.get(
-        file.header.get_xyzt_units()[0], 1
-    )
+    mm_per_unit = MM_PER_UNIT.get(file.header.get_xyzt_units()[0], 1)
+    return np.asarray(file.dataobj), mm_per_unit * (RAS_TO_LPS @ file.affine)[:3]
 
 
 def read_nifti(paths: list[Path], layout: Frames, choice: Choice) -> Scan:

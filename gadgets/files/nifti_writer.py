@@ -8,10 +8,10 @@ import nibabel
 import numpy as np
 
 from stillheart.gadgets.files.nifti import RAS_TO_LPS
-from stillheart.gadgets.mrd.preparations import SATURATION, T2_PREPARATION
+from stillheart.gadgets.mrd.preparations import PREPARATIONS
 from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.timing import INVERSION, times_s
-from stillheart.gadgets.results import PART_KEY
+from stillheart.gadgets.mrd.timing import times_s
+from stillheart.gadgets.results import PART_KEY, UNITS_KEY
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import magnitude
 
@@ -20,10 +20,9 @@ def write_nifti(path: Path, sidecar_path: Path, images: list[Image], plane: Slic
     """One series of one slice, and its sidecar. A displacement's two components lie along the fifth axis."""
     first, shape = images[0], (images[0].data.shape[2], images[0].data.shape[3])
     frames = np.array([[magnitude(channel) for channel in image.channels()] for image in images])
-    steps_mm = np.array([plane.read_dir, plane.phase_dir, plane.normal]).T * [
-        *plane.pixel_mm(shape)[::-1],
-        plane.thickness_mm or 1,
-    ]
+    row_mm, column_mm = plane.pixel_mm(shape)
+    axes = np.column_stack([plane.read_dir, plane.phase_dir, plane.normal])
+    steps_mm = axes * [column_mm, row_mm, plane.thickness_mm or 1]
     affine = RAS_TO_LPS @ nibabel.affines.from_matvec(steps_mm, plane.to_patient(np.zeros(2), shape))  # type: ignore[no-untyped-call]
     data = frames.transpose(3, 2, 0, 1)[:, :, None]
     file: Any = nibabel.Nifti1Image(data if data.shape[4] > 1 else data[..., 0], affine)  # type: ignore[no-untyped-call]
@@ -32,10 +31,10 @@ def write_nifti(path: Path, sidecar_path: Path, images: list[Image], plane: Slic
     file.header.set_xyzt_units("mm", "sec")
     file.to_filename(path)
 
-    sidecar: dict[str, object] = {"Units": first.meta["Units"]} if "Units" in first.meta else {}
+    sidecar: dict[str, object] = {"Units": first.meta[UNITS_KEY]} if UNITS_KEY in first.meta else {}
     if all(PART_KEY in image.meta for image in images):
         sidecar["VolumeNames"] = [image.meta[PART_KEY] for image in images]
-    for key in (kind.keys[0] for kind in (INVERSION, SATURATION, T2_PREPARATION)):
+    for key in (kind.keys[0] for kind in PREPARATIONS):
         if None not in (prepared_ms := [image.number(key) for image in images]):
             sidecar[key] = (np.array(prepared_ms) / 1000).tolist()
     if (seconds := times_s(images, first.head.acquisition_time_stamp)).any():

@@ -9,6 +9,7 @@ from typing import Any
 
 import h5py
 import ismrmrd
+import nibabel
 import numpy as np
 from ismrmrd import hdf5
 from numpy.typing import NDArray
@@ -16,10 +17,12 @@ from numpy.typing import NDArray
 from stillheart.gadgets.chain import Chain, Traits
 from stillheart.gadgets.files.arrays import Choice, describe_archive, read_archive
 from stillheart.gadgets.files.classification import classify
+from stillheart.gadgets.files.dicom.converted import export_of
 from stillheart.gadgets.files.dicom.survey import survey_dicom
 from stillheart.gadgets.files.found import Candidate, Origin, PassedOver, Study, without
-from stillheart.gadgets.files.mrd import frames_among, frames_of, read_mrd, refuse_version_2, scan_groups
-from stillheart.gadgets.files.raw import structures
+from stillheart.gadgets.files.mrd import frames_among, read_mrd, refuse_version_2, scan_groups, series_in
+from stillheart.gadgets.files.nifti import as_frames, read_nifti, read_volume
+from stillheart.gadgets.files.raw import has_readouts, header_of, structures
 from stillheart.gadgets.files.sequence_tags import IMAGINARY, MAGNITUDE, REAL
 from stillheart.gadgets.files.sidecar import Sidecar, describe_sidecars, holding_frames
 from stillheart.gadgets.files.stream import contents_of, is_stream, read_stream
@@ -60,8 +63,6 @@ def nifti_groups(paths: list[Path]) -> list[list[Path]]:
 
     dcm2niix writes each frame of a map as a file.
     """
-    import nibabel
-
     groups: dict[object, list[Path]] = defaultdict(list)
     n_earlier: Counter[object] = Counter()  # two scans may state the same, and must stay apart
     for path in paths:
@@ -74,7 +75,8 @@ def nifti_groups(paths: list[Path]) -> list[list[Path]]:
                 if np.prod(file.shape[3:]) == 1:
                     place = scan
                 else:
-                    n_earlier[image := (scan, sidecar.moment), sidecar.component] += 1
+                    image = (scan, sidecar.moment)
+                    n_earlier[image, sidecar.component] += 1
                     place = image, n_earlier[image, sidecar.component]
         groups[place].append(path)
     return list(groups.values())
@@ -82,8 +84,6 @@ def nifti_groups(paths: list[Path]) -> list[list[Path]]:
 
 def of_nifti(origin: Origin, timing: str | None) -> Candidate | PassedOver:
     """One of the `nifti_groups`. A sidecar names the patient only if it was written without anonymising."""
-    from stillheart.gadgets.files.nifti import as_frames, read_nifti, read_volume
-
     paths, sidecars = list(origin.paths), holding_frames(map(Sidecar, origin.paths))
     if not sidecars:
         return PassedOver(origin, "a map, or a phase or imaginary image, by its sidecar")
@@ -113,24 +113,23 @@ def of_mrd(origin: Origin, timing: str | None) -> Iterator[Candidate | PassedOve
     refuse_version_2(path)
     contents = _of_stream(path) if is_stream(path) else _of_hdf5(path)
     for number, (name, header, images) in enumerate(contents, start=1):
-        label = origin.label + f", group {number}" * (len(contents) > 1)
+        label = f"{origin.label}, group {number}" if len(contents) > 1 else origin.label
         own = Origin(label, origin.paths, tuple(map(header.text, SECRETS)))
         if not images:
             yield PassedOver(own, "it holds neither the lines of an image nor frames")
         elif all(map(is_converted, images)):
-            from stillheart.gadgets.files.dicom.converted import export_of
-
             yield from survey_dicom(export_of(images, path), [], timing)
         else:
             yield _of_group(own, name, header, images)
 
 
 def _of_hdf5(path: Path) -> list[tuple[str, Header, list[Image]]]:
+    contents = []
     with h5py.File(path, "r") as file:
-        return [
-            (group.name, Header(group["xml"][0]) if "xml" in group else Header(), _lines(group) or frames_of(group))
-            for group in (file[name] for name in scan_groups(file))
-        ]
+        for group in (file[name] for name in scan_groups(file)):
+            lines = _first_lines(group["data"].fields("head")[:]) if has_readouts(group) else []
+            contents.append((group.name, header_of(group), lines or frames_among(series_in(group))))
+    return contents
 
 
 def _of_stream(path: Path) -> list[tuple[str, Header, list[Image]]]:
@@ -142,15 +141,15 @@ def _of_stream(path: Path) -> list[tuple[str, Header, list[Image]]]:
 def _of_group(origin: Origin, name: str, header: Header, images: list[Image]) -> Candidate | PassedOver:
     (path,), exam = origin.paths, Exam.named_by(header)
     patient, uid = header.text("subjectInformation/patientID"), header.text("studyInformation/studyInstanceUID")
-    name_of_patient, place = header.text(SECRETS[0]), (path.parent, exam.placeholder_digest)
+    name_of_patient, place = header.text("subjectInformation/patientName"), (path.parent, exam.placeholder_digest)
     study = Study.of(patient, exam.digest if is_placeholder(uid) else uid, name_of_patient, *place)
     description = without(origin.secrets, next(filter(None, map(header.text, statements.NAME_PATHS)), ""))
     try:
         traits = _traits_of_images(header, images)
     except ScanError as error:
         return PassedOver(origin, origin.redact(describe(error)), study, description)
-    stamps = [image.head.acquisition_time_stamp for image in images]
-    start_s = stamps[0] * TICK_MS / 1000 or None  # another tick changes the scale, and not the order
+    # Another tick changes the scale, and not the order.
+    start_s = images[0].head.acquisition_time_stamp * TICK_MS / 1000 or None
 
     def read(chain: Chain[Any], choice: Choice) -> Scan:
         return read_mrd(path, chain, choice, name) if name else read_stream(path, chain, choice)
@@ -158,15 +157,9 @@ def _of_group(origin: Origin, name: str, header: Header, images: list[Image]) ->
     return Candidate(origin, study, traits, start_s, description, read)
 
 
-def _lines(group: h5py.Group) -> list[Image]:
-    if not isinstance(group.get("data"), h5py.Dataset) or "header" in group:
-        return []
-    return _first_lines(group["data"].fields("head")[:])
-
-
 def _first_lines(heads: NDArray[Any]) -> list[Image]:
     """For each frame of raw data, an image of one pixel with the header of its first line."""
-    heads = heads[heads["flags"] & np.uint64(readouts.NOISE | readouts.NOT_FOR_IMAGING | readouts.CALIBRATION) == 0]
+    heads = heads[(heads["flags"] & np.uint64(readouts.NOT_A_LINE | readouts.CALIBRATION)) == 0]
     counters = np.column_stack([heads["idx"][name] for name in (*readouts.FRAME_COUNTERS, "average")])
     _, firsts = np.unique(counters, axis=0, return_index=True)
     return [
@@ -176,7 +169,7 @@ def _first_lines(heads: NDArray[Any]) -> list[Image]:
 
 
 def _traits_of_images(header: Header, images: list[Image]) -> Traits:
-    """Those of the slice with the most frames. The `_lines` of raw data show nothing yet."""
+    """Those of the slice with the most frames. Raw data, as `_first_lines` gives it, has no pixels to show."""
     slices = defaultdict(list)
     for image in flow(images, [DicomMetaStage()]):
         assert isinstance(image, Image)

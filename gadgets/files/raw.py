@@ -32,21 +32,31 @@ def structures(records: NDArray[Any], layout: np.dtype[Any], kind: Any) -> list[
     return [kind.from_buffer_copy(data, start) for start in range(0, len(data), ctypes.sizeof(kind))]
 
 
+def header_of(group: h5py.Group) -> Header:
+    """The header of a scan's group, which is empty if it has none."""
+    return Header(group["xml"][0]) if "xml" in group else Header()
+
+
+def has_readouts(group: h5py.Group) -> bool:
+    """Whether its table `data` is of readouts. A series of images has one of that name too, beside `header`."""
+    return isinstance(group.get("data"), h5py.Dataset) and "header" not in group
+
+
 def read_raw(path: Path, group_name: str) -> Iterator[Readout | Waveform]:
     """A scan's raw data, after the noise scan that its header names, if that is another group of the file."""
-    yield from _noise_elsewhere(path, group_name)
+    yield from _noise_of_other_groups(path, group_name)
     yield from _in_order(path, group_name)
 
 
-def _noise_elsewhere(path: Path, group_name: str) -> Iterator[Readout]:
+def _noise_of_other_groups(path: Path, group_name: str) -> Iterator[Readout]:
     """siemens_to_ismrmrd can write the measurements of one scan as groups side by side."""
     with reading(path), h5py.File(path, "r") as file:
         own = file[group_name]
-        header = Header(own["xml"][0]) if "xml" in own else Header()
+        header = header_of(own)
         if not (wanted := of_measurement(header, header.noise_id).digest):
             return
         beside = [each for each in own.parent.values() if isinstance(each, h5py.Group) and each != own]
-        headers = {group.name: Header(group["xml"][0]) for group in beside if "xml" in group}
+        headers = {group.name: header_of(group) for group in beside}
     for name, other in headers.items():
         if of_measurement(other, other.measurement_id).digest != wanted:
             continue
@@ -86,13 +96,9 @@ def write_raw(group: h5py.Group, items: Iterable[Readout | Waveform]) -> None:
     remaining = iter(items)
     while block := list(itertools.islice(remaining, 16 * BLOCK)):
         readouts = [(r.head, r.trajectory, r.data.ravel().view(np.float32)) for r in block if isinstance(r, Readout)]
+        waveforms = [(w.head, w.data.ravel()) for w in block if isinstance(w, Waveform)]
         _append(group, "data", hdf5.acquisition_dtype, readouts)
-        _append(
-            group,
-            "waveforms",
-            hdf5.waveform_dtype,
-            [(w.head, w.data.ravel()) for w in block if isinstance(w, Waveform)],
-        )
+        _append(group, "waveforms", hdf5.waveform_dtype, waveforms)
 
 
 def _append(group: h5py.Group, name: str, layout: np.dtype[Any], rows: list[Any]) -> None:
@@ -112,17 +118,13 @@ def _append(group: h5py.Group, name: str, layout: np.dtype[Any], rows: list[Any]
 def _readouts(records: NDArray[Any]) -> Iterator[Readout]:
     heads = structures(records["head"], hdf5.acquisition_header_dtype, ismrmrd.AcquisitionHeader)
     for head, trajectory, data in zip(heads, records["traj"], records["data"]):
-        n_samples = head.number_of_samples
-        if (len(data), len(trajectory)) != (
-            2 * head.active_channels * n_samples,
-            head.trajectory_dimensions * n_samples,
-        ):
+        n_coils, n_samples = head.active_channels, head.number_of_samples
+        if len(data) != 2 * n_coils * n_samples or len(trajectory) != head.trajectory_dimensions * n_samples:
             raise ScanError(f"Readout {head.scan_counter} does not hold the samples that its header counts")
-        yield Readout(head, data.view(np.complex64).reshape(head.active_channels, n_samples), trajectory)
+        yield Readout(head, data.view(np.complex64).reshape(n_coils, n_samples), trajectory)
 
 
 def _waveforms(records: NDArray[Any]) -> Iterator[Waveform]:
-    for head, data in zip(
-        structures(records["head"], hdf5.waveform_header_dtype, ismrmrd.WaveformHeader), records["data"]
-    ):
+    heads = structures(records["head"], hdf5.waveform_header_dtype, ismrmrd.WaveformHeader)
+    for head, data in zip(heads, records["data"]):
         yield Waveform(head, data.reshape(head.channels, head.number_of_samples))

@@ -11,7 +11,7 @@ import numpy as np
 from stillheart.gadgets.files.first_pass import Parameters, possible, public_parameters
 from stillheart.gadgets.files.sequence_tags import IMAGINARY, MAGNITUDE, REAL, SequenceTags, component_of
 from stillheart.gadgets.mrd.errors import ScanError, describe
-from stillheart.gadgets.mrd.preparations import PREPARATIONS, SATURATION, as_ms, with_lenders
+from stillheart.gadgets.mrd.preparations import PREPARATIONS, SATURATION, as_ms, kinds_to_read
 from stillheart.gadgets.mrd.table import UNSTATED, FrameTable
 from stillheart.gadgets.mrd.timing import INVERSION, Preparation
 from stillheart.models.core.arrays import Doubles
@@ -27,15 +27,25 @@ _MOMENT_KEYS = (
     "TriggerDelayTime",
     *(each.keys[0] for each in PREPARATIONS),
 )
+_NIFTI_SUFFIX = re.compile(r"\.nii(\.gz)?$", re.IGNORECASE)
 _PART = re.compile(r"_part-(real|imag|phase)(?=[_.])")  # of a file's name in BIDS
+
+
+def is_nifti(path: Path) -> bool:
+    """By its name."""
+    return bool(_NIFTI_SUFFIX.search(path.name))
+
+
+def sidecar_path(path: Path) -> Path:
+    """The JSON file that would lie beside a file."""
+    return path.with_name(_NIFTI_SUFFIX.sub(".json", path.name)) if is_nifti(path) else path.with_suffix(".json")
 
 
 class Sidecar:
     """That of the NIfTI file `image`. If there is none, it states nothing."""
 
     def __init__(self, image: Path) -> None:
-        self.image = image
-        self.path = image.with_name(f"{image.name[: image.name.lower().rindex('.nii')]}.json")
+        self.image, self.path = image, sidecar_path(image)
         try:
             self.values: dict[str, Any] = dict(json.loads(self.path.read_bytes())) if self.path.exists() else {}
         except (TypeError, ValueError) as error:
@@ -93,8 +103,9 @@ class Sidecar:
     @property
     def display_gain(self) -> float:
         """By how much the pixels exceed the signal. Philips scales each series for display, which dcm2niix may keep."""
-        kept = self.values.get("UsePhilipsFloatNotDisplayScaling") == 0
-        return (self.number("PhilipsRescaleSlope") or 1.0) * self.number("PhilipsScaleSlope") * kept or 1.0
+        if self.values.get("UsePhilipsFloatNotDisplayScaling") != 0:
+            return 1.0
+        return (self.number("PhilipsRescaleSlope") or 1.0) * self.number("PhilipsScaleSlope") or 1.0
 
     def first_pass_parameters(self) -> Parameters:
         """What it states of a sequence that saturates. Its `RepetitionTime` may be the time between frames."""
@@ -144,7 +155,7 @@ def describe_sidecars(
     echoes_of_frames = apart or len(first.numbers("EchoTime")) == n_frames
     return FrameTable(
         n_frames,
-        {kind: [as_ms(column(kind.keys[0]))] for kind in with_lenders(kinds)},
+        {kind: [as_ms(column(kind.keys[0]))] for kind in kinds_to_read(kinds)},
         echo_ms=as_ms(column("EchoTime")) if echoes_of_frames else UNSTATED,
         trigger_ms=as_ms(column("TriggerDelayTime")) if apart else UNSTATED,
         time_s=np.array([sidecar.clock_s for sidecar in sidecars]) if apart else first.each(n_frames, *TIME_KEYS),

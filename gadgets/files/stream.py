@@ -12,7 +12,7 @@ from stillheart.gadgets.files.arrays import Choice
 from stillheart.gadgets.files.mrd import scan_of_series
 from stillheart.gadgets.mrd.errors import ScanError, reading
 from stillheart.gadgets.mrd.header import Header
-from stillheart.gadgets.mrd.readouts import NOISE, NOT_FOR_IMAGING
+from stillheart.gadgets.mrd.readouts import NOT_A_LINE
 from stillheart.gadgets.mrd.records import Image, Readout, Scan, Waveform
 from stillheart.gadgets.mrd.wire import CHAIN_NAME_BYTES, Message, Reader
 
@@ -54,7 +54,7 @@ def contents_of(path: Path, *, stop_at_first_line: bool = False) -> Contents:
                 header = message
             case Image():
                 series[f"image_{message.head.image_series_index}"].append(message)
-            case Readout() if not message.head.flags & (NOISE | NOT_FOR_IMAGING):
+            case Readout() if not message.head.flags & NOT_A_LINE:
                 heads.append(message.head)
                 if stop_at_first_line:
                     break

@@ -10,17 +10,17 @@ import h5py
 
 from stillheart.gadgets import chain as chains
 from stillheart.gadgets.chain import Chain, Traits
-from stillheart.gadgets.files import NIFTI_SUFFIXES, outlines
+from stillheart.gadgets.files import outlines
 from stillheart.gadgets.files.classification import FIRST_PASS_FRAMES
 from stillheart.gadgets.files.dicom.folder import read_files
 from stillheart.gadgets.files.dicom.survey import survey_dicom
 from stillheart.gadgets.files.found import Candidate, Origin, PassedOver
+from stillheart.gadgets.files.sidecar import is_nifti, sidecar_path
 from stillheart.gadgets.files.stream import is_stream
 from stillheart.gadgets.mrd.errors import ScanError, describe, reading
 from stillheart.gadgets.verdict import Outcome, counted
 
-MRD_SUFFIXES = (".h5", ".hdf5", ".mrd")
-SCAN_SUFFIXES = (*MRD_SUFFIXES, ".npz", *NIFTI_SUFFIXES)
+MRD_AND_NUMPY_SUFFIXES = (".h5", ".hdf5", ".mrd", ".npz")
 
 
 class Survey(NamedTuple):
@@ -95,23 +95,22 @@ def _raise(error: OSError) -> None:
 def _is_scan_file(path: Path, *, named: bool) -> bool:
     """By its name or, if the user `named` the file itself, also by its content."""
     by_content = named and (h5py.is_hdf5(path) or is_stream(path) or zipfile.is_zipfile(path))
-    return by_content or path.name.lower().endswith(SCAN_SUFFIXES)
+    return by_content or is_nifti(path) or path.suffix.lower() in MRD_AND_NUMPY_SUFFIXES
 
 
 def _survey_files(paths: list[Path], timing: str | None) -> Iterator[Candidate | PassedOver]:
     """Files are called by their number and kind, since a name may be the patient's."""
     numbers = {path: number for number, path in enumerate(paths, start=1)}
-    volumes = [path for path in paths if path.name.lower().endswith(NIFTI_SUFFIXES)]
-    groups = [[path] for path in paths if path not in volumes] + (outlines.nifti_groups(volumes) if volumes else [])
+    groups = [[path] for path in paths if not is_nifti(path)] + outlines.nifti_groups(list(filter(is_nifti, paths)))
     for group in sorted(groups, key=lambda group: numbers[group[0]]):
         path = group[0]
-        kind = "NIfTI" if path in volumes else "NumPy" if path.suffix.lower() == ".npz" else "MRD"
+        kind = "NIfTI" if is_nifti(path) else "NumPy" if path.suffix.lower() == ".npz" else "MRD"
         origin = Origin(f"file {', '.join(str(numbers[each]) for each in group)} ({kind})", tuple(group))
         try:
             with reading(path):
                 if path.stem.endswith("_truth"):
                     yield PassedOver(origin, "the truth of a simulated scan")
-                elif path in volumes:
+                elif is_nifti(path):
                     yield outlines.of_nifti(origin, timing)
                 elif zipfile.is_zipfile(path):
                     yield outlines.of_archive(origin)
@@ -122,7 +121,7 @@ def _survey_files(paths: list[Path], timing: str | None) -> Iterator[Candidate |
 
 
 def _other_files(others: Mapping[Path, ScanError | None], scan_files: list[Path]) -> Iterator[PassedOver]:
-    sidecars = {path.with_name(path.name.removesuffix(".gz")).with_suffix(".json") for path in scan_files}
+    sidecars = set(map(sidecar_path, scan_files))
     unknown = tuple(path for path, error in others.items() if error is None and path not in sidecars)
     if unknown:
         yield PassedOver(Origin(counted(len(unknown), "other file"), unknown), "no MR image, MRD, NIfTI or .npz file")
@@ -147,7 +146,8 @@ def _claims(traits: Traits, offered: Mapping[str, Chain[Any]], n_given_times: Ma
     return [
         name
         for name, chain in offered.items()
-        if traits.n_frames >= max(chain.frames.fewest, FIRST_PASS_FRAMES * chain.frames.first_pass)
+        if traits.n_frames >= chain.frames.fewest
+        and (traits.n_frames >= FIRST_PASS_FRAMES or not chain.frames.first_pass)
         and chain.recognises(traits)
     ]
 

@@ -40,7 +40,7 @@ SLOWEST_ASSUMED_MS, SLOWEST_KNOWN_MS = 1400.0, 1800.0
 
 @dataclass(frozen=True)
 class _Presumption:
-    """A tick before the scan has had its say.
+    """The tick that the settings or the vendor suggest, before the scan measures it.
 
     Attributes
     ----------
@@ -108,7 +108,7 @@ class Clock:
 
     def see(self, head: ismrmrd.AcquisitionHeader) -> None:
         """Hold a run of evenly spaced lines against the time from line to line that the header states."""
-        if len(self._line_readings) >= MAX_LINE_READINGS or head.flags & (readouts.NOISE | readouts.NOT_FOR_IMAGING):
+        if len(self._line_readings) >= MAX_LINE_READINGS or head.flags & readouts.NOT_A_LINE:
             return
         self._run.append(head.acquisition_time_stamp)
         if len(self._run) <= RUN_OF_LINES:
@@ -132,8 +132,8 @@ class Clock:
             return _unknown(" but ".join(f"{ms:g} ms by {what}" for what, ms in (claims | self._measured).items()))
         if not presumed.ms:
             return _unknown(presumed.why)
-        if beat_ticks and not self._is_plausible(presumed.ms * beat_ticks, several_trains):
-            beat_ms = presumed.ms * beat_ticks
+        beat_ms = presumed.ms * beat_ticks
+        if beat_ms and not self._is_plausible(beat_ms, several_trains):
             return _unknown(f"with {presumed.ms:g} ms, by {presumed.why}, a heartbeat would last {beat_ms:.0f} ms")
         assumed = f"the header names no vendor, so a tick of the time stamps is taken to last {TICK_MS:g} ms"
         return Tick(presumed.ms, "" if presumed.firm or not beat_ticks else assumed)
@@ -159,13 +159,12 @@ class Clock:
         table = np.array(frames, float)
         stamps, delays, times_ms, trains = table[np.argsort(table[:, 0])].T
         steps = np.diff(stamps)
-        one_train = np.diff(trains) == 0
 
         later = (np.diff(times_ms) > BEAT_RANGE_MS[0]) & (steps > 0)
         self._measure("the inversion times", np.diff(times_ms)[later] / steps[later])
         if self._first_pass and stamp and delay:
             self._r_waves.append(stamp - delay)
-        beats = steps if self._first_pass else steps[one_train]
+        beats = steps if self._first_pass else steps[np.diff(trains) == 0]
         beats = beats[beats > 0]
         if self._first_pass and len(beats):
             # Slices that take turns show the beats that each of them skips.
@@ -177,9 +176,8 @@ class Clock:
         if self._cine:
             return float(delays.max()), False
         # A missed trigger only ever lengthens a beat, and among the first few beats it may be half of them.
-        return float(np.quantile(beats, 0.25, method="lower")) if len(beats) else 0.0, bool(
-            np.ptp(np.nan_to_num(trains))
-        )
+        beat_ticks = float(np.quantile(beats, 0.25, method="lower")) if len(beats) else 0.0
+        return beat_ticks, bool(np.ptp(np.nan_to_num(trains)))
 
     def _measure(self, what: str, readings_ms: ArrayLike) -> None:
         """Readings count only if most agree on a common tick. Any other value comes from a sequence that is unusual."""
@@ -195,7 +193,7 @@ def _own_inversion_ms(image: Image, header: Header) -> float | None:
     """The inversion time that a frame states, or that the header lists for its number. No stamp goes into it."""
     if stated_ms := next(filter(None, map(image.number, INVERSION.keys)), None):
         return stated_ms
-    listed_ms = statements.in_list([image], header, header.numbers(statements.TI_LIST))
+    listed_ms = statements.in_list([image], header, header.ti_list)
     return float(listed_ms[0]) if listed_ms.size else None
 
 

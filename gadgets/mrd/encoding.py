@@ -117,7 +117,7 @@ class Encoding:
                 f"the limits are 2 and {MAX_MATRIX}"
             )
 
-        n_inversion_times = len(header.numbers("sequenceParameters/TI"))
+        n_inversion_times = len(header.ti_list)
         has_references = averages_apart and n_inversion_times > 0 and 2 in map(header.count, ("set", "contrast"))
         return cls(
             Grid((round(rows.size), round(columns.size)), (round(rows.final), round(columns.final))),

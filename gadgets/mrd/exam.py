@@ -1,12 +1,10 @@
 """Which exam a scan belongs to, without saying who the patient is."""
 
-import functools
 import hashlib
 import json
 import math
 import re
 import uuid
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from xml.dom import minidom
 
@@ -38,9 +36,9 @@ class Exam:
     @classmethod
     def named_by(cls, header: Header) -> "Exam":
         """The exam as far as the header shows it, which is without the table and the time."""
-        digest = _digest(header, functools.partial(_real, header))
+        digest = _digest(_ids(header))
         position = header.text("measurementInformation/patientPosition")
-        return cls(digest, position, [], 0, "" if digest else _digest(header, header.text))
+        return cls(digest, position, [], 0, "" if digest else _digest(_ids(header, with_placeholders=True)))
 
     @classmethod
     def of(cls, header: Header, image: Image) -> "Exam":
@@ -76,13 +74,13 @@ class Exam:
 
 def are_different_exams(first: Header, second: Header) -> bool:
     """Whether a patient, study or frame of reference that both headers name is not the same in them."""
-    identities = (_identity(header, header.text) for header in (first, second))
+    identities = (_ids(header, with_placeholders=True) for header in (first, second))
     return any(ours and theirs and ours != theirs for ours, theirs in zip(*identities))
 
 
 def subject_of(header: Header) -> str:
     """A digest of the patient's id or, without a real one, of the study's. It is empty if the header has neither."""
-    patient, study, _ = _identity(header, functools.partial(_real, header))
+    patient, study, _ = _ids(header)
     return hashlib.sha256((patient or study).encode()).hexdigest() if patient or study else ""
 
 
@@ -91,29 +89,28 @@ def of_measurement(header: Header, measurement_id: str) -> Exam:
 
     A scanner's adjustments need not share the frame of reference of the scans that depend on them.
     """
-    patient = _identity(header, functools.partial(_real, header))[0]
-    named = patient and measurement_id and not is_placeholder(measurement_id)
-    return Exam(hashlib.sha256(json.dumps([patient, measurement_id]).encode()).hexdigest() if named else "", "", [], 0)
+    patient = _ids(header)[0]
+    return Exam("" if is_placeholder(measurement_id) else _digest([patient, measurement_id]), "", [], 0)
 
 
-def _digest(header: Header, read: Callable[[str], str]) -> str:
-    """Of the patient, study and frame of reference, as `read` gives the header's ids; empty if any is."""
-    identity = _identity(header, read)
-    return hashlib.sha256(json.dumps(identity).encode()).hexdigest() if all(identity) else ""
+def _digest(ids: list[str]) -> str:
+    """It is empty if any of the ids is."""
+    return hashlib.sha256(json.dumps(ids).encode()).hexdigest() if all(ids) else ""
 
 
-def _identity(header: Header, read: Callable[[str], str]) -> list[str]:
+def _ids(header: Header, *, with_placeholders: bool = False) -> list[str]:
+    """Those of the patient, the study and the frame of reference. One that the header lacks is empty."""
+
+    def read(path: str) -> str:
+        text = header.text(path)
+        return text if with_placeholders or not is_placeholder(text) else ""
+
     patient, study = _in_measurement_id(header)
     return [
         read("subjectInformation/patientID") or patient,
         read("studyInformation/studyInstanceUID") or read("studyInformation/studyID") or study,
         read("measurementInformation/frameOfReferenceUID"),
     ]
-
-
-def _real(header: Header, path: str) -> str:
-    """An id of the header, or an empty string if it is a placeholder."""
-    return "" if is_placeholder(text := header.text(path)) else text
 
 
 def _in_measurement_id(header: Header) -> tuple[str, str]:
@@ -139,7 +136,8 @@ def for_replay(header: Header) -> Header:
 
     So replayed scans find each other's tracking models, and can never reach those of a real exam.
     """
-    if not (real := _real(header, "measurementInformation/frameOfReferenceUID")):
+    _, _, real = _ids(header)
+    if not real:
         return header
     document = minidom.parseString(header.document)
     for field in document.getElementsByTagNameNS("*", "frameOfReferenceUID"):

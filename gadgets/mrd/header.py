@@ -93,9 +93,14 @@ class Header:
         return int(self.user_number("NumOfProtonDensityImages"))
 
     @property
+    def ti_list(self) -> list[float]:
+        """The list `TI`. It is in ms, but for Gadgetron's SASHA, which has its saturation times there in seconds."""
+        return self.numbers("sequenceParameters/TI")
+
+    @property
     def lists_inversions(self) -> bool:
         """Whether the list `TI` may have an entry for each inversion of frames along `contrast`, as mrseq's has."""
-        listed_ms = self.numbers("sequenceParameters/TI")
+        listed_ms = self.ti_list
         return 1 < len(listed_ms) < self.count("contrast") and min(listed_ms) > 0
 
     @property
@@ -124,5 +129,8 @@ class Header:
 
     def count(self, counter: str) -> int:
         """How many values of `counter` (`set`, `repetition`, ...) the header declares; 1 if it is silent."""
-        limits = f"encoding[1]/encodingLimits/{counter}"
-        return int(self.number(f"{limits}/maximum", 0) - self.number(f"{limits}/minimum", 0)) + 1
+        return int(self.number(f"encoding[1]/encodingLimits/{counter}/maximum", 0)) - self.minimum(counter) + 1
+
+    def minimum(self, counter: str) -> int:
+        """The first value of `counter` that the header declares; 0 if it is silent."""
+        return int(self.number(f"encoding[1]/encodingLimits/{counter}/minimum", 0))

@@ -37,5 +37,7 @@ class SliceKey(NamedTuple):
         return self.role is Role.ARTERIAL
 
     def __str__(self) -> str:
-        details = [f"repeat {self.repeat}"] * (self.repeat > 0) + ["arterial"] * self.arterial
+        details = [f"repeat {self.repeat}"] if self.repeat else []
+        if self.arterial:
+            details.append("arterial")
         return f"Slice {self.slice}" + (f" ({', '.join(details)})" if details else "")

@@ -45,9 +45,10 @@ def times_ms(kind: Preparation, table: FrameTable) -> Doubles | None:
     return found_ms
 
 
-def with_lenders(kinds: Iterable[Preparation]) -> set[Preparation]:
-    """The kinds of time that a table must hold for `times_ms` to find these."""
-    return {each for kind in kinds for each in ((kind, INVERSION) if kind is SATURATION else (kind,))}
+def kinds_to_read(wanted: Iterable[Preparation]) -> set[Preparation]:
+    """Those that `times_ms` needs in a table, since a saturation time may be stated as an inversion time."""
+    kinds = set(wanted)
+    return kinds | {INVERSION} if SATURATION in kinds else kinds
 
 
 def span_a_curve(kind: Preparation, each_ms: Doubles) -> bool:
@@ -97,12 +98,12 @@ def preparation_times_ms(kind: Preparation, images: Sequence[Image], header: Hea
     if kind is INVERSION and not tick.ms and (statements.follow_gadgetrons_rule(images) or header.lists_inversions):
         raise ScanError(f"no inversion times: they come from the time stamps, and {tick.note}")
     if kind is INVERSION and header.lists_inversions:
-        n_inversions = len(header.numbers(statements.TI_LIST))
+        n_inversions = len(header.ti_list)
         raise ScanError(
             f"no inversion times: the header lists {n_inversions}, but the time stamps do not show {n_inversions} "
             f"trains of frames with a rest between them; {kind.remedy}"
         )
-    listed_ms = statements.t2_list_ms(header) if kind is T2_PREPARATION else header.numbers(statements.TI_LIST)
+    listed_ms = statements.t2_list_ms(header) if kind is T2_PREPARATION else header.ti_list
     raise ScanError(
         f"no {kind.name}s: its {len(images)} frames have no {kind.keys[0]} of their own, and the header "
         f"lists {len(listed_ms)}; {kind.remedy}"
@@ -114,11 +115,11 @@ def describe_images(images: Sequence[Image], header: Header, kinds: Iterable[Pre
 
     The time stamps are left out, since their tick is known only once a scan has passed through its chain.
     """
-    heads, kinds = [image.head for image in images], with_lenders(kinds)
+    heads, kinds = [image.head for image in images], kinds_to_read(kinds)
     stated_ms = {kind: [statements.in_meta(images, key) for key in kind.keys] for kind in kinds}
     implied_ms, echo_ms, pulse, protocol_ti_ms = {}, UNSTATED, None, 0.0
     if INVERSION in kinds:
-        listed = np.array(header.numbers(statements.TI_LIST))
+        listed = np.array(header.ti_list)
         implied_ms[INVERSION] = [
             statements.by_gadgetrons_rule(images, header),
             statements.in_list(images, header, listed.tolist()),
@@ -133,7 +134,7 @@ def describe_images(images: Sequence[Image], header: Header, kinds: Iterable[Pre
             statements.in_list(images, header, _saturation_list_ms(images, header), padded=True),
         ]
     if T2_PREPARATION in kinds:
-        comments = map(statements.comment, images)
+        comments = (" ".join(statements.texts(image, *statements.COMMENT_KEYS)) for image in images)
         stated_ms[T2_PREPARATION].append(np.array(list(map(statements.commented_t2_ms, comments)), float))
         implied_ms[T2_PREPARATION] = [statements.in_list(images, header, statements.t2_list_ms(header), padded=True)]
         with contextlib.suppress(ScanError):  # a garbled echo time is none
@@ -155,9 +156,8 @@ def describe_images(images: Sequence[Image], header: Header, kinds: Iterable[Pre
 
 def _saturation_list_ms(images: Sequence[Image], header: Header) -> list[float]:
     """The header's list `TI`. If it marks no frame as unprepared, its first is, as in Gadgetron."""
-    listed_ms = as_ms(np.array(header.numbers(statements.TI_LIST)))
-    used_ms = listed_ms[: max(len(images), header.count("set"))]
-    if np.all((used_ms > 0) & (used_ms < UNPREPARED_TS_MS)):
+    listed_ms = as_ms(np.array(header.ti_list))
+    if _all_saturate(listed_ms[: max(len(images), header.count("set"))]):
         listed_ms[:1] = UNPREPARED_TS_MS
     return list(listed_ms)
 
@@ -171,11 +171,16 @@ def _by_sasha_sequence(images: Sequence[Image], header: Header) -> Doubles:
     listed_ms = statements.in_list(images, header, _recovery_list_ms(images, header), padded=True)
     if not own_ms.size:
         return listed_ms
-    times_ms = np.where(own_ms > 0, own_ms, listed_ms if listed_ms.size else 0)
+    each_ms = np.where(own_ms > 0, own_ms, listed_ms if listed_ms.size else 0)
     sets = np.array([image.head.set for image in images])
-    if np.ptp(sets) and np.all((times_ms > 0) & (times_ms < UNPREPARED_TS_MS)):
-        times_ms[sets == header.number("encoding[1]/encodingLimits/set/minimum", 0)] = UNPREPARED_TS_MS
-    return times_ms
+    if np.ptp(sets) and _all_saturate(each_ms):
+        each_ms[sets == header.minimum("set")] = UNPREPARED_TS_MS
+    return each_ms
+
+
+def _all_saturate(ts_ms: Doubles) -> bool:
+    """Whether none of the times marks an unprepared frame, as zero or a very long one does."""
+    return bool(np.all((ts_ms > 0) & (ts_ms < UNPREPARED_TS_MS)))
 
 
 def _recovery_list_ms(images: Sequence[Image], header: Header) -> list[float]:
@@ -183,6 +188,5 @@ def _recovery_list_ms(images: Sequence[Image], header: Header) -> list[float]:
     listed_ms = np.trim_zeros(statements.numbered_parameters(header, "SatRecTime", 1), "b")
     if not listed_ms:
         return []
-    has_unprepared = any(not 0 < each < UNPREPARED_TS_MS for each in listed_ms)
-    whole = has_unprepared and len(listed_ms) >= max(len(images), header.count("set"))
+    whole = not _all_saturate(np.array(listed_ms)) and len(listed_ms) >= max(len(images), header.count("set"))
     return list(listed_ms) if whole else [UNPREPARED_TS_MS, *listed_ms]

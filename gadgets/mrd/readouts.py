@@ -41,6 +41,7 @@ NOT_FOR_IMAGING = flags(
     30,  # phase stabilisation reference
     31,  # phase stabilisation
 )
+NOT_A_LINE = NOISE | NOT_FOR_IMAGING
 CALIBRATION = flags(ismrmrd.ACQ_IS_PARALLEL_CALIBRATION)
 CALIBRATION_AND_IMAGING = flags(ismrmrd.ACQ_IS_PARALLEL_CALIBRATION_AND_IMAGING)
 FIRST_OF_FRAME = flags(ismrmrd.ACQ_FIRST_IN_SLICE)

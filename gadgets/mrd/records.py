@@ -16,6 +16,7 @@ from stillheart.models.core.arrays import PixelSize
 from stillheart.models.core.geometry import SlicePlane, unit
 
 Meta = dict[str, Any]
+ROLE_KEYS = ("DataRole", "GADGETRON_DataRole")
 
 # The MRD pixel types. The table in `ismrmrd` gives code 4 as a 64-bit integer, which corrupts a stream.
 PIXEL_TYPES: dict[int, np.dtype[Any]] = {
@@ -95,7 +96,7 @@ class Image:
 
     def has_role(self, role: str) -> bool:
         """Whether the sender has marked the image with a `DataRole`, such as AIF or PD."""
-        return role in self.texts("DataRole") + self.texts("GADGETRON_DataRole")
+        return any(role in self.texts(key) for key in ROLE_KEYS)
 
     def plane(self) -> SlicePlane:
         """Where the image lies in the patient. Raises `ScanError` if its header does not say."""

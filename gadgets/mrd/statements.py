@@ -1,4 +1,4 @@
-"""The places in which MRD images and their header state things. Each function gives a column of a `FrameTable`."""
+"""The places in which MRD images and their header state things, mostly as columns of a `FrameTable`."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,6 @@ from stillheart.gadgets.mrd.timing import FIRST_TI_FIELD, INVERSION_FIELD, Tick,
 from stillheart.models.core.arrays import Doubles
 from stillheart.models.core.heartbeat import BEAT_RANGE_MS
 
-TI_LIST = "sequenceParameters/TI"
 LISTED_COUNTERS = ("set", "contrast", "repetition")  # along which a list of times in the header may run
 NAME_PATHS = ("measurementInformation/seriesDescription", "measurementInformation/protocolName")
 ECHO_KEYS = ("EchoTime", "GADGETRON_TE")
@@ -40,10 +39,10 @@ def commented_t2_ms(comment: str) -> float | None:
     return float(found[1]) if found else None
 
 
-def comment(image: Image) -> str:
-    """All that a frame's meta, and Siemens's record in it, has as comments."""
+def texts(image: Image, *keys: str) -> list[str]:
+    """All that a frame's meta, and Siemens's record in it, has under these names."""
     record = MiniHead(image.meta)
-    return " ".join(text for key in COMMENT_KEYS for text in image.texts(key) + record.texts(key))
+    return [text for key in keys for text in image.texts(key) + record.texts(key)]
 
 
 def numbered_parameters(header: Header, name: str, first: int) -> list[float]:
@@ -82,7 +81,7 @@ def in_list(images: Sequence[Image], header: Header, listed_ms: Sequence[float],
     entries_ms = np.array(listed_ms, float)
     counters = {name: np.array([getattr(image.head, name) for image in images]) for name in LISTED_COUNTERS}
     for name, values in counters.items():
-        numbers = values - int(header.number(f"encoding[1]/encodingLimits/{name}/minimum", 0))
+        numbers = values - header.minimum(name)
         n_declared = header.count(name)
         if padded:
             fits = n_declared <= len(entries_ms)
@@ -120,8 +119,7 @@ def by_gadgetrons_rule(images: Sequence[Image], header: Header) -> Doubles:
     ti_ms = np.array([head.user_int[FIRST_TI_FIELD] for head in heads]) + time_ms - start_ms
 
     sets = np.array([head.set for head in heads])
-    first_set = header.number("encoding[1]/encodingLimits/set/minimum", 0)
-    follows_gap = (sets > first_set) & ~np.isin(sets - 1, sets) & (np.ptp(sets) > 0)
+    follows_gap = (sets > header.minimum("set")) & ~np.isin(sets - 1, sets) & (np.ptp(sets) > 0)
     unsure = inversion[follows_gap & (time_ms == start_ms)]
     return np.where(np.isin(inversion, unsure), np.nan, ti_ms)
 
@@ -132,12 +130,12 @@ def by_listed_inversions(images: Sequence[Image], header: Header) -> Doubles:
     A further inversion follows each rest, so the stamps must show as many trains as there are entries. The times are
     NaN for an inversion whose first frame may be missing.
     """
-    first_ms = np.array(header.numbers(TI_LIST))
+    first_ms = np.array(header.ti_list)
     if not header.lists_inversions or len(images) <= len(first_ms):
         return UNSTATED
     numbers = np.array([image.head.contrast for image in images])
     order = np.argsort(numbers)
-    numbers = numbers[order] - int(header.number("encoding[1]/encodingLimits/contrast/minimum", 0))
+    numbers = numbers[order] - header.minimum("contrast")
     time_ms = 1000 * times_s(images, images[0].head.acquisition_time_stamp)[order]
     if not np.diff(numbers).all():
         return UNSTATED

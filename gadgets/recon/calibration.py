@@ -101,7 +101,6 @@ class CalibratedSlice:
     def _calibrate_first(self, frame: KSpaceFrame) -> None:
         if frame.acceleration != self._acceleration:
             self._acceleration, self._reconstruction = frame.acceleration, None
-        check_limit(self._acceleration, MAX_ACCELERATION, "lines from one that was acquired to the next")
         if self._acceleration > frame.encoding.acceleration and (centre := frame.centre_of_block()) is not None:
             self._shift, self._encoding = centre, frame.encoding.centred_on(centre, self._acceleration)
         flagged = self._acceleration > 1 and (self._reconstruction is not None or self._calibrate_by_flags(frame))
@@ -122,10 +121,8 @@ class CalibratedSlice:
         if last := self._last_averaged:
             if frame.n_samples != last.n_samples:
                 raise ScanError(f"The length of a readout changed from {last.n_samples} to {frame.n_samples} samples")
-            if (
-                frame.central_head.idx.contrast != last.central_head.idx.contrast
-                and frame.lines.keys() == last.lines.keys()
-            ):
+            other_contrast = frame.central_head.idx.contrast != last.central_head.idx.contrast
+            if other_contrast and frame.lines.keys() == last.lines.keys():
                 return  # a further echo
         if self._n_averaged in (0, self._encoding.n_proton_density):
             self._budget.claim(MEAN_COPIES * self._acceleration * frame.n_bytes)

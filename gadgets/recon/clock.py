@@ -7,7 +7,7 @@ from stillheart.gadgets.mrd.clock import Clock
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image, Readout
 from stillheart.gadgets.mrd.timing import TICK_MS, Tick
-from stillheart.gadgets.recon.dicom_meta import KEY as DICOM_KEY
+from stillheart.gadgets.recon.dicom_meta import is_converted
 from stillheart.gadgets.settings import Settings
 
 
@@ -26,7 +26,7 @@ class ClockStage:
             for head in sorted(item.readout_heads or (), key=lambda head: head.scan_counter):
                 self._clock.see(head)
             # The converter from DICOM writes ticks of 2.5 ms, whoever made the scanner.
-            tick = Tick(TICK_MS) if DICOM_KEY in item.meta else self._clock.tick(item)
+            tick = Tick(TICK_MS) if is_converted(item) else self._clock.tick(item)
             item = dataclasses.replace(item, meta=tick.written_into(item.meta))
         yield item
 

@@ -17,14 +17,13 @@ from stillheart.gadgets.chain import Frames
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import ROLE_KEY, WHOLE_SCAN, SliceKey
 from stillheart.gadgets.mrd.minihead import MiniHead
-from stillheart.gadgets.mrd.records import Image
-from stillheart.gadgets.mrd.statements import ECHO_KEYS, TI_LIST
+from stillheart.gadgets.mrd.records import ROLE_KEYS, Image
+from stillheart.gadgets.mrd.statements import ECHO_KEYS, texts
 from stillheart.gadgets.mrd.timing import FIRST_TI_FIELD, INVERSION
 
 # As Gadgetron's `mri_core_def.h` and MRD's page on image data name what is computed from frames. So is any "map".
 MAP_ROLES = {"T1", "T1SD", "T2", "T2SD", "T2STAR", "T2STARSD", "R2STAR", "T1RHO", "MTT", "GFACTOR", "AIFMASK", "AHA"}
 MAP_ROLES |= {"PHASE", "QUANTITATIVE"}
-ROLE_KEYS = ("DataRole", "GADGETRON_DataRole")
 TYPE_KEYS = ("ImageType", "ImageTypeValue3", "ImageTypeValue4")
 HISTORY_KEYS = ("ImageProcessingHistory", "GADGETRON_ImageProcessingHistory")
 SUFFIX_KEYS = ("SeriesDescriptionAdditional", "SequenceDescriptionAdditional", "GADGETRON_SeqDescription")
@@ -42,8 +41,7 @@ class Aside:
 
 def _labels(image: Image, *keys: str) -> set[str]:
     """What the meta or Siemens's record in it has under these names, in capitals."""
-    record = MiniHead(image.meta)
-    return {text.upper() for key in keys for text in image.texts(key) + record.texts(key)}
+    return {text.upper() for text in texts(image, *keys)}
 
 
 def echo_time_ms(image: Image) -> float:
@@ -102,8 +100,8 @@ class IncomingSeries:
         self._n_expected, self._n_repeats = math.prod(self._declared.values()), header.count(repeats) if repeats else 1
         self._preparation = frames.preparation
         # The header's list of times may be all that numbers the frames, along `contrast`.
-        listed = frames.preparation and self._n_expected == 1 and len(header.numbers(TI_LIST))
-        self._by_contrast = bool(listed and listed >= frames.fewest)
+        may_list_frames = frames.preparation is not None and self._n_expected == 1
+        self._by_contrast = may_list_frames and len(header.ti_list) >= frames.fewest
         self._held: dict[SliceKey, list[_Shot]] = defaultdict(list)
         self._placed: dict[tuple[SliceKey, _Series], Placed] = {}
 
@@ -124,18 +122,12 @@ class IncomingSeries:
         if self._preparation:
             stated = filter(None, map(image.texts, self._preparation.keys))
             prepared = next(stated, None) or head.user_int[FIRST_TI_FIELD] or None
-        return _Shot(
-            _Series(
-                head.image_series_index, head.image_type, is_corrected(image), (head.contrast, echo_time_ms(image))
-            ),
-            (head.contrast,)
-            if self._by_contrast and head.contrast
-            else tuple(getattr(head, name) for name in self._declared),
-            head.acquisition_time_stamp,
-            prepared,
-            image.data.shape,
-            (*head.position, *head.read_dir, *head.phase_dir),
-        )
+        echo = (head.contrast, echo_time_ms(image))
+        series = _Series(head.image_series_index, head.image_type, is_corrected(image), echo)
+        counters = ["contrast"] if self._by_contrast and head.contrast else self._declared
+        number = tuple(getattr(head, name) for name in counters)
+        pose = (*head.position, *head.read_dir, *head.phase_dir)
+        return _Shot(series, number, head.acquisition_time_stamp, prepared, image.data.shape, pose)
 
     def _decide(self, shot: _Shot, key: SliceKey) -> Placed:
         """A series that has the slice number of another, but lies in another place, becomes the next free repeat."""

@@ -76,11 +76,9 @@ class PartialStage:
         for head in heads:
             coverage.count(head.idx.kspace_encode_step_1 - coverage.encoding.centre_line, head)
         flagged_last = any(head.flags & readouts.LAST_OF_FRAME for head in heads)
-        if coverage.is_covered(flagged_last):
-            self._patterns.add(coverage, whole=True)
-            return True
-        self._patterns.add(coverage, whole=False)
-        return self._patterns.pass_for_whole(coverage)
+        covered = coverage.is_covered(flagged_last)
+        self._patterns.add(coverage, whole=covered)
+        return covered or self._patterns.pass_for_whole(coverage)
 
     def _judge_alone(self, image: Image) -> Iterator[Image]:
         if self._held and not _acquired_together(self._held[-1].image, image):
@@ -160,8 +158,8 @@ def _stated(image: Image, key: str, count: int) -> list[float]:
 
 def _span(image: Image, key: str = "acquisition_time_range") -> float:
     """The ticks from a frame's first readout to its last. Infinite if they are not stated, or it has no stamps."""
-    first, last = _stated(image, key, 2) or (1, 0)
-    return last - first if last >= first else math.inf
+    stamps = _stated(image, key, 2)
+    return stamps[1] - stamps[0] if stamps and stamps[1] >= stamps[0] else math.inf
 
 
 def _is_segmented(image: Image) -> bool:

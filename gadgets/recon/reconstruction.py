@@ -36,8 +36,8 @@ class ReconStage:
         self._grids: dict[int, GridCheck] = defaultdict(GridCheck)
         self._noise, self._budget = Noise(header, store), Budget("k-space")
         self._n_coils = 0
-        self._slices: dict[tuple[int, int], CalibratedSlice] = {}
-        self._frames: dict[tuple[int, ...], KSpaceFrame] = {}
+        self._slices: dict[tuple[int, int], CalibratedSlice] = {}  # by encoding space and slice
+        self._frames: dict[tuple[int, ...], KSpaceFrame] = {}  # by encoding space, `frame_key` and average
         self._patterns = readouts.Patterns()
 
     def push(self, item: object) -> Iterator[object]:
@@ -76,12 +76,13 @@ class ReconStage:
         self._n_coils = self._n_coils or len(line.data)
         if len(line.data) != self._n_coils:
             raise ScanError(f"The number of coils changed from {self._n_coils} to {len(line.data)}")
-        key = (space, *readouts.frame_key(head.idx), head.idx.average * self._averages_apart)
-        if key[:2] not in self._slices:
+        place = (space, head.idx.slice)
+        if place not in self._slices:
             check_limit(len(self._slices) + 1, MAX_SLICES, "slices")
             self._budget.claim(WEIGHT_BYTES * self._n_coils * math.prod(encoding.grid.unaliased))
-            self._slices[space, key[1]] = CalibratedSlice(encoding, self._noise, self._budget)
-        current, step = self._slices[space, key[1]], head.idx.kspace_encode_step_1 - encoding.centre_line
+            self._slices[place] = CalibratedSlice(encoding, self._noise, self._budget)
+        current, step = self._slices[place], head.idx.kspace_encode_step_1 - encoding.centre_line
+        key = (space, *readouts.frame_key(head.idx), head.idx.average if self._averages_apart else 0)
 
         if readouts.only_calibrates(head):
             current.add_reference(step, line)
@@ -109,10 +110,11 @@ class ReconStage:
         return self._encodings[space]
 
     def _finish(self, key: tuple[int, ...]) -> Iterator[Image]:
-        current = self._slices[key[0], key[1]]
+        space, number = key[:2]
+        current = self._slices[space, number]
         yield from map(_image, current.take(self._frames.pop(key)))
         if len(current.waiting) > MAX_WAITING_FRAMES:
-            raise _uncalibrated(key[1])
+            raise _uncalibrated(number)
 
 
 def _uncalibrated(slice_number: int) -> ScanError:

@@ -12,7 +12,7 @@ from stillheart.gadgets.files.classification import FIRST_PASS_FRAMES
 from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
 from stillheart.gadgets.files.dicom.scans import KINDS, TOGETHER_S, DicomScan, name_of, scans_in
 from stillheart.gadgets.files.dicom.slices import within
-from stillheart.gadgets.files.dicom.timing import numbering, seconds_between
+from stillheart.gadgets.files.dicom.timing import seconds_between, slices_in_order
 from stillheart.gadgets.files.sequence_tags import MAGNITUDE
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.preparations import SATURATION
@@ -32,8 +32,7 @@ def choose(frames: list[DicomFrame], chain: Chain[Any], choice: Choice) -> list[
         scans = scans_in(_best_of_each_series(named), choice.timing)
     if cause := _why_not_one(scans, chain.frames, asked_for=choice.series is not None):
         raise ScanError(f"Several series {cause} pick with --series: {_listed(scans)}")
-    slices = [frames for scan in scans for frames in scan.slices]
-    return sorted(slices, key=lambda frames: numbering(frames[0])[1:])
+    return slices_in_order(frames for scan in scans for frames in scan.slices)
 
 
 def _best_of_each_series(frames: list[DicomFrame]) -> list[DicomFrame]:
@@ -55,7 +54,7 @@ def _suitable(scans: list[DicomScan], chain: Chain[Any], choice: Choice) -> list
     if layout.first_pass:
         found = [scan for scan in found if scan.traits.n_frames >= FIRST_PASS_FRAMES] or found
     if not found:
-        advice = " To take one all the same, name it with --series." * bool(long_enough)
+        advice = " To take one all the same, name it with --series." if long_enough else ""
         raise ScanError(f"No series has the frames that this chain needs; there are: {_listed(scans)}.{advice}")
     best = min((scan.kind for scan in found), key=KINDS.index)
     return [scan for scan in found if scan.kind == best]
@@ -80,7 +79,7 @@ def _why_not_one(scans: list[DicomScan], layout: Frames, *, asked_for: bool) -> 
 def _listed(scans: list[DicomScan]) -> str:
     """The series as `--series` takes them: by number or, where two share one, by UID. Joined ones are one entry."""
     entries: dict[tuple[tuple[str, str], ...], list[Slice]] = defaultdict(list)
-    for frames in sorted((frames for scan in scans for frames in scan.slices), key=lambda each: numbering(each[0])[1:]):
+    for frames in slices_in_order(frames for scan in scans for frames in scan.slices):
         entries[tuple(dict.fromkeys(frame.series for frame in frames))].append(frames)
     numbers = [number for entry in entries for number in {series[0] for series in entry}]
     field = 0 if len(set(numbers)) == len(numbers) else 1

@@ -20,6 +20,7 @@ from stillheart.gadgets.files.dicom.folder import Export, frames_in
 from stillheart.gadgets.files.dicom.frames import DicomFrame
 from stillheart.gadgets.files.dicom.reader import read_dicom
 from stillheart.gadgets.files.dicom.study import study_attributes
+from stillheart.gadgets.files.dicom.timing import DAY_S
 from stillheart.gadgets.files.dicom.writer import dataset_of, image_attributes, series_description
 from stillheart.gadgets.mrd.errors import reading
 from stillheart.gadgets.mrd.header import Header
@@ -63,7 +64,7 @@ def _dataset(image: Image, number: int) -> pydicom.Dataset:
     dataset, head = _Decoded.from_json(base64.b64decode(image.meta[KEY])), image.head
     assert isinstance(dataset, _Decoded)
     dataset.decoded, (dataset.Rows, dataset.Columns) = image.data, image.data.shape[2:]
-    minutes, seconds = divmod(head.acquisition_time_stamp * TICK_MS / 1000 % 86_400, 60)
+    minutes, seconds = divmod(head.acquisition_time_stamp * TICK_MS / 1000 % DAY_S, 60)
     stand_ins = {
         "AcquisitionTime": f"{minutes // 60:02.0f}{minutes % 60:02.0f}{seconds:09.6f}",
         "ImageOrientationPatient": [*head.read_dir, *head.phase_dir],

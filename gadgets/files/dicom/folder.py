@@ -57,7 +57,8 @@ def read_files(paths: Iterable[Path]) -> tuple[Export, dict[Path, ScanError | No
         except ScanError as error:
             others[path], empty = error, True
         else:
-            others |= {path: None} if dataset is None else {}
+            if dataset is None:
+                others[path] = None
         if empty:
             empty_files.append(path)
     return Export(list(frames.values()), empty_files), others

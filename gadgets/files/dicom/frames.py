@@ -1,7 +1,10 @@
 """One frame of a DICOM file, classic or enhanced, with what it says about itself."""
 
 import functools
+import re
 import struct
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -78,7 +81,7 @@ class DicomFrame:
 
     def _private(self, attribute: Private) -> Any:
         group, creator = attribute.tag >> 16, attribute.creator
-        owner_tag = attribute.tag & 0xFFFF0000 | attribute.tag >> 8 & 0xFF
+        owner_tag = Tag(group, (attribute.tag >> 8) & 0xFF)  # (gggg,00xx) names the creator of the block (gggg,xx00)
         vendor = creator.upper().replace("GEMS_", "GE ").split()[0]
         for layer in self.layers:
             tag = attribute.tag
@@ -110,10 +113,8 @@ class DicomFrame:
     @functools.cached_property
     def _types(self) -> set[str]:
         types = {str(each).upper() for each in np.ravel(self.get("FrameType", "ImageType") or [])}
-        return types | {
-            str(self.get("ComplexImageComponent")),
-            ("M", "P", "R", "I")[int(self.private(GE_COMPONENT)) % 4],
-        }
+        ge_type = "MPRI"[int(self.private(GE_COMPONENT)) % 4]
+        return types | {str(self.get("ComplexImageComponent")), ge_type}
 
     @functools.cached_property
     def component(self) -> str:
@@ -155,8 +156,9 @@ class DicomFrame:
     @functools.cached_property
     def clock_s(self) -> float:
         """The time of day, or zero."""
-        stamp = self.get("FrameAcquisitionDateTime", "AcquisitionDateTime")
-        return _time_of_day_s(str(stamp or "")[8:].replace("-", "+").partition("+")[0] or self.get("AcquisitionTime"))
+        stamp = str(self.get("FrameAcquisitionDateTime", "AcquisitionDateTime") or "")
+        time = re.split("[+-]", stamp[8:])[0]  # between the date and any time zone
+        return _time_of_day_s(time or self.get("AcquisitionTime"))
 
     @functools.cached_property
     def rough_clock_s(self) -> float:
@@ -198,6 +200,14 @@ class DicomFrame:
 
 
 Slice = list[DicomFrame]
+
+
+def by_series(frames: Iterable[DicomFrame]) -> dict[tuple[str, str], Slice]:
+    """The frames of each series, by its number and UID."""
+    found = defaultdict(list)
+    for frame in frames:
+        found[frame.series].append(frame)
+    return dict(found)
 
 
 def _time_of_day_s(value: object) -> float:

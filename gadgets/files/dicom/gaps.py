@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from stillheart.gadgets.files.classification import is_cine
 from stillheart.gadgets.files.dicom.folder import Export
-from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
+from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice, by_series
 from stillheart.gadgets.files.dicom.table import describe_frames
 from stillheart.gadgets.files.sequence_tags import COMPUTED
 
@@ -22,19 +21,17 @@ def missing_counts(slices: list[Slice], export: Export, *, needs_first: bool) ->
     With `needs_first`, a series whose numbering starts late lacks its first files. That is not said of a dynamic
     series, whose proton-density frames are often exported apart.
     """
-    by_series: dict[tuple[str, str], Slice] = defaultdict(list)
-    for frame in export.frames:
-        by_series[frame.series].append(frame)
-    counts = [_of_slice(frames, by_series) for frames in slices]
+    of_series = by_series(export.frames)
+    counts = [_missing_from_slice(frames, of_series) for frames in slices]
     if any(counts):
         return counts
     # What no slice accounts for may be of any, or be a whole slice.
     own = {frame.series for frames in slices for frame in frames}
     folders = {frame.path.parent for frames in slices for frame in frames}
-    numbers = {series: _numbers(frames) for series, frames in by_series.items()}
+    numbers = {series: _numbers(frames) for series, frames in of_series.items()}
     skipped = {
-        series: _of_series(frames, numbers.values(), needs_first=needs_first and len(own) <= len(slices))
-        for series, frames in by_series.items()
+        series: _missing_from_series(frames, numbers.values(), needs_first=needs_first and len(own) <= len(slices))
+        for series, frames in of_series.items()
         if any(frame.path.parent in folders for frame in frames)
     }
     patterns = {_pattern(frame.path) for frames in slices for frame in frames}
@@ -43,37 +40,31 @@ def missing_counts(slices: list[Slice], export: Export, *, needs_first: bool) ->
     return [max(n_empty, sum(skipped[series] for series in own))] * len(slices)
 
 
-def _of_slice(frames: Slice, by_series: dict[tuple[str, str], Slice]) -> int:
+def _missing_from_slice(frames: Slice, of_series: dict[tuple[str, str], Slice]) -> int:
     first, series = frames[0], {frame.series for frame in frames}
     positions = {round(frame.temporal_position) for frame in frames}
-    counts = [0, _skipped(positions, ())]
+    counts = [_skipped(positions, ())]
     if len(positions) > 1:
         counts += [min(positions) - 1, round(first.number("NumberOfTemporalPositions")) - len(frames)]
     if is_cine(describe_frames(frames)):
         counts.append(round(first.number("CardiacNumberOfImages")) - len(frames))
     if len(series) == 1:
-        counts.append(_skipped(_numbers(frames), _accounted_for(by_series[first.series])))
+        counts.append(_skipped(_numbers(frames), _accounted_for(of_series[first.series])))
     elif len(series) == len(frames):
-        everything = (members[0] for members in by_series.values())
+        everything = (members[0] for members in of_series.values())
         counts.append(_skipped(_numbers(frames, "SeriesNumber"), _numbers(everything, "SeriesNumber")))
     return max(counts)
 
 
-def _of_series(frames: Slice, of_each_series: Iterable[set[int]], *, needs_first: bool) -> int:
+def _missing_from_series(frames: Slice, of_each_series: Iterable[set[int]], *, needs_first: bool) -> int:
     """Series that have no number in common may be counted together. A count that lacks half follows another scheme."""
     numbers = _numbers(frames)
     taken = {number for other in of_each_series if numbers.isdisjoint(other) for number in other}
     before = range(min(numbers) - _step(numbers), 0, -_step(numbers))
     late = len(before) if needs_first and 2 * len(before) < len(numbers) and taken.isdisjoint(before) else 0
     declared = round(frames[0].number("ImagesInAcquisition")) - len(frames)
-    return max(
-        (
-            count
-            for count in (_skipped(numbers, taken | _accounted_for(frames)) + late, declared)
-            if 0 < count < len(numbers)
-        ),
-        default=0,
-    )
+    skipped = _skipped(numbers, taken | _accounted_for(frames)) + late
+    return max((count for count in (skipped, declared) if 0 < count < len(numbers)), default=0)
 
 
 def _accounted_for(series: Slice) -> set[int]:
@@ -103,6 +94,6 @@ def _skipped(numbers: set[int], taken: Iterable[int]) -> int:
 def _pattern(path: Path) -> tuple[Path, str]:
     """What the files of an export have in common: the folder, and the name but for its numbers."""
     name = path.name.lower()
-    return path.parent, path.suffix.lower() if name.endswith((".dcm", ".ima")) else re.sub(
-        r"[0-9a-f.]*\d[0-9a-f]*", "#", name
-    )
+    if name.endswith((".dcm", ".ima")):
+        return path.parent, path.suffix.lower()
+    return path.parent, re.sub(r"[0-9a-f.]*\d[0-9a-f]*", "#", name)

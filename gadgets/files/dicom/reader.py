@@ -1,7 +1,5 @@
 """A DICOM export as a scan."""
 
-import itertools
-import math
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -14,17 +12,15 @@ from stillheart.gadgets.files.dicom.folder import Export
 from stillheart.gadgets.files.dicom.frames import Slice
 from stillheart.gadgets.files.dicom.gaps import missing_counts
 from stillheart.gadgets.files.dicom.provenance import provenance
-from stillheart.gadgets.files.dicom.readout import sequence_parameters
+from stillheart.gadgets.files.dicom.readout import first_pass_parameters
 from stillheart.gadgets.files.dicom.scans import KINDS, name_of
 from stillheart.gadgets.files.dicom.study import header_fields
 from stillheart.gadgets.files.dicom.table import describe_frames
 from stillheart.gadgets.files.dicom.timing import beat_ms, in_order, numbering, times_s
-from stillheart.gadgets.files.first_pass import Parameters
 from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.preparations import span_a_curve, times_ms
 from stillheart.gadgets.mrd.records import Scan
 from stillheart.gadgets.mrd.timing import INVERSION
-from stillheart.gadgets.recon.identity import ARTERIAL_PIXEL_SHARE
 from stillheart.gadgets.series import MISSING_FILES_KEY
 from stillheart.models.core.heartbeat import BEAT_RANGE_MS
 
@@ -44,24 +40,18 @@ def scan_from(slices: list[Slice], export: Export, layout: Frames, choice: Choic
     """Slices of an export, such as those of a `DicomScan`, as the MRD images that a chain takes."""
     missing = missing_counts(slices, export, needs_first=layout.preparation is not None or layout.counter == "phase")
     pictures = [_pictures(frames, export, layout, choice, count) for frames, count in zip(slices, missing)]
-    longest: Counter[tuple[str, str]] = Counter()
+    longest: Counter[tuple[str, str]] = Counter()  # the frames of each series' longest slice
     for frames, own in zip(slices, pictures):
-        longest |= Counter({frames[0].series: sum(not picture.echo for picture in own)})
+        series = frames[0].series
+        longest[series] = max(longest[series], sum(not picture.echo for picture in own))
     return scan_of(
         pictures,
         layout.counter,
         header_fields(slices[0][0].dataset, name_of(slices)),
         preparation=layout.preparation or INVERSION,
         equally_long=len(set(longest.values())) == 1,
-        parameters=_first_pass_parameters(slices) if layout.first_pass else {},
+        parameters=first_pass_parameters(slices) if layout.first_pass else {},
     )
-
-
-def _first_pass_parameters(slices: list[Slice]) -> Parameters:
-    most_pixels = max(math.prod(frames[0].shape) for frames in slices)
-    coarse = [math.prod(frames[0].shape) <= ARTERIAL_PIXEL_SHARE * most_pixels for frames in slices]
-    myocardial = [frames for frames, arterial in zip(slices, coarse) if not arterial]
-    return sequence_parameters(myocardial, list(itertools.compress(slices, coarse)))
 
 
 def _pictures(frames: Slice, export: Export, layout: Frames, choice: Choice, n_missing: int) -> list[Picture]:
@@ -81,7 +71,7 @@ def _pictures(frames: Slice, export: Export, layout: Frames, choice: Choice, n_m
             frame.plane,
             each_ms[n] if each_ms else None,
             seconds[n],
-            frame.trigger_ms * in_beat,
+            frame.trigger_ms if in_beat else 0.0,
             beat_ms(frame),
             provenance(frame) | lacks,
             echoes_ms.index(frame.echo_ms) if echoes_ms else 0,
@@ -120,10 +110,8 @@ def _prepared_ms(frames: Slice, layout: Frames, choice: Choice) -> list[float] |
         return given_ms
     each_ms = times_ms(preparation, describe_frames(frames, choice.timing))
     if each_ms is None or not span_a_curve(preparation, each_ms):
-        hint = "if their trigger delays are the inversion times, add --timing trigger; or "
-        raise ScanError(
-            f"Series {number} has a slice without {layout.fewest} {preparation.name}s; "
-            + hint * (preparation is INVERSION and len({frame.trigger_ms for frame in frames}) > 1)
-            + preparation.remedy
-        )
+        remedy = preparation.remedy
+        if preparation is INVERSION and len({frame.trigger_ms for frame in frames}) > 1:
+            remedy = f"if their trigger delays are the inversion times, add --timing trigger; or {remedy}"
+        raise ScanError(f"Series {number} has a slice without {layout.fewest} {preparation.name}s; {remedy}")
     return [float(own_ms) for own_ms in each_ms]

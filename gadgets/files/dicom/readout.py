@@ -10,6 +10,7 @@ from stillheart.gadgets.files.dicom.table import inversion_times_ms, pulse_of, t
 from stillheart.gadgets.files.first_pass import Parameters, possible, public_parameters
 from stillheart.gadgets.maps.saturation import ARTERIAL
 from stillheart.gadgets.mrd.preparations import SATURATION
+from stillheart.gadgets.recon.identity import ARTERIAL_PIXEL_SHARE
 
 SIEMENS_DURATION_MS = Private(0x0019100B, "SIEMENS MR HEADER")
 # The values of Siemens's protocol.
@@ -27,11 +28,14 @@ class _Lines(NamedTuple):
     total: float
 
 
-def sequence_parameters(myocardial: list[Slice], arterial: list[Slice]) -> Parameters:
+def first_pass_parameters(slices: list[Slice]) -> Parameters:
     """What the slices of each role agree on.
 
     What the arterial frames do not state is taken from the others, so they give all of their readout or nothing.
     """
+    most_arterial_pixels = ARTERIAL_PIXEL_SHARE * max(math.prod(frames[0].shape) for frames in slices)
+    myocardial = [frames for frames in slices if math.prod(frames[0].shape) > most_arterial_pixels]
+    arterial = [frames for frames in slices if math.prod(frames[0].shape) <= most_arterial_pixels]
     found, of_input = _shared(myocardial), _shared(arterial)
     if found.keys() - of_input.keys() <= {"pd_flip_deg", "pd_spoiled"}:
         found |= {ARTERIAL + name: value for name, value in of_input.items()}

@@ -33,8 +33,7 @@ class Protocol:
 
     def __init__(self, frame: DicomFrame) -> None:
         held = (frame.private_value(attribute) for attribute in PROTOCOLS)
-        texts = (_TEXT.search(each) for each in held if isinstance(each, bytes))
-        self._text = next((text[0] for text in texts if text), b"")
+        self._text = _text_in(*(each for each in held if isinstance(each, bytes)))
 
     @property
     def sequence_name(self) -> str:
@@ -62,6 +61,12 @@ def image_number(frame: DicomFrame, name: str) -> float:
         return float(_csa_reader.get_scalar(_csa_reader.read(held), name) or 0) if held else 0.0
     except Exception:  # the reader asserts, and raises whatever the bytes lead to
         return 0.0
+
+
+@functools.lru_cache(N_PROTOCOLS_KEPT)
+def _text_in(*headers: bytes) -> bytes:
+    """The first protocol in these private headers, which the frames of a series have in common."""
+    return next((found[0] for header in headers if (found := _TEXT.search(header))), b"")
 
 
 @functools.lru_cache(N_PROTOCOLS_KEPT)

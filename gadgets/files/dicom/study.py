@@ -52,7 +52,5 @@ def study_attributes(header: Header) -> dict[str, str]:
     found = {keyword: header.text(path) for keyword, path in _PATHS.items()}
     for keyword in ("PatientBirthDate", "StudyDate", "StudyTime"):
         found[keyword] = re.sub(r"[+-]\d\d:\d\d$|[-:Z]", "", found[keyword])
-    accession = header.text(f"{_ACCESSION}[name='AccessionNumber']/value") or header.text(
-        "studyInformation/accessionNumber"
-    )
-    return found | {"AccessionNumber": accession}
+    accession = header.text(f"{_ACCESSION}[name='AccessionNumber']/value")
+    return found | {"AccessionNumber": accession or header.text("studyInformation/accessionNumber")}

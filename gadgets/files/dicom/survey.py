@@ -2,19 +2,19 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from stillheart.gadgets.chain import Chain
 from stillheart.gadgets.files.arrays import Choice
 from stillheart.gadgets.files.dicom.folder import Export
-from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice
+from stillheart.gadgets.files.dicom.frames import DicomFrame, Slice, by_series
 from stillheart.gadgets.files.dicom.reader import scan_from
 from stillheart.gadgets.files.dicom.scans import KINDS, PAUSE_S, TOGETHER_S, DicomScan, scans_in
 from stillheart.gadgets.files.dicom.slices import SAME_MOVING_SLICE, within
 from stillheart.gadgets.files.dicom.table import stated_ms
-from stillheart.gadgets.files.dicom.timing import numbering, seconds_between
+from stillheart.gadgets.files.dicom.timing import seconds_between, slices_in_order
 from stillheart.gadgets.files.found import Candidate, Origin, PassedOver, Study, without
 from stillheart.gadgets.files.sequence_tags import COMPUTED, IMAGINARY, PHASE, REAL
 from stillheart.gadgets.mrd.errors import describe
@@ -56,7 +56,8 @@ def _survey(study: Study, export: Export, timing: str | None) -> Iterator[Candid
     try:
         scans, broken = scans_in(export.frames, timing), {}
     except Exception:
-        broken = {series: error for series, frames in _by_series(export.frames) if (error := _fault(frames, timing))}
+        faults = {series: _fault(frames, timing) for series, frames in by_series(export.frames).items()}
+        broken = {series: fault for series, fault in faults.items() if fault}
         scans = scans_in([frame for frame in export.frames if frame.series not in broken], timing)
     for scan in scans:
         frames = [frame for each in scan.slices for frame in each]
@@ -69,7 +70,7 @@ def _survey(study: Study, export: Export, timing: str | None) -> Iterator[Candid
             yield Candidate(origin, study, scan.traits, frames[0].rough_clock_s or None, description, read)
 
     taken = {id(frame) for scan in scans for frames in scan.slices for frame in frames}
-    for series, frames in _by_series(frame for frame in export.frames if id(frame) not in taken):
+    for series, frames in by_series(frame for frame in export.frames if id(frame) not in taken).items():
         origin = _origin(frames)
         description = without(origin.secrets, frames[0].description)
         if series in broken:
@@ -88,13 +89,6 @@ def _fault(frames: Slice, timing: str | None) -> str:
     except Exception as error:
         return describe(error)
     return ""
-
-
-def _by_series(frames: Iterable[DicomFrame]) -> Iterable[tuple[tuple[str, str], Slice]]:
-    found = defaultdict(list)
-    for frame in frames:
-        found[frame.series].append(frame)
-    return found.items()
 
 
 def _origin(frames: Slice) -> Origin:
@@ -123,4 +117,4 @@ def _is_made_from(scan: DicomScan, other: DicomScan) -> bool:
 
 def _read(scan: DicomScan, export: Export, chain: Chain[Any], choice: Choice) -> Scan:
     """The slices are numbered as `run` numbers them."""
-    return scan_from(sorted(scan.slices, key=lambda frames: numbering(frames[0])[1:]), export, chain.frames, choice)
+    return scan_from(slices_in_order(scan.slices), export, chain.frames, choice)

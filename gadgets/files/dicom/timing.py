@@ -1,5 +1,7 @@
 """When the frames of a DICOM slice were taken, in each vendor's way of saying it."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from stillheart.gadgets.files.dicom.frames import DicomFrame, Private, Slice
@@ -55,3 +57,8 @@ def in_order(frames: Slice, timing: str | None) -> Slice:
     """By time, and then as the scanner numbered them."""
     keys = [(time_s, numbering(frame)) for time_s, frame in zip(times_s(frames, timing), frames)]
     return [frames[n] for n in sorted(range(len(frames)), key=keys.__getitem__)]
+
+
+def slices_in_order(slices: Iterable[Slice]) -> list[Slice]:
+    """By the `numbering` of their first frames, without the temporal position. This gives slices their numbers."""
+    return sorted(slices, key=lambda frames: numbering(frames[0])[1:])

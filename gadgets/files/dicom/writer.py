@@ -20,7 +20,7 @@ from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import time_of_day_ms, trigger_delay_ms
 from stillheart.gadgets.output.integers import as_integers, keeps_whole_numbers, step_for, values_of
-from stillheart.gadgets.results import COMMENT_KEY, window_of
+from stillheart.gadgets.results import COMMENT_KEY, UNITS_KEY, window_of
 from stillheart.models import SlicePlane
 
 BITS = 16
@@ -114,7 +114,7 @@ def image_attributes(image: Image, plane: SlicePlane) -> dict[str, Any]:
         "SliceThickness": _decimals(plane.thickness_mm) if plane.thickness_mm else None,
         "RescaleSlope": _decimals(image.number("RescaleSlope")),
         "RescaleIntercept": _decimals(image.number("RescaleIntercept")),
-        "RescaleType": str(image.meta.get("Units", "US")),
+        "RescaleType": str(image.meta.get(UNITS_KEY, "US")),
         "ScanningSequence": "RM" if ti_ms is None else ["RM", "IR"],
         "SequenceVariant": "NONE",
         "ScanOptions": "CG",

@@ -10,8 +10,9 @@ from stillheart.gadgets.mrd.table import FrameTable
 
 NATIVE, POST_CONTRAST = "native", "post-contrast"
 STRESS, REST = "stress", "rest"
-_BEFORE_CONTRAST = re.compile(r"(?<![a-z])(pre(?!p)|nativ|non?[ _-]?(contrast|gd))", re.IGNORECASE)
-_AFTER_CONTRAST = re.compile(r"post(?!er)|(?<![a-z])(gd|gad(?!get))", re.IGNORECASE)
+_AGENT, _NEGATION = "gd|gad(?!get)", "no|non|before|without"
+_BEFORE_CONTRAST = re.compile(rf"(?<![a-z])(pre(?!p)|nativ|({_NEGATION})[ _-]?(contrast|{_AGENT}))", re.IGNORECASE)
+_AFTER_CONTRAST = re.compile(rf"post(?!er)|(?<![a-z])({_AGENT})", re.IGNORECASE)
 _WORDS = {STRESS: r"stress|adenosine?|adeno|regadenosone?|dipyridamole?|dobutamine?", REST: r"rest|resting"}
 
 
@@ -56,5 +57,5 @@ def condition_named(name: str) -> str:
     """`STRESS` or `REST` if a scan's name says one and not the other, or else an empty string."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     said = [load for load, any_of in _WORDS.items() if re.search(f"(?<![a-z])({any_of})(?![a-z])", words)]
-    negated = re.search(r"(?<![a-z])(no|non|pre|post|before|after|without)[^a-z]*(" + _WORDS[STRESS] + ")", words)
+    negated = re.search(f"(?<![a-z])({_NEGATION}|pre|post|after)[^a-z]*({_WORDS[STRESS]})", words)
     return said[0] if len(said) == 1 and not negated else ""

@@ -139,18 +139,28 @@ class _Slice:
         bearings = find_bearings(self.segmentation.labels, self.pixel_mm, self.plane)
         return bearings.septal @ self.plane.axes if bearings and bearings.seen else None
 
+    def measured(self, quantity: Quantity, level: Level, toward_septum: Doubles | None) -> list[Segment]:
+        if quantity.segments:
+            return quantity.segments(level, toward_septum)
+        labels, suspect = self.segmentation.labels, self.segmentation.with_doubtful(quantity.suspect)
+        return measure_segments(
+            quantity.values, labels, self.pixel_mm, self.plane, level, suspect=suspect, toward_septum=toward_septum
+        )
+
 
 class SegmentStage:
     """`MappedSlice` in; a SEGMENTATION result and the table `segments` out.
 
-    A later slice may change the level of an earlier one, whose table is then sent again. The bull's-eyes follow the
-    last slice that the header declares, or else the end of the scan.
+    A later slice may change the level of an earlier one, whose table is then sent again. A `RefinedSlice` without a
+    map still takes its place in the stack. The bull's-eyes follow the last slice that the header declares, or else
+    the end of the scan.
     """
 
     def __init__(self, header: Header, settings: SegmentSettings) -> None:
         self._levels, self._n_declared = settings.levels, header.count("slice")
         self._header, self._condition = header, settings.stated_condition()
         self._slices: dict[SliceKey, _Slice] = {}
+        self._planes: dict[SliceKey, SlicePlane] = {}  # of those too that have no map
         self._ended: set[int] = set()
         self._undrawn: set[int] = set()  # repeats
 
@@ -160,7 +170,10 @@ class SegmentStage:
             yield from self._take(item)
             return
         yield item
-        if isinstance(item, SliceEnd):
+        if isinstance(item, RefinedSlice) and not item.key.arterial and item.key not in self._planes:
+            self._planes[item.key] = item.plane
+            yield from self._measure(item.key.repeat)
+        elif isinstance(item, SliceEnd):
             self._ended.add(item.key.slice)
             if item.last and len(self._ended) >= self._n_declared:
                 yield from self._bullseyes()
@@ -178,6 +191,7 @@ class SegmentStage:
         if condition is None:
             condition = self._condition or native_or_post(self._header, refined.source)
         self._slices[key] = _Slice(result, refined.plane, refined.pixel_mm, segmentation, item.quantities, condition)
+        self._planes[key] = refined.plane
         self._undrawn.add(key.repeat)
         yield Figure(key, ("condition",), condition or None)
         yield result
@@ -186,41 +200,40 @@ class SegmentStage:
         elif not is_placed(refined.plane):
             message = "no AHA segments: the input has no patient geometry to tell anterior from inferior"
             yield refined.finding("not_oriented", message)
-        yield from self._measure(self._of_repeat(key.repeat))
+        yield from self._measure(key.repeat)
 
     def _of_repeat(self, repeat: int) -> dict[SliceKey, _Slice]:
         return {key: self._slices[key] for key in sorted(self._slices) if key.repeat == repeat}
 
-    def _measure(self, stack: dict[SliceKey, _Slice]) -> Iterator[object]:
-        found = slice_levels([each.plane for each in stack.values()], [each.radius_mm() for each in stack.values()])
+    def _levels_of(self, repeat: int) -> dict[SliceKey, tuple[Level, str]]:
+        """The level of each slice of a repeat, and how it is known."""
+        keys = sorted(key for key in self._planes if key.repeat == repeat)
+        radii_mm = [self._slices[key].radius_mm() if key in self._slices else None for key in keys]
+        found = slice_levels([self._planes[key] for key in keys], radii_mm)
+        levels = {key: (level, BY_STACK if stacked else BY_SIZE) for key, (level, stacked) in zip(keys, found)}
+        stated = self._levels or ()
+        if len(stated) == 1:
+            stated *= len(keys)
+        elif max(len(keys), self._n_declared) == 1:  # a list does not say which level is that of a lone slice
+            stated = ()
+        return levels | {key: (level, BY_SETTING) for key, level in zip(keys, stated)}
+
+    def _measure(self, repeat: int) -> Iterator[object]:
+        """The table of each slice that is new, or whose level or septum has changed."""
+        stack, levels = self._of_repeat(repeat), self._levels_of(repeat)
         septum = next((seen for each in stack.values() if (seen := each.toward_septum()) is not None), None)
-        alone = max(len(stack), self._n_declared) == 1  # then a list of levels does not say which is this slice's
-        for n, ((key, each), (level, stacked)) in enumerate(zip(stack.items(), found)):
-            source = BY_STACK if stacked else BY_SIZE
-            if self._levels and (len(self._levels) == 1 or (n < len(self._levels) and not alone)):
-                level, source = self._levels[n % len(self._levels)], BY_SETTING
+        for key, each in stack.items():
+            level, source = levels[key]
             placing = (level, source, septum is None)
             if each.segmentation.why_no_wall or not each.quantities or each.placing == placing:
                 continue
-            each.placing, labels = placing, each.segmentation.labels
-            each.segments = [
-                one.segments(level, septum)
-                if one.segments
-                else measure_segments(
-                    one.values,
-                    labels,
-                    each.pixel_mm,
-                    each.plane,
-                    level,
-                    suspect=each.segmentation.with_doubtful(one.suspect),
-                    toward_septum=septum,
-                )
-                for one in each.quantities
-            ]
-            placed = is_placed(each.plane) or source == BY_SETTING
-            each.assumed_level = level if placed and source == BY_SIZE else None
-            yield Figure(key, ("level",), level if placed else None, f"Level, from {source}" * placed)
-            yield Table(key, TABLE, COLUMNS, tuple(_rows(each, level if placed else None)), "Segments")
+            each.placing = placing
+            self._undrawn.add(repeat)
+            each.segments = [each.measured(quantity, level, septum) for quantity in each.quantities]
+            known = level if is_placed(each.plane) or source == BY_SETTING else None
+            each.assumed_level = known if source == BY_SIZE else None
+            yield Figure(key, ("level",), known, f"Level, from {source}" if known else "")
+            yield Table(key, TABLE, COLUMNS, tuple(_rows(each, known)), "Segments")
 
     def _bullseyes(self) -> Iterator[Result]:
         for repeat in sorted(self._undrawn):

@@ -89,6 +89,17 @@ def test_a_setting_gives_the_level(molli, tmp_path):
     ]
 
 
+@pytest.mark.parametrize(("lost", "options"), [(0, ("--set", "levels=base,mid,apex")), (0, ()), (1, ()), (2, ())])
+def test_a_slice_without_a_map_does_not_change_the_levels_of_the_others(tmp_path, lost, options):
+    scan = simulate("perfusion", 3, sampling=Sampling((96, 128)), n_beats=40).scan(images=True)
+    images = list(scan.items)
+    no_bolus = next(image.data for image in images if image.head.slice == lost)
+    images = [Image.of(no_bolus, image.head, image.meta) if image.head.slice == lost else image for image in images]
+    found = rows(run("perfusion", Scan(scan.header, images), tmp_path, *options))
+    expected = {(n, level) for n, level in enumerate(("base", "mid", "apex")) if n != lost}
+    assert {(int(row["slice"]), row["level"]) for row in found} == expected
+
+
 def test_without_geometry_neither_anterior_nor_inferior_is_named(tmp_path):
     scanner = simulate("perfusion", 3, sampling=Sampling((96, 128)), n_slices=1, n_beats=40)
     frames = [image.physical() for image in scanner.scan(images=True).items]

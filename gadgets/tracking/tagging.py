@@ -44,17 +44,9 @@ class TrackingStage:
         self._cut |= isinstance(item, Cut)
         if not isinstance(item, Image):
             yield item
-        elif item.head.image_type != ismrmrd.IMTYPE_PHASE:
+        elif item.head.image_type != ismrmrd.IMTYPE_PHASE and not self._has(item):
             self._check_exam(Exam.of(self._header, item))
-            view = self._view_of(item)
-            if any(
-                other.head.phase == item.head.phase
-                and np.array_equal(other.data, item.data)
-                and trigger_delay_ms(other) == trigger_delay_ms(item)
-                for other in view
-            ):
-                return  # a repeat
-            view.append(item)
+            self._view_of(item).append(item)
             self._n_images += 1
             n_expected = self._header.count("phase")
             if n_expected > 1 and [len(view) for view in self._views] == [n_expected] * 2:
@@ -69,7 +61,19 @@ class TrackingStage:
             yield from self._fit()
         self._keeper.close()
 
+    def _has(self, image: Image) -> bool:
+        """Whether this very frame has come before."""
+        return any(
+            other.head.phase == image.head.phase
+            and _same_view(other, image)
+            and np.array_equal(other.data, image.data)
+            and trigger_delay_ms(other) == trigger_delay_ms(image)
+            for view in self._views
+            for other in view
+        )
+
     def _check_exam(self, exam: Exam) -> None:
+        """A new frame withdraws a model that was fitted without it."""
         if self._n_fitted and self._n_images == self._n_fitted:
             self._keeper.withdraw()
         if problem := self._keeper.see(exam):
@@ -77,9 +81,7 @@ class TrackingStage:
 
     def _view_of(self, image: Image) -> list[Image]:
         for view in self._views:
-            if view[0].data.shape == image.data.shape and np.allclose(
-                _pose(view[0]), _pose(image), 0, SAME_VIEW_WITHIN
-            ):
+            if _same_view(view[0], image):
                 return view
         if len(self._views) == 2:
             raise ScanError("The scan has more than two views; tracking takes one HLA and one VLA cine")
@@ -119,8 +121,9 @@ def travel_chart(model: MotionModel) -> Chart:
     return Chart(None, "Travel of the planes, apex first", TRIGGER_AXIS, "Travel (mm)", trigger_ms, lines)
 
 
-def _pose(image: Image) -> list[float]:
-    return [*image.head.position, *image.head.read_dir, *image.head.phase_dir]
+def _same_view(first: Image, second: Image) -> bool:
+    poses = [[*head.position, *head.read_dir, *head.phase_dir] for head in (first.head, second.head)]
+    return first.data.shape == second.data.shape and np.allclose(poses[0], poses[1], rtol=0, atol=SAME_VIEW_WITHIN)
 
 
 def _cine(view: list[Image]) -> Cine:

@@ -121,6 +121,11 @@ def test_the_schedule_does_not_wait_for_the_close(tagging):
     assert any(updates.KIND_KEY in image.meta for image in process(items(), tagging.header, Settings("tracking")))
 
 
+def test_a_cine_frame_that_is_sent_twice_leaves_the_model_in_the_store(tagging, perfusion, tmp_path):
+    run("tracking", Scan(tagging.header, [*tagging.items, tagging.items[-1]]), Store(tmp_path))
+    assert moves(run("perfusion", perfusion, Store(tmp_path)))
+
+
 @pytest.mark.parametrize("images", [False, True])
 def test_the_scanner_stays_on_the_same_tissue_in_a_closed_loop(tagging, port, images):
     address, scanner = ("127.0.0.1", port), first_pass()

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.gadgets.frame_choice import LEFT_OUT_BY_READER, FrameChoiceSettings
+from stillheart.gadgets.frame_choice import FrameChoice, FrameChoiceSettings
 from stillheart.gadgets.mrd.errors import ScanError, describe
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
@@ -28,28 +28,25 @@ from stillheart.gadgets.results import (
     DISPLACEMENT,
     LEFT_OUT_KEY,
     MOCO,
-    NO_NAVIGATOR,
-    OFF_PLANE_KEY,
-    PARTIAL_KEY,
     TRACKING_KEY,
     Result,
     Series,
     SliceEnd,
 )
 from stillheart.gadgets.series import FrameSeries, physical_frames
+from stillheart.gadgets.settings import as_scan_error
 from stillheart.gadgets.stage import Cut
-from stillheart.gadgets.verdict import Finding, Outcome, Verdict, counted, findings_of
+from stillheart.gadgets.verdict import Finding, Outcome, Verdict, findings_of, frame_numbers
 from stillheart.models import Correction, Segmentation, SlicePlane, correct_series, load_network
 from stillheart.models.anatomy.location import Location
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize, magnitude
-from stillheart.models.correction import BLANK, check_options, checked_correction
+from stillheart.models.correction import check_options, checked_correction
 
 if TYPE_CHECKING:
     from stillheart.models.network.unet import Network
 
 log = logging.getLogger(__name__)
 
-NOT_FINITE = "it has NaN or infinite pixels"
 PHASE_UNUSED = "the phase images were not used: they are not one for each magnitude, or their unit is not known"
 
 
@@ -75,10 +72,8 @@ class RefineSettings(FrameChoiceSettings, OnlineSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        try:
+        with as_scan_error("The settings are wrong:"):
             check_options(backbone=self.backbone, **self.method_options())
-        except ValueError as error:
-            raise ScanError(f"The settings are wrong: {error}") from None
         if self.backbone != "cnn" and (self.weights or self.device != "cpu"):
             raise ScanError("The settings weights and device need backbone=cnn")
 
@@ -168,7 +163,7 @@ class RefinedSlice:
 
     def finding(self, code: str, message: str, severity: Outcome = Outcome.OK, frames: Mask | None = None) -> Finding:
         """A finding on this slice. `frames` (frame) marks those that it concerns."""
-        return Finding(code, message, severity, _numbers(frames), self.key)
+        return Finding(code, message, severity, () if frames is None else frame_numbers(frames), self.key)
 
 
 @dataclass(frozen=True)
@@ -248,18 +243,15 @@ class RefineStage:
             self._series.setdefault(item.key, FrameSeries(item.key, self._declared)).add(item)
             yield from self._refine_all(self._ready())
         else:
-            if isinstance(finding := item.finding if isinstance(item, Cut) else item, Finding):
+            finding = item.finding if isinstance(item, Cut) else item
+            if isinstance(finding, Finding):
                 self._known[finding.key] |= finding
             yield item
 
     def close(self) -> Iterator[object]:
         """Refine whatever has not been. A slice is revised if its phase or its arterial input has come since."""
-        for series in self._series.values() if self._phases else ():
-            if joined := with_phase([frame.image for frame in series.frames], self._phases):
-                series.frames = [dataclasses.replace(frame, image=image) for frame, image in zip(series.frames, joined)]
-                series.n_refined = 0
-            else:
-                yield Finding("phase_unused", PHASE_UNUSED, key=series.key)
+        if self._phases:
+            yield from self._join_phases()
         changed = [each.key for each in self._series.values() if each.n_refined < len(each.frames)]
         new_inputs = {key.repeat for key in changed if key.arterial}
         yield from self._refine_all(
@@ -267,6 +259,14 @@ class RefineStage:
         )
         if self._series:
             self._settings.check_frames({key: len(each.frames) for key, each in self._series.items()})
+
+    def _join_phases(self) -> Iterator[Finding]:
+        for series in self._series.values():
+            if joined := with_phase([frame.image for frame in series.frames], self._phases):
+                series.frames = [dataclasses.replace(frame, image=image) for frame, image in zip(series.frames, joined)]
+                series.n_refined = 0
+            else:
+                yield Finding("phase_unused", PHASE_UNUSED, key=series.key)
 
     def _ready(self) -> list[FrameSeries]:
         """The series that wait, if all of them are whole."""
@@ -288,30 +288,20 @@ class RefineStage:
         series.n_refined, series.n_revisions = len(frames), revision + 1
         sources, first = [frame.image for frame in frames], next(iter(self._series.values())).frames[0]
         time_s, images = times_s(sources, first.image.head.acquisition_time_stamp), physical_frames(sources)
-        faults = _faults(sources, images)
+        choice = FrameChoice(self._settings, key, sources, images)
         np.nan_to_num(images, copy=False, posinf=0, neginf=0)
-        unwanted, kept = self._settings.chosen_frames(key, len(frames))
-        off_plane = _why_off_plane(sources)
-        reasons = np.select([unwanted, faults != "", ~kept], [LEFT_OUT_BY_READER, faults, off_plane], "").tolist()
-        faults[unwanted] = ""  # the reader knows of these, so the scan is not incomplete for them
-        findings = [*series.findings(), *_fault_findings(faults, key)]
+        findings = [*series.findings(), *choice.fault_findings()]
 
-        options = {"rpca": self._settings.rpca, "backbone": self._backbone, "why_left_out": reasons, "keep": kept}
+        options: dict[str, Any] = {"rpca": self._settings.rpca, "backbone": self._backbone}
+        options |= {"why_left_out": choice.why_left_out, "keep": choice.kept}
         try:
             corrected = self._correct(Acquired(frames, images, time_s, options))
         except Exception as error:
             log.warning("%s: refinement failed", key, exc_info=not isinstance(error, ValueError))
             findings.append(Finding("not_corrected", f"not corrected: {describe(error)}", Outcome.FAILED, key=key))
             at_rest_mm = np.zeros((len(images), 2, *images.shape[1:]), np.float32)
-            corrected = checked_correction(images, at_rest_mm, False, reasons, frames[0].pixel_mm)
-        if (outliers := corrected.left_out & (faults == "")).any():
-            findings.append(
-                Finding("frames_left_out", _left_out(corrected, outliers), Outcome.OK, _numbers(outliers), key)
-            )
-        if numbers := _numbers(kept & ~corrected.left_out):
-            message = f"{counted(len(numbers), 'frame')} kept by the reader: {', '.join(map(str, numbers))}"
-            findings.append(Finding("frames_kept", message, Outcome.OK, numbers, key))
-        findings += findings_of(corrected.checks, key)
+            corrected = checked_correction(images, at_rest_mm, False, choice.why_left_out, frames[0].pixel_mm)
+        findings += [*choice.notes(corrected), *findings_of(corrected.checks, key)]
         return RefinedSlice(
             key,
             sources,
@@ -324,7 +314,7 @@ class RefineStage:
             revision,
             alone=all(other.role is key.role for other in self._series),
             location=corrected.location,
-            kept=kept,
+            kept=choice.kept,
         )
 
     def _results(self, item: RefinedSlice) -> Iterator[Result]:
@@ -333,52 +323,6 @@ class RefineStage:
             yield Result(MOCO, magnitude(pixels), source, item.verdict, mark, item.revision)
             if self._settings.displacement:
                 yield Result(DISPLACEMENT, field_mm[:, None], source, item.verdict, revision=item.revision)
-
-
-def _why_off_plane(sources: list[Image]) -> NDArray[np.str_]:
-    """A frame that was not steered is only worse than its neighbours if they were.
-
-    One without a note on tracking came before the scan's first navigator.
-    """
-    steered = len({tuple(source.head.position) for source in sources}) > 1
-    if not (steered and any(TRACKING_KEY in source.meta for source in sources)):
-        return np.full(len(sources), "")
-    reasons = [
-        source.meta.get(OFF_PLANE_KEY, "") if TRACKING_KEY in source.meta else NO_NAVIGATOR for source in sources
-    ]
-    return np.array(reasons, str)
-
-
-def _faults(sources: list[Image], images: NDArray[Any]) -> NDArray[np.str_]:
-    """(frame,): why it holds no image that can be used, or an empty string."""
-    why_partial = np.array([str(source.meta.get(PARTIAL_KEY, "")) for source in sources])
-    faulty = [why_partial != "", ~images.any(axis=(1, 2)), ~np.isfinite(images).all(axis=(1, 2))]
-    return np.select(faulty, [why_partial, BLANK, NOT_FINITE], "")
-
-
-def _fault_findings(faults: NDArray[np.str_], key: SliceKey) -> Iterator[Finding]:
-    for code, marked, noun in (
-        ("frames_partial", ~np.isin(faults, ("", BLANK, NOT_FINITE)), "partial frame"),
-        ("frames_blank", faults == BLANK, "blank frame"),
-        ("frames_not_finite", faults == NOT_FINITE, "NaN or infinite frame"),
-    ):
-        if marked.any():
-            yield Finding(
-                code, f"{counted(int(marked.sum()), noun)} left out", Outcome.INCOMPLETE, _numbers(marked), key
-            )
-
-
-def _left_out(corrected: Correction, odd: Mask) -> str:
-    reasons = np.array(corrected.why_left_out)
-    each = ", ".join(
-        f"{', '.join(map(str, _numbers(odd & (reasons == reason))))} ({reason})"
-        for reason in dict.fromkeys(reasons[odd])
-    )
-    return f"{counted(int(odd.sum()), 'frame')} left out: {each}"
-
-
-def _numbers(marked: Mask | None) -> tuple[int, ...]:
-    return () if marked is None else tuple(np.flatnonzero(marked).tolist())
 
 
 def _backbone(settings: RefineSettings) -> "str | Network":

@@ -1,11 +1,12 @@
 """What a chain or a user may choose. Each stage declares the settings that it reads, in a class of its own."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
 import math
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from types import NoneType, UnionType
@@ -117,6 +118,15 @@ class Settings:
         return Settings(
             **{name: parse_value(name, kinds[name], text) for name, text in properties.items() if name in kinds}
         )
+
+
+@contextlib.contextmanager
+def as_scan_error(opening: str) -> Iterator[None]:
+    """Turn the `ValueError` of a model's check into a `ScanError`, whose message starts with these words."""
+    try:
+        yield
+    except ValueError as error:
+        raise ScanError(f"{opening} {error}") from None
 
 
 @functools.cache

@@ -4,8 +4,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
+import numpy as np
+
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.models.checks import Check, Rule
+from stillheart.models.core.arrays import Mask
 
 
 class Outcome(Enum):
@@ -80,6 +83,11 @@ def findings_of(checks: Iterable[Check], key: SliceKey | None) -> Iterator[Findi
         if check.failed:
             severity = Outcome.WORSE if check.rule is Rule.MADE_WORSE else Outcome.UNRELIABLE
             yield Finding(check.rule.code, str(check), severity, check.frames, key)
+
+
+def frame_numbers(marked: Mask) -> tuple[int, ...]:
+    """The numbers of the marked frames, as a finding lists them."""
+    return tuple(np.flatnonzero(marked).tolist())
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from stillheart.gadgets.measurements import Figure, rounded
 from stillheart.gadgets.refine import RefinedSlice
-from stillheart.gadgets.verdict import findings_of
+from stillheart.gadgets.verdict import findings_of, frame_numbers
 from stillheart.models import Segmentation
 from stillheart.models.quality.judgement import Fit, Quality, judge
 
@@ -39,7 +37,7 @@ def quality_items(item: RefinedSlice, quality: Quality, units: str | None = None
         else:
             yield Figure(item.key, (SUMMARY_KEY, name), rounded(value, DIGITS), title, unit)
     yield Figure(item.key, (SUMMARY_KEY, "worst_frame"), quality.worst_frame)
-    yield Figure(item.key, (SUMMARY_KEY, "frames_left_out"), tuple(np.flatnonzero(~item.usable).tolist()))
+    yield Figure(item.key, (SUMMARY_KEY, "frames_left_out"), frame_numbers(~item.usable))
     yield from findings_of(quality.checks, item.key)
     for check in quality.checks:
         if check.pixels is not None and check.pixels.any() and NOTEWORTHY_RISK < check.risk <= 1:

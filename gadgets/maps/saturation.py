@@ -1,16 +1,14 @@
 """The saturation-recovery sequence of a first pass, from the settings and the header."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from stillheart.gadgets.measurements import USED, Figure
-from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
-from stillheart.gadgets.settings import Settings
+from stillheart.gadgets.settings import Settings, as_scan_error
 from stillheart.models import SaturationRecovery
 from stillheart.models.perfusion.concentration import SATURATION_RANGE_MS, TE_RANGE_MS, check_baseline_t1, check_time
 from stillheart.models.perfusion.deconvolution import check_flow_model
@@ -58,9 +56,9 @@ class FlowSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        with _as_scan_error("The settings"):
+        with as_scan_error("The settings are wrong:"):
             check_flow_model(self.flow_model)
-        with _as_scan_error():
+        with as_scan_error("The sequence parameters are wrong:"):
             for name, range_ms in TIME_RANGES_MS.items():
                 if getattr(self, name) is not None:
                     check_time(name, getattr(self, name), range_ms)
@@ -82,7 +80,8 @@ def sequence_of(header: Header, settings: FlowSettings, *, arterial: bool) -> Sa
             stated[field] = value
     if "saturation_ms" not in stated:
         return None
-    with _as_scan_error("The arterial frames' parameters" if arterial else "The sequence parameters"):
+    subject = "The arterial frames' parameters" if arterial else "The sequence parameters"
+    with as_scan_error(f"{subject} are wrong:"):
         return SaturationRecovery(**stated)
 
 
@@ -92,7 +91,8 @@ def settings_used(key: SliceKey, sequence: SaturationRecovery | None, *, arteria
     if not used.get("balanced"):
         used |= {"n_ramp_pulses": None, "pd_spoiled": None}
     for field, setting in SETTING_OF.items():
-        if hasattr(FlowSettings, name := ARTERIAL * arterial + setting):
+        name = ARTERIAL + setting if arterial else setting
+        if hasattr(FlowSettings, name):
             yield Figure(key, (USED, name), used.get(field))
 
 
@@ -118,11 +118,3 @@ def _stated(header: Header, settings: FlowSettings, field: str, prefix: str = ""
     if values and field in SWITCHES:
         return bool(values[0])
     return values[0] if values and values[0] else None
-
-
-@contextlib.contextmanager
-def _as_scan_error(subject: str = "The sequence parameters") -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ScanError(f"{subject} are wrong: {error}") from None

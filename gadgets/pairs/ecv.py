@@ -8,13 +8,12 @@ from stillheart.gadgets.maps.relaxation import T1
 from stillheart.gadgets.maps.segments import MappedSlice, Quantity, SegmentSettings
 from stillheart.gadgets.measurements import Figure, rounded
 from stillheart.gadgets.mrd.condition import NATIVE, POST_CONTRAST
-from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.pairs.record import Facts, SliceRecord
 from stillheart.gadgets.pairs.stage import Paired, PairStage
 from stillheart.gadgets.results import Series
-from stillheart.gadgets.settings import OF_ONE_PATIENT
+from stillheart.gadgets.settings import OF_ONE_PATIENT, as_scan_error
 from stillheart.gadgets.store import Store
 from stillheart.gadgets.verdict import Finding
 from stillheart.models import NoPairError, map_ecv
@@ -42,11 +41,9 @@ class EcvSettings(SegmentSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        try:
-            if self.haematocrit:
+        if self.haematocrit:
+            with as_scan_error("The setting"):
                 checked_haematocrit(self.haematocrit)
-        except ValueError as error:
-            raise ScanError(f"The setting {error}") from None
 
 
 class EcvStage(PairStage):

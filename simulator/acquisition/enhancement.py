@@ -7,14 +7,13 @@ import numpy as np
 from scipy import optimize
 
 from stillheart.models.core.arrays import Complexes, Doubles, Shape
-from stillheart.simulator.acquisition.bloch import PulseTrain, Spins
-from stillheart.simulator.acquisition.molli import DIASTASIS
+from stillheart.simulator.acquisition.bloch import Spins
 from stillheart.simulator.acquisition.protocol import MID_VENTRICLE, Protocol, Shot, on_tick, plane_at
+from stillheart.simulator.acquisition.single_shot import DIASTASIS, balanced_readout
 from stillheart.simulator.anatomy import Tissue
 from stillheart.simulator.phantom.patient import Patient
 
-READOUT = PulseTrain(45.0, tr_ms=2.6, te_ms=1.3, n_to_centre=30, n_pulses=66, balanced=True)
-REFERENCE = PulseTrain(8.0, tr_ms=2.6, te_ms=1.3, n_to_centre=30, n_pulses=66, balanced=True)
+READOUT, REFERENCE = balanced_readout(45.0), balanced_readout(8.0)
 NULL_LIMITS_MS = (100.0, 700.0)
 MAX_SHOTS = 64
 # The background phase at 1.5 T: a fixed part, a part that follows the diaphragm, and a drift that follows nothing.
@@ -49,11 +48,13 @@ def late_enhancement(
         spins.prepare(-tissues.inversion_efficiency)
         return spins.read(READOUT, time_s) / READOUT.full_signal
 
-    def muscle(ti_ms: float) -> float:
+    def settled_muscle(ti_ms: float) -> float:
+        """The signal of normal muscle in the third shot."""
         spins = Spins(relaxation)
-        return float([shoot(spins, 2 * n * beat_s, ti_ms) for n in range(3)][-1][Tissue.MYOCARDIUM])
+        signals = [shoot(spins, 2 * n * beat_s, ti_ms) for n in range(3)]
+        return float(signals[-1][Tissue.MYOCARDIUM])
 
-    ti_ms = float(round(optimize.brentq(muscle, *NULL_LIMITS_MS) + ti_offset_ms))
+    ti_ms = float(round(optimize.brentq(settled_muscle, *NULL_LIMITS_MS) + ti_offset_ms))
     delay_s = on_tick(DIASTASIS * beat_s)
     triggers_s = map(on_tick, physiology.triggers(delay_s + READOUT.after_s))
     spins, shots = Spins(relaxation), list[Shot]()

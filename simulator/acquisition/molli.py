@@ -5,11 +5,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from stillheart.models.core.arrays import Doubles
-from stillheart.simulator.acquisition.bloch import PulseTrain, Spins
-from stillheart.simulator.acquisition.protocol import MID_VENTRICLE, Protocol, Shot, on_tick, plane_at
+from stillheart.simulator.acquisition.bloch import Spins
+from stillheart.simulator.acquisition.protocol import MID_VENTRICLE, Protocol, Shot, plane_at
+from stillheart.simulator.acquisition.single_shot import (
+    FLIP_DEG_BY_FIELD,
+    balanced_readout,
+    diastolic_timing,
+    fitted_curve,
+)
 from stillheart.simulator.phantom.patient import Patient
 from stillheart.simulator.phantom.physiology import Physiology
 
@@ -18,11 +23,6 @@ SCHEMES = ("5(3)3", "3(3)3(3)5", "4(1)3(1)2", STONE)
 FIRST_TI_MS, TI_STEP_MS = 100, 80
 STONE_TI_MS, N_STONE_SLICES, STONE_REST_S = (135, 350), 5, 3.0
 NO_INVERSION_MS = 30000  # the inversion time that is stated for a frame without one
-DIASTASIS = 0.72  # of the mean beat
-READOUT_BY_FIELD = {
-    field_t: PulseTrain(flip_deg, tr_ms=2.6, te_ms=1.3, n_to_centre=30, n_pulses=66, balanced=True)
-    for field_t, flip_deg in ((1.5, 35.0), (3.0, 20.0))
-}
 APPARENT_T1_LIMITS_MS = (20.0, 6000.0)
 
 
@@ -53,8 +53,8 @@ def molli(
         raise ValueError(f"The scheme is {scheme!r}; it must be one of {', '.join(SCHEMES)}")
     physiology, tissues = patient.physiology, patient.tissues
     relaxation = tissues.relaxation(patient.agent_at_start_mmol_l(post_contrast=post_contrast))
-    train, delay_s = READOUT_BY_FIELD[tissues.field_t], on_tick(DIASTASIS * physiology.subject.beat_s)
-    beats_s = (on_tick(trigger_s) + delay_s for trigger_s in physiology.triggers(delay_s + train.after_s))
+    train = balanced_readout(FLIP_DEG_BY_FIELD[tissues.field_t])
+    delay_s, beats_s = diastolic_timing(physiology, train)
     inversions = list(_stone(beats_s, physiology) if scheme == STONE else _look_locker(beats_s, scheme))
 
     def play(inversion: _Inversion, spins: Spins) -> list[Doubles]:
@@ -82,13 +82,10 @@ def molli(
 def look_locker_t1_ms(ti_ms: Doubles, signal: Doubles) -> float:
     """T1 = T1* (B / A - 1), from the least-squares fit of A - B exp(-TI / T1*) to a signed curve without noise."""
 
-    def fit(apparent_ms: float) -> tuple[Doubles, float]:
-        terms = np.column_stack([np.ones(len(ti_ms)), -np.exp(-ti_ms / apparent_ms)])
-        weights = np.linalg.lstsq(terms, signal, rcond=None)[0]
-        return weights, float(np.sum((terms @ weights - signal) ** 2))
+    def terms(apparent_ms: float) -> list[Doubles]:
+        return [np.ones(len(ti_ms)), -np.exp(-ti_ms / apparent_ms)]
 
-    apparent_ms = optimize.minimize_scalar(lambda ms: fit(ms)[1], bounds=APPARENT_T1_LIMITS_MS, method="bounded").x
-    a, b = fit(apparent_ms)[0]
+    apparent_ms, (a, b) = fitted_curve(signal, terms, APPARENT_T1_LIMITS_MS)
     return float(apparent_ms * (b / a - 1))
 
 

@@ -5,15 +5,19 @@ two frames, and the pulses are imperfect.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import optimize
 
 from stillheart.models.core.arrays import Doubles
-from stillheart.simulator.acquisition.bloch import PulseTrain, Spins
-from stillheart.simulator.acquisition.molli import DIASTASIS, READOUT_BY_FIELD
-from stillheart.simulator.acquisition.protocol import MID_VENTRICLE, Protocol, Shot, on_tick, plane_at
+from stillheart.simulator.acquisition.bloch import Spins
+from stillheart.simulator.acquisition.protocol import MID_VENTRICLE, Protocol, Shot, plane_at
+from stillheart.simulator.acquisition.single_shot import (
+    FLIP_DEG_BY_FIELD,
+    balanced_readout,
+    diastolic_timing,
+    fitted_curve,
+)
 from stillheart.simulator.phantom.patient import Patient
 
 T2_PREPARATIONS_MS, T2_REST_BEATS = (0.0, 25.0, 55.0), 3
@@ -22,6 +26,7 @@ SPOILER_S = 0.005  # from the end of a preparation to the first pulse of the rea
 ENDLESS_MS = 10_000.0  # the time that is stated for a saturated T2 frame, and for SASHA's unprepared one
 N_SATURATED, SHORTEST_TS_MS, AFTER_TRIGGER_MS = 9, 120.0, 20.0
 SASHA_FLIP_DEG = {1.5: 70.0, 3.0: 45.0}
+T2_LIMITS_MS, T1_LIMITS_MS = (5.0, 1000.0), (30.0, 6000.0)  # of the fits
 
 
 def t2(patient: Patient, saturated: bool = False, level: float = MID_VENTRICLE, ideal: bool = False) -> Protocol:
@@ -30,14 +35,15 @@ def t2(patient: Patient, saturated: bool = False, level: float = MID_VENTRICLE, 
     With `ideal`, pulses are perfect, readouts leave the magnetisation alone, and it recovers fully between frames.
     """
     tissues = patient.tissues
-    relaxation = tissues.relaxation(patient.agent_at_start_mmol_l(post_contrast=False))
-    train = READOUT_BY_FIELD[tissues.field_t]
-    delay_s, beats_s = _beats_s(patient, train)
-    times_ms = [*T2_PREPARATIONS_MS, *[ENDLESS_MS] * saturated]
+    relaxation = tissues.relaxation(patient.agent_at_start_mmol_l())
+    train = balanced_readout(FLIP_DEG_BY_FIELD[tissues.field_t])
+    delay_s, beats_s = diastolic_timing(patient.physiology, train)
+    times_ms = [*T2_PREPARATIONS_MS, ENDLESS_MS] if saturated else list(T2_PREPARATIONS_MS)
     spins, shots = Spins(relaxation, ideal=ideal), list[Shot]()
     for te_ms in times_ms:
-        for _ in range(T2_REST_BEATS * (0 < te_ms < ENDLESS_MS)):
-            next(beats_s)
+        if 0 < te_ms < ENDLESS_MS:
+            for _ in range(T2_REST_BEATS):
+                next(beats_s)
         time_s = next(beats_s)
         ready_s = time_s if ideal else time_s - train.before_s - SPOILER_S
         spins = Spins(relaxation, ideal=True) if ideal else spins
@@ -51,13 +57,16 @@ def t2(patient: Patient, saturated: bool = False, level: float = MID_VENTRICLE, 
         shots.append(_shot(len(shots), time_s, delay_s, spins.read(train, time_s) / train.full_signal, te_ms))
 
     def terms(t2_ms: float) -> list[Doubles]:
-        return [np.exp(-np.array(times_ms) / t2_ms), *[np.ones(len(times_ms))] * saturated]
+        decay = np.exp(-np.array(times_ms) / t2_ms)
+        return [decay, np.ones(len(times_ms))] if saturated else [decay]
 
     t1_ms = 1000 / relaxation.r1_per_s
     protocol = Protocol("t2", [plane_at(level)], shots, t1_ms, t1_ms, tissues.flow_ml_min_g)
     stated = {f"T2PrepDuration_{n}": te_ms for n, te_ms in enumerate(times_ms)}
     true_t2_ms = 1000 / relaxation.r2_per_s
-    return dataclasses.replace(protocol, stated=stated, t2_ms=_mapped_ms(shots, terms, 1000), true_t2_ms=true_t2_ms)
+    return dataclasses.replace(
+        protocol, stated=stated, t2_ms=_mapped_ms(shots, terms, T2_LIMITS_MS), true_t2_ms=true_t2_ms
+    )
 
 
 def sasha(patient: Patient, post_contrast: bool = False, level: float = MID_VENTRICLE, ideal: bool = False) -> Protocol:
@@ -67,8 +76,8 @@ def sasha(patient: Patient, post_contrast: bool = False, level: float = MID_VENT
     """
     tissues = patient.tissues
     relaxation = tissues.relaxation(patient.agent_at_start_mmol_l(post_contrast=post_contrast))
-    train = dataclasses.replace(READOUT_BY_FIELD[tissues.field_t], flip_deg=SASHA_FLIP_DEG[tissues.field_t])
-    delay_s, beats_s = _beats_s(patient, train)
+    train = balanced_readout(SASHA_FLIP_DEG[tissues.field_t])
+    delay_s, beats_s = diastolic_timing(patient.physiology, train)
     saturated_ms = np.linspace(SHORTEST_TS_MS, 1000 * delay_s - AFTER_TRIGGER_MS, N_SATURATED).round()
     times_ms = [ENDLESS_MS, *saturated_ms.tolist()]
     spins, shots = Spins(relaxation, ideal=ideal), list[Shot]()
@@ -81,29 +90,18 @@ def sasha(patient: Patient, post_contrast: bool = False, level: float = MID_VENT
     def terms(t1_ms: float) -> list[Doubles]:
         return [np.ones(len(times_ms)), np.append(0, np.exp(-saturated_ms / t1_ms))]
 
-    mapped_ms, true_ms = _mapped_ms(shots, terms, 6000), 1000 / relaxation.r1_per_s
+    mapped_ms, true_ms = _mapped_ms(shots, terms, T1_LIMITS_MS), 1000 / relaxation.r1_per_s
     listed_s = [ts_ms / 1000 for ts_ms in times_ms]  # as Gadgetron's SASHA chain expects them
     return Protocol("sasha", [plane_at(level)], shots, mapped_ms, true_ms, tissues.flow_ml_min_g, listed_s)
-
-
-def _beats_s(patient: Patient, train: PulseTrain) -> tuple[float, Iterator[float]]:
-    """The trigger delay, and the time in each beat at which a frame can be taken."""
-    physiology = patient.physiology
-    delay_s = on_tick(DIASTASIS * physiology.subject.beat_s)
-    return delay_s, (on_tick(trigger_s) + delay_s for trigger_s in physiology.triggers(delay_s + train.after_s))
 
 
 def _shot(number: int, time_s: float, delay_s: float, signal: Doubles, prepared_ms: float) -> Shot:
     return Shot(time_s, 1000 * delay_s, {"slice": 0, "set": number}, signal, prepared_ms=prepared_ms)
 
 
-def _mapped_ms(shots: Sequence[Shot], terms: Callable[[float], list[Doubles]], longest_ms: float) -> Doubles:
+def _mapped_ms(
+    shots: Sequence[Shot], terms: Callable[[float], list[Doubles]], bounds_ms: tuple[float, float]
+) -> Doubles:
     """By tissue, the time constant whose `terms` add up best to the signal without noise."""
-
-    def error(time_ms: float, signal: Doubles) -> float:
-        matrix = np.column_stack(terms(time_ms))
-        return float(np.sum((matrix @ np.linalg.lstsq(matrix, signal, rcond=None)[0] - signal) ** 2))
-
     curves = np.transpose([shot.signal for shot in shots])
-    bounds_ms = (longest_ms / 200, longest_ms)
-    return np.array([optimize.minimize_scalar(error, bounds=bounds_ms, args=(curve,)).x for curve in curves])
+    return np.array([fitted_curve(curve, terms, bounds_ms)[0] for curve in curves])

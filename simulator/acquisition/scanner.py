@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from importlib import resources
 from typing import Any
@@ -12,19 +13,18 @@ import numpy as np
 
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.readouts import CALIBRATION, NAVIGATOR, NOISE, flags
-from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan, Waveform, field_of_view, pose_fields
-from stillheart.gadgets.mrd.timing import INTERVAL_KEY, TICK_MS, ticks
+from stillheart.gadgets.mrd.records import Data, Image, Readout, Scan, field_of_view, pose_fields
+from stillheart.gadgets.mrd.timing import INTERVAL_KEY, ticks
 from stillheart.models import SlicePlane
 from stillheart.models.core.arrays import Complexes
 from stillheart.models.core.fourier import frequencies, resized, to_image, to_kspace
-from stillheart.simulator.acquisition import navigator
+from stillheart.simulator.acquisition import ecg, navigator
 from stillheart.simulator.acquisition.interference import unit_noise
 from stillheart.simulator.acquisition.protocol import Protocol, Shot
 from stillheart.simulator.acquisition.sampling import OVERSAMPLING, Sampling
 from stillheart.simulator.acquisition.tagging import LINES_A_BEAT
 from stillheart.simulator.phantom import tissues
 from stillheart.simulator.phantom.patient import Patient
-from stillheart.simulator.phantom.physiology import ecg
 from stillheart.simulator.phantom.thorax import FIELD_OF_VIEW_MM, FINENESS, Section, section
 from stillheart.simulator.seeds import Stream, generator
 
@@ -35,12 +35,11 @@ DWELL_US = 2.5
 PROTON_HZ_PER_T = 42.58e6
 N_NOISE_READOUTS = 16
 SEPARATE_SCAN_SIGNAL = 0.3
-ECG_BASELINE, ECG_R_WAVE = 2048, 1500
 # The SD of a Gaussian, for the motion during a long readout and the roughness of real borders. The phantom's are
 # sharp, and would ring so much that a perfect T1 map of a still wall were 45 ms off, on average.
 SINGLE_SHOT_BLUR_MM = 0.8
 
-Timed = tuple[float, Readout | Waveform]
+Timed = tuple[float, Readout]  # with its time in seconds from the start of the scan
 
 
 def image_of(shot: Shot, seen: Section) -> Complexes:
@@ -66,7 +65,7 @@ class Scanner:
         self.physiology, self._repeat = patient.physiology, repeat
         self.steered: dict[tuple[int, int], SlicePlane] = {}
         self.frame_of_reference = f"2.25.2{seed}"
-        self._samplings = [sampling, *[sampling.arterial()] * protocol.shots[0].arterial]
+        self._samplings = [sampling, sampling.arterial()] if protocol.shots[0].arterial else [sampling]
         self._planned_coils: dict[int, Complexes] = {}
         self._n_lines = max(len(sampling.lines(n)) for n in range(sampling.acceleration))
         gaps_s = [b.time_s - a.time_s for a, b in itertools.pairwise(protocol.shots) if b.time_s > a.time_s]
@@ -87,10 +86,8 @@ class Scanner:
         `before` is called ahead of each frame, once its navigators have been taken from the scan. What is
         `stated` goes into the header as user parameters.
         """
-        template = (
-            resources.files("stillheart.simulator.acquisition").joinpath("header.xml").read_text(encoding="utf-8")
-        )
-        document = jinja2.Template(template).render(
+        template = resources.files("stillheart.simulator.acquisition") / "header.xml"
+        document = jinja2.Template(template.read_text(encoding="utf-8")).render(
             protocol=self.protocol,
             samplings=self._samplings,
             plane=self.protocol.planes[0],
@@ -115,20 +112,23 @@ class Scanner:
     def look(self, shot: Shot) -> Section:
         """What lies in a frame's slice when it is taken."""
         plane, pose = self.plane_of(shot), self.physiology.pose(shot.time_s)
-        return section(plane, self._samplings[shot.arterial].shape, pose, self.physiology.subject.lesions)
+        return section(plane, self._sampling_of(shot).shape, pose, self.physiology.subject.lesions)
+
+    def _sampling_of(self, shot: Shot) -> Sampling:
+        return self._samplings[1 if shot.arterial else 0]
 
     def _coils(self, shot: Shot) -> Complexes:
         plane, number = self.plane_of(shot), shot.counters["slice"]
         planned = plane is self.protocol.planes[number]
         if planned and number in self._planned_coils:
             return self._planned_coils[number]
-        coils = self.sampling.sensitivities(plane.points_mm(self._samplings[shot.arterial].shape))
+        coils = self.sampling.sensitivities(plane.points_mm(self._sampling_of(shot).shape))
         if planned:
             self._planned_coils[number] = coils
         return coils
 
     def _lines(self, shot: Shot) -> list[tuple[int, int]]:
-        return self._samplings[shot.arterial].lines(shot.place[1])
+        return self._sampling_of(shot).lines(shot.place[1])
 
     def _received(self, shot: Shot, coils: Complexes) -> Complexes:
         """A frame as (coil, row, column), before the thermal noise."""
@@ -159,14 +159,14 @@ class Scanner:
 
     def _raw(self, before: Callable[[Shot], None]) -> Iterator[Data]:
         random = generator(self._seed, Stream.NOISE, self._repeat)
-        counter = itertools.count(1)
-        beats = self._ecg()
+        beats = ecg.waveforms(self.physiology, self._start_s)
         next_s, waveform = next(beats)
-        for time_s, readout in itertools.chain(self._preparation(random), self._imaging(before, random)):
+        readouts = itertools.chain(self._preparation(random), self._imaging(before, random))
+        for count, (time_s, readout) in enumerate(readouts, start=1):
             while next_s <= time_s:
                 yield waveform
                 next_s, waveform = next(beats)
-            readout.head.scan_counter = next(counter)
+            readout.head.scan_counter = count
             yield readout
 
     def _preparation(self, random: np.random.Generator) -> Iterator[Timed]:
@@ -179,7 +179,7 @@ class Scanner:
             signal = np.full(len(tissues.DENSITY), SEPARATE_SCAN_SIGNAL)
             for number, arterial in {shot.counters["slice"]: shot.arterial for shot in self.protocol.shots}.items():
                 shot = Shot(float(self.physiology.beats_s[0]), 0.0, {"slice": number}, signal, arterial=arterial)
-                lines = [(line, CALIBRATION) for line in self._samplings[arterial].calibration_lines]
+                lines = [(line, CALIBRATION) for line in self._sampling_of(shot).calibration_lines]
                 for (line, flag), data in zip(lines, self._acquire(shot, lines, random)):
                     yield 0.0, self._readout(shot, line, flag, data, 0.0, 0.0)
 
@@ -200,7 +200,7 @@ class Scanner:
         last_s = self._line_time_s(shot, 0, self._centre(shot)) - navigator.LEAD_S
         return [last_s - n * navigator.SPACING_S for n in reversed(range(self.protocol.n_navigators))]
 
-    def _navigators(self, frame: int) -> Iterator[tuple[float, Readout]]:
+    def _navigators(self, frame: int) -> Iterator[Timed]:
         """Their noise is a stream of its own, so that the frames are those of the same scan without them."""
         if frame in self.sampling.missing_navigators:
             return
@@ -219,7 +219,7 @@ class Scanner:
 
     def _centre(self, shot: Shot) -> int:
         """Which of a frame's lines, in their order, is the imaging line nearest to the centre of k-space."""
-        lines, middle = self._lines(shot), self._samplings[shot.arterial].shape[0] // 2
+        lines, middle = self._lines(shot), self._sampling_of(shot).shape[0] // 2
         imaging = [n for n, (_, flag) in enumerate(lines) if flag != CALIBRATION]
         return min(imaging, key=lambda n: abs(lines[n][0] - middle))
 
@@ -235,21 +235,26 @@ class Scanner:
                     flag |= flags(ismrmrd.ACQ_LAST_IN_REPETITION)
                 if shot is self.protocol.shots[-1]:
                     flag |= flags(ismrmrd.ACQ_LAST_IN_MEASUREMENT)
-            time_s = self._line_time_s(shot, n, centre)
-            within_s = (n % LINES_A_BEAT - centre % LINES_A_BEAT if self.protocol.beat_s else n - centre) * self._line_s
+            time_s, within_s = self._line_time_s(shot, n, centre), self._after_centre_s(n, centre)
             out.append((time_s, self._readout(shot, line, flag, data, time_s, within_s)))
         return out
 
     def _line_time_s(self, shot: Shot, n: int, centre: int) -> float:
         """When a frame's nth line is read. The frame's own time is that of its `centre` line."""
         if self.protocol.beat_s is None:
-            return shot.time_s + (n - centre) * self._line_s
-        beat = shot.counters["slice"] * -(-self._n_lines // LINES_A_BEAT) + n // LINES_A_BEAT
-        return shot.time_s + beat * self.protocol.beat_s + (n % LINES_A_BEAT - centre % LINES_A_BEAT) * self._line_s
+            return shot.time_s + self._after_centre_s(n, centre)
+        beat = shot.counters["slice"] * math.ceil(self._n_lines / LINES_A_BEAT) + n // LINES_A_BEAT
+        return shot.time_s + beat * self.protocol.beat_s + self._after_centre_s(n, centre)
+
+    def _after_centre_s(self, n: int, centre: int) -> float:
+        """How much later in its own beat a frame's nth line is read than its `centre` line."""
+        if self.protocol.beat_s is None:
+            return (n - centre) * self._line_s
+        return (n % LINES_A_BEAT - centre % LINES_A_BEAT) * self._line_s
 
     def _acquire(self, shot: Shot, lines: list[tuple[int, int]], random: np.random.Generator) -> Complexes:
         """The samples (line, coil, sample), with noise."""
-        sampling = self._samplings[shot.arterial]
+        sampling = self._sampling_of(shot)
         coil_images = self._received(shot, self._coils(shot))
         hybrid = to_kspace(coil_images, (-2,))[:, [line for line, _ in lines]]
         kspace = to_kspace(resized(hybrid, (len(lines), OVERSAMPLING * sampling.shape[1])), (-1,))
@@ -258,7 +263,7 @@ class Scanner:
 
     def _readout(self, shot: Shot, line: int, flag: int, data: Complexes, time_s: float, within_s: float) -> Readout:
         index = ismrmrd.EncodingCounters(kspace_encode_step_1=line, **shot.counters)
-        sampling = self._samplings[shot.arterial]
+        sampling = self._sampling_of(shot)
         centre = OVERSAMPLING * sampling.shape[1] // 2 - sampling.first_sample
         return Readout(
             self._head(
@@ -292,18 +297,3 @@ class Scanner:
             "physiology_time_stamp": (ticks(max(shot.trigger_ms + 1000 * within_s, 0)), 0, 0),
             "user_int": shot.user_int,
         }
-
-    def _ecg(self) -> Iterator[Timed]:
-        """One waveform a beat: a lead, and a channel that marks the R waves that the scanner saw."""
-        for start_s, end_s in itertools.pairwise(self.physiology.beats_s):
-            since_s = np.arange(0, end_s - start_s, TICK_MS / 1000)
-            trigger = (since_s == 0) * (start_s in self.physiology.triggers_s)
-            data = np.array([ECG_BASELINE + ECG_R_WAVE * ecg(since_s, end_s - start_s), trigger]).astype(np.uint32)
-            head = ismrmrd.WaveformHeader(
-                version=1,
-                time_stamp=ticks(1000 * (self._start_s + start_s)),
-                number_of_samples=len(since_s),
-                channels=2,
-                sample_time_us=1000 * TICK_MS,
-            )
-            yield start_s, Waveform(head, data)

@@ -215,14 +215,3 @@ def _draw_jolt_mm(random: np.random.Generator) -> Doubles:
 def _draw_slip_mm(random: np.random.Generator) -> Doubles:
     angle = random.uniform(0, 2 * np.pi)
     return np.asarray(SLIP_MM * np.array([np.cos(angle), np.sin(angle), 0]) @ HEART_AXES)
-
-
-def ecg(since_s: Doubles, length_s: float) -> Doubles:
-    """One beat of an ECG lead, with an R wave of height one."""
-    waves = [
-        (0.0, 0.012, 1.0),
-        (0.035, 0.012, -0.2),
-        (0.3 * np.sqrt(length_s), 0.04, 0.25),
-        (length_s - 0.15, 0.025, 0.12),
-    ]
-    return np.asarray(sum(height * np.exp(-0.5 * ((since_s - at_s) / width_s) ** 2) for at_s, width_s, height in waves))

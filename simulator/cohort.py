@@ -32,7 +32,7 @@ STEP_MM, DEEP_BREATH_MM = (20, 30), (30, 40)
 NATIVE_SCHEMES = ("5(3)3", "5(3)3", "3(3)3(3)5", STONE)
 POST_CONTRAST_SCHEMES = ("4(1)3(1)2", "4(1)3(1)2", "5(3)3", "3(3)3(3)5")
 FIRST_PASS_S = 50.0
-PASSAGE_S = 20.0  # from the bolus's arrival in the right ventricle, the part of a first pass that decides the flow
+BOLUS_S = 20.0  # from the bolus's arrival in the right ventricle, the part of a first pass that decides the flow
 
 Options = dict[str, Any]  # those of `simulate_from`
 
@@ -121,8 +121,8 @@ def _disturbed(disturbance: str, clean: Scanner, random: np.random.Generator) ->
 def _frames_that_matter(scanner: Scanner) -> list[int]:
     """Every frame of a T1 map; of a first pass, the myocardial ones while the bolus passes, if there are enough."""
     shots, arrival_s = scanner.protocol.shots, scanner.patient.agent.right_arrival_s
-    passage = [n for n, shot in enumerate(shots) if not shot.arterial and 0 < shot.time_s - arrival_s < PASSAGE_S]
-    return passage if scanner.protocol.name == "perfusion" and len(passage) > 4 else list(range(len(shots)))
+    during_bolus = [n for n, shot in enumerate(shots) if not shot.arterial and 0 < shot.time_s - arrival_s < BOLUS_S]
+    return during_bolus if scanner.protocol.name == "perfusion" and len(during_bolus) > 4 else list(range(len(shots)))
 
 
 def _beat_that_spoils(shot: Shot, scanner: Scanner) -> float:

@@ -44,7 +44,7 @@ def simulate(
     repeat: int = 0,
     **options: Any,
 ) -> Scanner:
-    """A scanner of 1.5 or 3 T, set up for `tagging`, `breathing`, `molli`, `perfusion`, `t2` or `sasha`.
+    """A scanner of 1.5 or 3 T, set up for `tagging`, `breathing`, `molli`, `perfusion`, `average`, `t2` or `sasha`.
 
     The tagged cines are taken in a breath-hold with a steady pulse, as segmented imaging assumes.
 
@@ -62,7 +62,7 @@ def simulate(
     """
     subject, sampling = subject or Subject(), sampling or Sampling()
     navigators = int(sequence == "breathing") if navigators is None else navigators
-    if not 0 <= navigators <= MAX_NAVIGATORS * (sequence != "tagging"):
+    if not 0 <= navigators <= (0 if sequence == "tagging" else MAX_NAVIGATORS):
         raise ValueError(f"A single shot has 0 to {MAX_NAVIGATORS} navigators and a cine has none, not {navigators}")
     if subject.individual is None:
         subject = dataclasses.replace(subject, individual=navigators > 0)
@@ -88,15 +88,15 @@ def simulate_from(sequence: str, seed: int, **options: Any) -> Scanner:
 def _with_interference(protocol: Protocol, sampling: Sampling, seed: int) -> Protocol:
     shots = list(protocol.shots)
     spoiled = (*sampling.spike_frames, *sampling.noise_frames)
-    unguided = (
+    with_bad_navigators = (
         *sampling.noisy_navigators,
         *sampling.lost_navigators,
         *sampling.stray_navigators,
         *sampling.missing_navigators,
     )
-    if unguided and not protocol.n_navigators:
+    if with_bad_navigators and not protocol.n_navigators:
         raise ValueError("This scan has no navigators to spoil")
-    for frame in (*spoiled, *unguided):
+    for frame in (*spoiled, *with_bad_navigators):
         if not 0 <= frame < len(shots):
             raise ValueError(f"There is no frame {frame}; this scan has 0 to {len(shots) - 1}")
     for frame in spoiled:

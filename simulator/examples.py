@@ -20,7 +20,7 @@ POST_CONTRAST_T1_MS = np.array([1000.0, 250, 650, 380, 450, 380, 330, 2200, 320,
 
 
 def example(random: np.random.Generator, contrast: str = "any") -> tuple[Floats, PixelSize, Floats]:
-    """Images (frame, row, column), their pixel size, and the `truth` of a `models.training.Example`.
+    """Images (frame, row, column), their pixel size, and the `truth` of a `models.network.training.Example`.
 
     The `contrast` is that of native or post-contrast inversion recovery, or also any other.
     """
@@ -39,18 +39,15 @@ def example(random: np.random.Generator, contrast: str = "any") -> tuple[Floats,
     images, truth = [], []
     for t in range(n_frames):
         breath_mm = depth_mm * (random.random() ** 1.5 - 0.3)
-        pose = Pose(
-            breath_mm, breath_mm * random.uniform(0.5, 1.5), float(np.clip(squeeze + beating * random.normal(), 0, 1))
-        )
+        ribs_mm = breath_mm * random.uniform(0.5, 1.5)
+        pose = Pose(breath_mm, ribs_mm, contraction=float(np.clip(squeeze + beating * random.normal(), 0, 1)))
         in_plane_mm = breath_mm * sway_mm + jitter_mm * _smooth(random, 7, 2)
         seen = thorax.sample(points_mm + in_plane_mm @ plane.axes, np.zeros((1, 3)), pose, lesions=True)
-        tissue, resting_mm = (
-            seen.tissue[0],
-            np.moveaxis((seen.material_mm[0] - plane.position_mm) @ plane.axes.T, -1, 0),
-        )
+        tissue = seen.tissue[0]
+        resting_mm = np.moveaxis((seen.material_mm[0] - plane.position_mm) @ plane.axes.T, -1, 0)
         at = resting_mm / scale / pixel_mm + SIDE_PX / 2
         density, mixing = (ndimage.map_coordinates(textures[..., n], at, order=1, mode="reflect") for n in range(2))
-        values = signal[t, tissue] + (mixing - 1) * (signal[t, anatomy.Tissue.FAT]) * (tissue > 0) * 0.3
+        values = signal[t, tissue] + (mixing - 1) * signal[t, anatomy.Tissue.FAT] * (tissue != anatomy.Tissue.AIR) * 0.3
         clean = ndimage.gaussian_filter(values * density * seen.density[0] * shading, blur_px)
         images.append(np.hypot(clean + random.normal(0, noise, clean.shape), random.normal(0, noise, clean.shape)))
         near = np.exp(-np.sum((seen.material_mm[0] - anatomy.HEART_CENTRE_MM) ** 2, axis=-1) / (2 * HEART_REACH_MM**2))

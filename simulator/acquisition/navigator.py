@@ -22,13 +22,13 @@ BEAM = SlicePlane(
 LEAD_S, SPACING_S = 0.03, 0.025  # from the last navigator to the shot's first line, and from one to the next
 FINENESS, N_ACROSS = 4, 5  # samples for each pixel along the beam, and in all across it
 RESTORED_SIGNAL, SHARE_OF_SHOT = 0.15, 0.5  # the beam feels part of the shot's preparation, and the agent
-NOISY_GAIN, STRAY_MM = 40.0, 45.0
+NOISY_GAIN, TOO_LOW_MM = 40.0, 45.0  # for the faults that `Sampling` lists
 
 
 def echo(shot: Shot, frame: int, pose: Pose, sampling: Sampling, random: np.random.Generator) -> Complexes:
     """The noisy k-space (coil, sample) of one navigator ahead of the scan's nth `frame`, oversampled."""
     if frame in sampling.stray_navigators:
-        pose = pose._replace(diaphragm_mm=pose.diaphragm_mm + STRAY_MM)
+        pose = pose._replace(diaphragm_mm=pose.diaphragm_mm + TOO_LOW_MM)
     n_samples = OVERSAMPLING * N_PIXELS
     along_mm = (np.arange(FINENESS * n_samples) / FINENESS - n_samples // 2) * LENGTH_MM / N_PIXELS
     across_mm = np.linspace(-WIDTH_MM / 2, WIDTH_MM / 2, N_ACROSS)

@@ -52,16 +52,20 @@ def perfusion(
     if not ischaemic:
         flows = flows.copy()
         flows[[Tissue.TRANSMURAL_DEFECT, Tissue.SUBENDOCARDIAL_DEFECT]] = flows[Tissue.MYOCARDIUM]
-    levels = [BASAL_LEVEL] * dual + _levels(n_slices, level)
-    whole, n_skipped = BALANCED if balanced else SPOILED, dual * N_SKIPPED_IF_DUAL
-    train = dataclasses.replace(whole, n_to_centre=whole.n_to_centre - n_skipped, n_pulses=whole.n_pulses - n_skipped)
-    n_proton_density = N_PROTON_DENSITY * proton_density
+    levels, saturation_ms = _levels(n_slices, level), [SATURATION_MS] * n_slices
+    train = BALANCED if balanced else SPOILED
+    if dual:
+        levels, saturation_ms = [BASAL_LEVEL, *levels], [ARTERIAL_SATURATION_MS, *saturation_ms]
+        train = dataclasses.replace(
+            train, n_to_centre=train.n_to_centre - N_SKIPPED_IF_DUAL, n_pulses=train.n_pulses - N_SKIPPED_IF_DUAL
+        )
+    n_proton_density = N_PROTON_DENSITY if proton_density else 0
 
     slot_s = min(MAX_SLOT_S, BUSY_SHARE * physiology.subject.beat_s / len(levels))
     delays_s = np.array([on_tick((n + 0.6) * slot_s) for n in range(len(levels))])
     triggers_s = itertools.islice(physiology.triggers(max(len(levels) * slot_s, MAX_SLOT_S)), n_beats)
     frames_s = np.array([on_tick(trigger_s) + delays_s for trigger_s in triggers_s])  # (beat, slice)
-    pulses_s = frames_s - np.array([ARTERIAL_SATURATION_MS] * dual + [SATURATION_MS] * n_slices) / 1000
+    pulses_s = frames_s - np.array(saturation_ms) / 1000
     saturations_s = np.sort(pulses_s[n_proton_density:], axis=None)
 
     before_mmol_l = patient.agent_at_start_mmol_l()

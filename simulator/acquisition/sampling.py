@@ -41,25 +41,18 @@ class Sampling:
     missing_navigators: Sequence[int] = ()
 
     def __post_init__(self) -> None:
-        for problem, rule in (
-            (any(n % 2 or not 32 <= n <= 1024 for n in self.shape), "The matrix must be even, from 32 to 1024"),
-            (not 1 <= self.n_coils <= 64, "There must be 1 to 64 coils"),
-            (
-                not 1 <= self.acceleration <= min(4, self.n_coils),
-                "The acceleration must be 1 to 4, and at most the coils",
-            ),
-            (
-                self.calibration not in CALIBRATION_MODES,
-                f"The calibration must be one of {', '.join(CALIBRATION_MODES)}",
-            ),
-            (
-                not all(0.6 <= share <= 1 for share in (self.partial_fourier, self.asymmetric_echo)),
-                "Shares must be 0.6 to 1",
-            ),
-            (not self.noise >= 0, "The noise cannot be negative"),
-        ):
-            if problem:
-                raise ValueError(rule)
+        if any(n % 2 or not 32 <= n <= 1024 for n in self.shape):
+            raise ValueError("The matrix must be even, from 32 to 1024")
+        if not 1 <= self.n_coils <= 64:
+            raise ValueError("There must be 1 to 64 coils")
+        if not 1 <= self.acceleration <= min(4, self.n_coils):
+            raise ValueError("The acceleration must be 1 to 4, and at most the coils")
+        if self.calibration not in CALIBRATION_MODES:
+            raise ValueError(f"The calibration must be one of {', '.join(CALIBRATION_MODES)}")
+        if not all(0.6 <= share <= 1 for share in (self.partial_fourier, self.asymmetric_echo)):
+            raise ValueError("Shares must be 0.6 to 1")
+        if not self.noise >= 0:
+            raise ValueError("The noise cannot be negative")
 
     def arterial(self) -> "Sampling":
         """The coarse matrix of a dual sequence's frames for the arterial input."""

@@ -17,6 +17,7 @@ N_PHASES, LINES_A_BEAT = 20, 8
 COMB_HEIGHTS_MM, COMB_WIDTH_MM, SPAMM_PERIOD_MM = (27.0, 43.0, 59.0, 75.0), 1.8, 8.0
 SPAMM_HEIGHTS_MM = (24.0, 32.0, 40.0, 48.0, 56.0, 64.0, 72.0, 80.0)  # those that cut the whole ring of the wall
 BLOOD_WASHOUT_MS = 60.0
+STEADY_SIGNAL = 0.5  # of every tissue, as a share of its relaxed signal
 
 
 def tagging(patient: Patient, pattern: str = "comb") -> Protocol:
@@ -41,16 +42,9 @@ def tagging(patient: Patient, pattern: str = "comb") -> Protocol:
     for view in range(2):
         for phase in range(N_PHASES):
             delay_s = on_tick((phase + 0.5) * 0.9 * beat_s / N_PHASES)
-            time_s, signal = on_tick(physiology.beats_s[0]) + delay_s, np.full(len(fading_ms), 0.5)
-            shots.append(
-                Shot(
-                    time_s,
-                    1000 * delay_s,
-                    {"slice": view, "phase": phase},
-                    signal,
-                    tags=tags_after(1000 * delay_s, view),
-                )
-            )
+            time_s, trigger_ms = on_tick(physiology.beats_s[0]) + delay_s, 1000 * delay_s
+            counters, signal = {"slice": view, "phase": phase}, np.full(len(fading_ms), STEADY_SIGNAL)
+            shots.append(Shot(time_s, trigger_ms, counters, signal, tags=tags_after(trigger_ms, view)))
     heights_mm = COMB_HEIGHTS_MM if pattern == "comb" else SPAMM_HEIGHTS_MM
     return Protocol(
         "tagging",

@@ -134,7 +134,8 @@ class _Judge:
 
     def _frames(self, name: str, slice_number: int) -> Floats:
         images = sorted((image for image in self._named(name) if image.slice == slice_number), key=frame_key)
-        count, shape = self._truth.time_s.shape[1] if name in FRAME_SERIES else 1, (1, 1, *self._scanner.sampling.shape)
+        count = self._truth.time_s.shape[1] if name in FRAME_SERIES else 1
+        shape = (1, 1, *self._scanner.sampling.shape)
         if [image.data.shape for image in images] != [shape] * count:
             raise LookupError(f"slice {slice_number} lacks its {count} {name} images of {shape[2]} x {shape[3]}")
         return np.nan_to_num([magnitude(own_form(image).physical()) for image in images])

@@ -48,9 +48,8 @@ def exchange(
 
     def receive(sock: socket.socket) -> None:
         try:
-            for reply in ismrmrd.ProtocolDeserializer(
-                io.BufferedReader(PromptReceiver(sock, SILENCE_LIMIT_S))
-            ).deserialize():
+            stream = io.BufferedReader(PromptReceiver(sock, SILENCE_LIMIT_S))
+            for reply in ismrmrd.ProtocolDeserializer(stream).deserialize():
                 if isinstance(reply, str) and "ERROR" in reply:
                     out.errors.append(reply.strip("\0\n "))
                 elif isinstance(reply, ismrmrd.Image):
@@ -83,8 +82,10 @@ def exchange(
                 ends_frame, sent_at = isinstance(item, Image) or flags & LAST_OF_FRAME, time.perf_counter()
                 if ends_frame or flags & NAVIGATOR:
                     stream.flush()
-                if ends_frame and inline and (inline := corrected_in_time(frame_of(item))):
-                    out.latency_ms.append(1000 * (corrected[frame_of(item)] - sent_at))
+                if ends_frame and inline:
+                    inline = corrected_in_time(frame_of(item))
+                    if inline:
+                        out.latency_ms.append(1000 * (corrected[frame_of(item)] - sent_at))
         receiver.join()
     return out
 

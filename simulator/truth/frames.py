@@ -73,15 +73,17 @@ def truth_of(scanner: Scanner) -> Truth:
     protocol, physiology, shape = scanner.protocol, scanner.physiology, scanner.sampling.shape
     subject, tissues = physiology.subject, scanner.patient.tissues
     shots = sorted(protocol.shots, key=lambda shot: shot.counters["slice"])
-    seen, still_tissues, still_images, still_at = [], [], [], None
+    seen, still_tissues, still_images, last_view = [], [], [], None
     for shot in shots:
         plane = scanner.plane_of(shot)
-        if still_at != (still_at := (*plane.position_mm, *plane.normal, shot.trigger_ms)):
+        view = (*plane.position_mm, *plane.normal, shot.trigger_ms)
+        if view != last_view:  # most frames share the still section of the one before
+            last_view = view
             pose = Pose(
                 contraction=physiology.planned_contraction(shot.trigger_ms), descent_mm=float(subject.descent_mm)
             )
-            view = (plane, shape, pose, subject.lesions)
-            still, still_tissue = section(*view), section(*view, fineness=1, layers=1).tissue[0]
+            still = section(plane, shape, pose, subject.lesions)
+            still_tissue = section(plane, shape, pose, subject.lesions, fineness=1, layers=1).tissue[0]
         seen.append(section(plane, shape, physiology.pose(shot.time_s), subject.lesions, fineness=1, layers=1))
         still_tissues.append(still_tissue)
         still_images.append(np.abs(image_of(shot, still)))

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from stillheart.models.core.arrays import Doubles, Floats, Mask
-from stillheart.simulator.anatomy import FIRST_WALL_TISSUE, Tissue
+from stillheart.simulator.anatomy import Tissue
 from stillheart.simulator.truth.frames import Truth
 
 REGIONS = (Tissue.MYOCARDIUM, Tissue.TRANSMURAL_DEFECT, Tissue.SUBENDOCARDIAL_DEFECT)
@@ -20,8 +20,8 @@ def corrected_tissue(truth: Truth, slice_number: int, displacement_mm: Floats) -
 
 
 def inner(labels: Labels, tissue: Tissue) -> Mask:
-    """A region of the wall, without the pixels at its borders with other tissue."""
-    return np.asarray(ndimage.binary_erosion(labels == tissue) & (labels >= FIRST_WALL_TISSUE))
+    """The pixels of a tissue, without those at its borders with other tissue."""
+    return np.asarray(ndimage.binary_erosion(labels == tissue))
 
 
 def flow_errors_percent(flow: Floats, labels: Labels, truth: Truth) -> Doubles:

@@ -1,4 +1,4 @@
-"""The two numbers by which a result is right or wrong: the wall's T1 error, and the healthy wall's flow."""
+"""The wall's T1 error and the healthy wall's flow, judged by way of the displacements that a correction found."""
 
 import numpy as np
 from scipy import ndimage

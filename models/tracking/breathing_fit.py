@@ -13,13 +13,14 @@ from stillheart.models.core.geometry import angle_deg
 from stillheart.models.tracking.breath_rate import likeliest_period_s
 from stillheart.models.tracking.breathing import BreathHistory, NavigatorModel
 from stillheart.models.tracking.diaphragm import DiaphragmEdge, SaturationBands, learn_edge
+from stillheart.models.tracking.long_axis import MIN_VIEW_ANGLE_DEG
 from stillheart.models.tracking.motion_model import UnsafePoseError
 from stillheart.models.tracking.scout import ScoutFrame, find_ventricle, translations_mm
 
 FEWEST_BEATS = 20
 # All of these are empirical.
 FEWEST_A_VIEW = 7
-SAME_VIEW_DEG, MIN_VIEW_ANGLE_DEG = 2.0, 30.0
+SAME_VIEW_DEG = 2.0
 MIN_SPREAD_TO_NOISE = 3.0
 MIN_SWING_SHARE = 0.35  # of the diaphragm's spread, that must be left once its drift is taken away
 MAX_Z_SD = 0.3  # a less certain navigator teaches nothing

@@ -8,18 +8,10 @@ import numpy as np
 
 from stillheart.models.core.arrays import Doubles, checked_pixels, checked_times, magnitude, rms
 from stillheart.models.core.compute import map_in_parallel, serial_blas
-from stillheart.models.core.geometry import unit
+from stillheart.models.core.geometry import angle_deg, unit
+from stillheart.models.tracking.long_axis import MIN_VIEW_ANGLE_DEG, LongAxis
 from stillheart.models.tracking.motion_model import MotionModel
-from stillheart.models.tracking.ventricle import (
-    HALF_LENGTH_MM,
-    Axis,
-    Cine,
-    Strip,
-    View,
-    long_axis,
-    tag_heights_mm,
-    ventricle_height_mm,
-)
+from stillheart.models.tracking.ventricle import HALF_LENGTH_MM, Cine, Strip, View, tag_heights_mm, ventricle_height_mm
 
 N_WALLS = 4  # septal, lateral, anterior and inferior
 MIN_PLANES = 2  # the fewest that a slice can be interpolated between
@@ -73,15 +65,20 @@ def fit_planes(cines: Sequence[Cine]) -> MotionModel:
         neighbour; if no tags move and fade; or if too few tags stay planar and move as one muscle.
     """
     if len(cines) != 2:
-        raise ValueError(f"tracking needs two long-axis views, HLA and VLA; there {_count(len(cines))}")
+        found = "is only one" if len(cines) == 1 else f"are {len(cines)}"
+        raise ValueError(f"tracking needs two long-axis views, HLA and VLA; there {found}")
     # In order of their normals, so that the order in which they came cannot change the result.
     first, second = sorted(map(_checked, cines), key=lambda cine: np.abs(cine.plane.normal).tolist())
     pair = (first, second)
     trigger_ms = _common_phases(pair)
-    axis = long_axis(pair)
+    if (angle := angle_deg(first.plane.normal, second.plane.normal)) < MIN_VIEW_ANGLE_DEG:
+        raise ValueError(
+            f"the two views are nearly parallel ({angle:.0f} degrees apart); they must cross in the long axis"
+        )
+    axis = LongAxis.between(first.plane, second.plane)
     strips = map_in_parallel(lambda cine: Strip(cine, axis), pair)
     centre_mm = ventricle_height_mm(strips)
-    axis = Axis(axis.point_mm + centre_mm * axis.direction, axis.direction)
+    axis = axis.centred_at(centre_mm)
     views = map_in_parallel(lambda strip: View(strip, centre_mm), strips)
     if not all(view.fading > MIN_FADING for view in views):
         raise ValueError("the cines show no tags that fade through the beat; tracking needs tagged cines")
@@ -104,7 +101,7 @@ def fit_planes(cines: Sequence[Cine]) -> MotionModel:
     return MotionModel(trigger_ms, position_mm, normal, sd_mm).apex_first()
 
 
-def _one_muscle(planes: list[_Plane], axis: Axis) -> list[_Plane]:
+def _one_muscle(planes: list[_Plane], axis: LongAxis) -> list[_Plane]:
     """The longest run of planes whose gaps change as a ventricle's do. The atria lengthen while it shortens."""
     runs = [planes[:1]]
     for below, above in itertools.pairwise(planes):
@@ -113,10 +110,6 @@ def _one_muscle(planes: list[_Plane], axis: Axis) -> list[_Plane]:
             runs.append([])
         runs[-1].append(above)
     return max(runs, key=len)
-
-
-def _count(n_views: int) -> str:
-    return "is only one" if n_views == 1 else f"are {n_views}"
 
 
 def _checked(cine: Cine) -> Cine:
@@ -150,13 +143,13 @@ def _common_phases(cines: tuple[Cine, Cine]) -> Doubles:
     return np.asarray(common)
 
 
-def _fit(walls: list[Doubles], axis: Axis) -> _Plane:
+def _fit(walls: list[Doubles], axis: LongAxis) -> _Plane:
     """Regress the height of the walls' points (phase, point, 3) on their offset, with Huber's weights.
 
     Each wall has the same say, however thick it is.
     """
     share = np.concatenate([np.full(wall.shape[1], 1 / wall.shape[1]) for wall in walls])
-    points_mm = np.concatenate(walls, axis=1) - axis.point_mm
+    points_mm = np.concatenate(walls, axis=1) - axis.centre_mm
     across = np.linalg.svd(axis.direction[None]).Vh[1:]  # two unit vectors, perpendicular to the axis
     height_mm = points_mm @ axis.direction
     design = np.concatenate([np.ones_like(height_mm)[..., None], points_mm @ across.T], axis=-1)
@@ -169,4 +162,4 @@ def _fit(walls: list[Doubles], axis: Axis) -> _Plane:
     by_wall = np.split(misfit_mm, np.cumsum([wall.shape[1] for wall in walls[:-1]]), axis=1)
     sd_mm = rms(np.array([wall.mean(axis=1) for wall in by_wall]))
     on_axis_mm, slopes = fitted[:, :1], fitted[:, 1:]
-    return _Plane(axis.point_mm + on_axis_mm * axis.direction, unit(axis.direction - slopes @ across), sd_mm)
+    return _Plane(axis.centre_mm + on_axis_mm * axis.direction, unit(axis.direction - slopes @ across), sd_mm)

@@ -11,7 +11,8 @@ import numpy as np
 from scipy import fft, ndimage
 
 from stillheart.models.core.arrays import Complexes, Doubles, Floats
-from stillheart.models.core.geometry import SlicePlane, unit
+from stillheart.models.core.geometry import SlicePlane
+from stillheart.models.tracking.long_axis import LongAxis
 
 GRID_MM = 1.5
 MAX_SHIFT_MM = 30.0
@@ -48,25 +49,9 @@ class ScoutFrame(NamedTuple):
     time_s: Sequence[float]
 
 
-class LongAxis(NamedTuple):
-    """A point (3,) in the ventricle, and the unit vector (3,) along its axis."""
-
-    centre_mm: Doubles
-    direction: Doubles
-
-    def axes_in(self, plane: SlicePlane) -> Doubles:
-        """The directions (2, 3) along and across the axis, in a plane that holds it."""
-        return np.array([self.direction, unit(np.cross(plane.normal, self.direction))])
-
-
 def find_ventricle(views: Sequence[Sequence[ScoutFrame]]) -> LongAxis:
     """The stretch of the line where two views meet that has bright blood between darker walls in both."""
-    first, second = (view[0].plane for view in views)
-    direction = unit(np.cross(first.normal, second.normal))
-    heights_mm = [first.normal @ first.position_mm, second.normal @ second.position_mm]
-    middle_mm = direction @ (first.position_mm + second.position_mm) / 2
-    axis = LongAxis(np.linalg.solve([first.normal, second.normal, direction], [*heights_mm, middle_mm]), direction)
-
+    axis = LongAxis.between(*(view[0].plane for view in views))
     along_mm, across_mm = _grid(SEARCH_MM), _grid(WALL_MM[1])
     contrasts = []
     for view in views:
@@ -76,7 +61,7 @@ def find_ventricle(views: Sequence[Sequence[ScoutFrame]]) -> LongAxis:
         contrasts.append(np.maximum(blood - walls, 0) / max(strip.max(), 1e-30))
     likely = ndimage.gaussian_filter1d(np.minimum(*contrasts), HALF_LENGTH_MM / 3 / GRID_MM, mode="constant") + 1e-3
     best = np.argmax(likely * np.exp(-0.5 * (along_mm / OFF_CENTRE_SD_MM) ** 2))
-    return LongAxis(axis.centre_mm + along_mm[best] * direction, direction)
+    return axis.centred_at(along_mm[best])
 
 
 def translations_mm(view: Sequence[ScoutFrame], axis: LongAxis) -> Doubles:

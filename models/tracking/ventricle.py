@@ -6,19 +6,18 @@ ventricle's wall. The right ventricle, liver and chest wall all lie beyond it.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import scipy
 from scipy import ndimage
 
 from stillheart.models.core.arrays import Doubles, Floats, Mask
-from stillheart.models.core.geometry import SlicePlane, angle_deg, unit
+from stillheart.models.core.geometry import SlicePlane
 from stillheart.models.deformation.resample import warp_cubic
+from stillheart.models.tracking.long_axis import LongAxis
 from stillheart.models.tracking.tags import moving, sampled, tag_depth, track_tags
 
 # All are empirical. For the geometry:
-MIN_ANGLE_BETWEEN_VIEWS_DEG = 30.0  # there, a misplaced view moves the axis twice as far as at a right angle
 HALF_LENGTH_MM, HALF_WIDTH_MM = 72.0, 48.0  # of a box that holds a dilated ventricle
 STRIP_LENGTH_MM, PIXEL_MM = 340.0, 1.25
 HEIGHT_STEP_MM = 0.5
@@ -63,40 +62,18 @@ class Cine:
     plane: SlicePlane
 
 
-class Axis(NamedTuple):
-    """A line through `point_mm` along the unit vector `direction`."""
-
-    point_mm: Doubles
-    direction: Doubles
-
-
-def long_axis(cines: tuple[Cine, Cine]) -> Axis:
-    """The line where the views meet, from the point on it that is nearest to their centres.
-
-    Raises `ValueError` if the views are nearly parallel.
-    """
-    first, second = (cine.plane for cine in cines)
-    if (angle := angle_deg(first.normal, second.normal)) < MIN_ANGLE_BETWEEN_VIEWS_DEG:
-        raise ValueError(
-            f"the two views are nearly parallel ({angle:.0f} degrees apart); they must cross in the long axis"
-        )
-    direction = unit(np.cross(first.normal, second.normal))
-    normals = np.array([first.normal, second.normal, direction])
-    through_mm = [first.position_mm, second.position_mm, (first.position_mm + second.position_mm) / 2]
-    return Axis(np.linalg.solve(normals, np.sum(normals * through_mm, axis=1)), direction)
-
-
 class Strip:
     """A cine resampled along the axis: `frames` is (phase, height, offset), with pixels of `PIXEL_MM`.
 
     `moving_tags` (height, offset) is the power of the tags that move, and that last to the middle of the cine.
     """
 
-    def __init__(self, cine: Cine, axis: Axis) -> None:
+    def __init__(self, cine: Cine, axis: LongAxis) -> None:
         self.trigger_ms = cine.trigger_ms
         self._shape = (2 * round(STRIP_LENGTH_MM / PIXEL_MM / 2), 2 * round(HALF_WIDTH_MM / PIXEL_MM))
         size_mm = (self._shape[0] * PIXEL_MM, self._shape[1] * PIXEL_MM)
-        self._plane = SlicePlane(axis.point_mm, np.cross(axis.direction, cine.plane.normal), axis.direction, size_mm, 0)
+        across = np.cross(axis.direction, cine.plane.normal)
+        self._plane = SlicePlane(axis.centre_mm, across, axis.direction, size_mm, 0)
         shape = (cine.images.shape[1], cine.images.shape[2])
         source = cine.plane.to_pixels(self._plane.points_mm(self._shape), shape)
         inside = ((source >= 0) & (source <= np.subtract(shape, 1))).all(axis=-1)

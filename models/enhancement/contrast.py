@@ -12,7 +12,7 @@ from stillheart.models.core.arrays import TINY, Doubles, Mask
 LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995)  # a bolus in the heart shows only in the last few
 MAX_DRIFT = 0.2  # of any level, as a share of the highest one
 TYPICAL_PERCENTILES = (15, 85)  # of the frames, so that a spoiled one or a missed trigger does not count
-N_BLOCKS, MOST_STRETCHES = 12, 4  # along each side, and in time
+N_BLOCKS, MAX_STRETCHES = 12, 4  # along each side, and in time
 MIN_ENHANCEMENT = 0.5  # of the brightest blocks. Simulated breaths of 30 mm gave up to 0.33
 MIN_SHARE = 1 / 3  # of the frames, for each of two contrasts
 MIN_GAP = 0.1  # between two contrasts, as a share of the highest level
@@ -33,8 +33,9 @@ def enhances(frames: NDArray[Any]) -> bool:
     In a whole chest, that is too few pixels to show in the histogram. So the image is divided into blocks and the
     series into stretches, over which the median takes out the breathing.
     """
-    n_stretches, (rows, columns) = min(MOST_STRETCHES, len(frames) // 3), np.array(frames.shape[1:]) // N_BLOCKS
-    if n_stretches < 2 or not rows * columns:
+    n_stretches = min(MAX_STRETCHES, len(frames) // 3)
+    rows, columns = np.array(frames.shape[1:]) // N_BLOCKS
+    if n_stretches < 2 or rows == 0 or columns == 0:
         return False
     whole_blocks = np.abs(frames[:, : N_BLOCKS * rows, : N_BLOCKS * columns])
     blocks = whole_blocks.reshape(-1, N_BLOCKS, rows, N_BLOCKS, columns).mean(axis=(2, 4))

@@ -1,1 +1,1 @@
-"""The motion of the ventricle through the slice, from tagged cines."""
+"""The heart's motion through the slice: with the beat, from tagged cines, and with the breath, from a navigator."""

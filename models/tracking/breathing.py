@@ -19,8 +19,8 @@ MAX_BEYOND_MM, MAX_BEYOND_RANGES = 10.0, 2.0  # how far the heart is followed pa
 BEND = 0.12  # the error of a straight line, as a share of the way past that range
 DELAY_SD_S = 0.04  # by how much the time from navigator to shot may differ from the scout's
 MAX_SIGHTING_SD_MM = 3.0
-N_REMEMBERED = 10
-SAME_SHOT_S = 0.1
+N_REMEMBERED = 10  # the shots, and the sightings of one shot, from which the velocity is found
+SAME_SHOT_S = 0.1  # sightings within this time belong to one shot
 
 
 class HeartShift(NamedTuple):
@@ -134,10 +134,10 @@ class BreathFollower:
         self._model, self._history = model, BreathHistory(model.period_s)
         self._travel_mm, self._loop_mm = np.linalg.norm(model.response_mm, axis=1)
         self._bands = SaturationBands(model.edge.n_samples)
-        self._rehearse()
+        self._warm_up()
 
-    def _rehearse(self) -> None:
-        """Read a made-up navigator, so that the first real one does not pay for plans and cold code."""
+    def _warm_up(self) -> None:
+        """Read a made-up navigator, so that the first real one does not wait for FFT plans and first calls."""
         edge = self._model.edge
         beam = (np.arange(edge.n_samples) > self._model.centre)[None, :: -1 if edge.reversed else 1]
         with contextlib.suppress(UnsafePoseError):

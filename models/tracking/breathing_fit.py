@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stillheart.models.core import plsr
 from stillheart.models.core.arrays import Doubles, rms
-from stillheart.models.core.geometry import angle_deg
+from stillheart.models.core.geometry import angle_deg, unit
 from stillheart.models.tracking.breath_rate import likeliest_period_s
 from stillheart.models.tracking.breathing import BreathHistory, NavigatorModel
 from stillheart.models.tracking.diaphragm import DiaphragmEdge, SaturationBands, learn_edge
@@ -17,9 +17,9 @@ from stillheart.models.tracking.long_axis import MIN_VIEW_ANGLE_DEG
 from stillheart.models.tracking.motion_model import UnsafePoseError
 from stillheart.models.tracking.scout import ScoutFrame, find_ventricle, translations_mm
 
-FEWEST_BEATS = 20
+MIN_BEATS = 20
 # All of these are empirical.
-FEWEST_A_VIEW = 7
+MIN_FRAMES_A_VIEW = 7
 SAME_VIEW_DEG = 2.0
 MIN_SPREAD_TO_NOISE = 3.0
 MIN_SWING_SHARE = 0.35  # of the diaphragm's spread, that must be left once its drift is taken away
@@ -27,10 +27,8 @@ MAX_Z_SD = 0.3  # a less certain navigator teaches nothing
 MIN_TRAVEL_MM = 1.5
 MAX_ERROR_MM, MAX_UNEXPLAINED = 2.0, 0.6  # the second is a share of the heart's root mean square motion
 OUTLIER_RATIO, OUTLIER_MM, MAX_OUTLIER_SHARE = 3.5, 1.0, 0.2
-MAX_SUSPECTS = 20  # of a view's frames are tried as outliers, since each try costs a whole cross-validation
-THROUGH_PLANE_BIAS = (
-    0.08  # what is left of a false shift in a view, for each millimetre that the heart moves through it
-)
+MAX_SUSPECTS = 20  # the frames of a view that are tried as outliers; each try costs a whole cross-validation
+THROUGH_PLANE_BIAS = 0.08  # the false shift that is left in a view, for each millimetre of motion through it
 BEATS_A_TROUGH = 8  # so many hold about two breaths, and so a beat that is near end-expiration
 FLOOR_MM = 0.15  # what a scout cannot show, such as slow changes of posture
 
@@ -95,8 +93,8 @@ def fit_breathing(frames: Sequence[ScoutFrame]) -> BreathingFit:
     ValueError
         If the scout is too short, lacks navigators or a view, shows no breathing, or fits badly.
     """
-    if len(frames) < FEWEST_BEATS:
-        raise ValueError(f"the scout has {len(frames)} beats, and needs {FEWEST_BEATS} or more")
+    if len(frames) < MIN_BEATS:
+        raise ValueError(f"the scout has {len(frames)} beats, and needs {MIN_BEATS} or more")
     views = _views(frames)
     if not (navigators := [readout for frame in frames for readout in frame.navigators]):
         raise ValueError("the scout has no navigators with the slice and repetition of its frames")
@@ -108,8 +106,8 @@ def fit_breathing(frames: Sequence[ScoutFrame]) -> BreathingFit:
     fits = []
     for view in views:
         seen = np.isfinite(breath.states[view, 0])
-        if seen.sum() < FEWEST_A_VIEW:
-            raise ValueError(f"a view has {seen.sum()} frames with a usable navigator, and needs {FEWEST_A_VIEW}")
+        if seen.sum() < MIN_FRAMES_A_VIEW:
+            raise ValueError(f"a view has {seen.sum()} frames with a usable navigator, and needs {MIN_FRAMES_A_VIEW}")
         shifts_mm = translations_mm([frames[n] for n in view], axis)[seen]
         fits.append(_fit_view(view[seen], axis.axes_in(frames[view[0]].plane), breath.states[view[seen]], shifts_mm))
 
@@ -142,10 +140,11 @@ def fit_breathing(frames: Sequence[ScoutFrame]) -> BreathingFit:
         residual_mm,
         expiration,
     )
-    order, along = np.argsort(used), [fit.axes @ response_mm[0] for fit in fits]
-    measured_mm, errors_mm = np.concatenate(
-        [np.array([fit.shifts_mm, fit.errors_mm]) @ way / np.linalg.norm(way) for fit, way in zip(fits, along)], axis=1
-    )[:, order]
+    # Along the direction in each view in which the heart moves most.
+    ways = [unit(fit.axes @ response_mm[0]) for fit in fits]
+    order = np.argsort(used)
+    measured_mm = np.concatenate([fit.shifts_mm @ way for fit, way in zip(fits, ways)])[order]
+    errors_mm = np.concatenate([fit.errors_mm @ way for fit, way in zip(fits, ways)])[order]
     loop_mm = float(2 * rms(velocity) * np.linalg.norm(response_mm[1]))
     return BreathingFit(model, used[order], measured_mm, measured_mm - errors_mm, travel_mm, loop_mm, error_mm)
 
@@ -157,7 +156,7 @@ class _Breath:
         bands = SaturationBands(edge.n_samples)
         _sightings(edge, frames, bands)  # so that even the first frames are judged with all the bands known
         rows = _sightings(edge, frames, bands)
-        if len(rows) < 2 * FEWEST_A_VIEW:
+        if len(rows) < 2 * MIN_FRAMES_A_VIEW:
             raise ValueError(f"only {len(rows)} navigators show the diaphragm clearly")
         numbers, times_s, positions, sds = np.array(rows).T
         self.centre, self.spread = float(positions.mean()), float(positions.std())
@@ -209,7 +208,7 @@ def _views(frames: Sequence[ScoutFrame]) -> list[NDArray[np.intp]]:
 
 def _fit_view(frames: NDArray[np.intp], axes: Doubles, states: Doubles, shifts_mm: Doubles) -> _ViewFit:
     """One view's PLSR. A few frames that the others contradict, such as those of ectopic beats, are left out."""
-    fewest = max(FEWEST_A_VIEW, np.ceil((1 - MAX_OUTLIER_SHARE) * len(frames)))
+    fewest = max(MIN_FRAMES_A_VIEW, np.ceil((1 - MAX_OUTLIER_SHARE) * len(frames)))
     errors_mm = _left_out_errors_mm(states, shifts_mm)
     while len(frames) > fewest:
         suspects = np.argsort(-np.linalg.norm(errors_mm, axis=1))[:MAX_SUSPECTS]
@@ -221,7 +220,8 @@ def _fit_view(frames: NDArray[np.intp], axes: Doubles, states: Doubles, shifts_m
             break
         kept = others[worst]
         frames, states, shifts_mm, errors_mm = frames[kept], states[kept], shifts_mm[kept], without[worst]
-    origin_mm, *units_mm = plsr.predict(states, shifts_mm, np.eye(3, 2, -1), n_components=2)
+    zero_and_unit_states = np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]])
+    origin_mm, *units_mm = plsr.predict(states, shifts_mm, zero_and_unit_states, n_components=2)
     centred = states - states.mean(axis=0)
     leverage = np.diag(np.linalg.pinv(centred.T @ centred, 1e-9))
     return _ViewFit(frames, axes, np.array(units_mm) - origin_mm, leverage, shifts_mm - origin_mm, errors_mm)
@@ -250,7 +250,7 @@ def _join(fits: list[_ViewFit]) -> tuple[Doubles, Doubles]:
         weighted = axes.T / (np.concatenate(variances) + 1e-9)
         covariance = np.linalg.inv(weighted @ axes)
         responses_mm.append(covariance @ weighted @ seen_mm)
-        disagreement_mm = (seen_mm[0] - seen_mm[2]) / 2
+        disagreement_mm = (seen_mm[0] - seen_mm[2]) / 2  # along the long axis, which both views show
         sds_mm.append(np.sqrt(np.trace(covariance) + disagreement_mm**2))
     return np.array(responses_mm), np.array(sds_mm)
 

@@ -13,11 +13,11 @@ from stillheart.models.core.arrays import Complexes, Doubles
 from stillheart.models.tracking.motion_model import UnsafePoseError
 
 STEPS = 4  # points of a profile for each sample
-FEWEST_SAMPLES = 16
+MIN_SAMPLES = 16
 # All of these are empirical.
 MIN_EDGE_TO_NOISE = 5.0
 MIN_EDGE_SHARE = 0.25  # of the liver's brightness, by which the lung must be darker
-MIN_LIKENESS = 0.9  # the correlation with the scout's edge
+MIN_CORRELATION = 0.9  # with the scout's edge
 MIN_UNSHADED = 0.4  # the share of the edge's height that a saturation band must leave
 MIN_PART_OF_STEEPEST = 0.3
 SHIFT_BY_FLOOR, SHIFT_BY_SHADE = 0.25, 0.8  # half widths by which a wholly changed floor or height moves the edge
@@ -112,15 +112,16 @@ class DiaphragmEdge:
         shape, ones = self.shape - self.shape.mean(), np.ones(len(self.shape))
         products = np.correlate(stretch, shape)
         energies = np.correlate(stretch**2, ones) - np.correlate(stretch, ones) ** 2 / len(ones)
-        likeness = products / np.sqrt(np.maximum(energies, 1e-12) * (shape @ shape))
-        best = int(likeness.argmax())
-        if likeness[best] < MIN_LIKENESS or best in (0, len(likeness) - 1):
+        correlation = products / np.sqrt(np.maximum(energies, 1e-12) * (shape @ shape))
+        best = int(correlation.argmax())
+        if correlation[best] < MIN_CORRELATION or best in (0, len(correlation) - 1):
             raise UnsafePoseError("the navigator's edge is not like the scout's")
         gain = products[best] / (shape @ shape)
         if (unshaded := gain / step.height) < MIN_UNSHADED:
             raise UnsafePoseError("a dark band hides the diaphragm in the navigator")
 
-        before, peak, after = likeness[best - 1 : best + 2]
+        # The top of a parabola through the best correlation and its two neighbours.
+        before, peak, after = correlation[best - 1 : best + 2]
         fraction = (after - before) / (2 * (2 * peak - before - after))
         misfit = np.sqrt(energies[best] * max(1 - peak**2, 0) / (len(shape) - 3 * STEPS))
         sd_by_noise = max(misfit, step.noise) / (gain * np.sqrt(STEPS * np.sum(np.diff(shape) ** 2)))
@@ -132,6 +133,8 @@ class DiaphragmEdge:
 
 
 class _Step(NamedTuple):
+    """The rise from lung to liver in a profile, and that profile with its dark bands `filled`."""
+
     point: int
     height: float
     floor: float
@@ -176,8 +179,8 @@ def _find_step(profile: Doubles, reach: float, search: tuple[float, float]) -> _
 def learn_edge(navigators: list[Complexes]) -> DiaphragmEdge:
     """The edge that moves most in a scout's navigators, each (coil, sample). Raises `ValueError` if there is none."""
     lengths = {navigator.shape[1] for navigator in navigators}
-    if len(lengths) != 1 or min(lengths) < FEWEST_SAMPLES:
-        raise ValueError(f"the navigators must have one length of at least {FEWEST_SAMPLES}, not {sorted(lengths)}")
+    if len(lengths) != 1 or min(lengths) < MIN_SAMPLES:
+        raise ValueError(f"the navigators must have one length of at least {MIN_SAMPLES}, not {sorted(lengths)}")
     (n_samples,) = lengths
     profiles = np.array([_profile(each) for each in navigators if np.isfinite(each).all() and each.any()])
     if 2 * len(profiles) < len(navigators):

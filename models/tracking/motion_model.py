@@ -22,7 +22,7 @@ MAX_BEYOND_TAGS_MM = 15.0
 MAX_SD_MM = 2.0  # of a slice's height: a quarter of a typical thickness
 BEAT_RATIO_RANGE = (0.45, 1.33)  # up to twice the tagging rate, with room for the beats' own variation
 CINE_SHARE_RANGE = (0.6, 1.1)  # of the beat that a cine covers
-MAX_SYSTOLE_SHARE = 0.6  # of a beat
+MAX_SYSTOLE_SHARE = 0.6  # of a beat of the tagging scan
 # A slice's SD adds these three, in squares, to the misfit of the planes and to what the timing leaves open.
 FLOOR_SD_MM = 0.2
 EXTRAPOLATION_SD = 0.05  # for each millimetre beyond the outermost tag
@@ -181,15 +181,15 @@ class MotionModel:
         own = _along_the_axis(table, heights_mm[:, 0], height_mm)
         if self.beat_ms is not None and self.beat_ms > times_ms[-1]:
             times_ms, own = np.append(times_ms, self.beat_ms), np.vstack([own, own[0]])  # a beat ends as it began
-        retimed_ms, rivals_ms = self._retimed_ms(trigger_ms, beat_ms, beat_sd_ms)
+        retimed_ms, bounds_ms = self._retimed_ms(trigger_ms, beat_ms, beat_sd_ms)
         if not 0 <= retimed_ms <= times_ms[-1] + np.diff(self.trigger_ms).mean():
             raise UnsafePoseError(f"the tagged cines do not cover a trigger delay of {trigger_ms:.0f} ms")
         at_time = scipy.interpolate.PchipInterpolator(times_ms, own)
         now = at_time(np.clip(retimed_ms, times_ms[0], times_ms[-1]))
-        rival_shifts_mm = at_time(np.clip(rivals_ms, times_ms[0], times_ms[-1]))[..., 0]
+        bound_shifts_mm = at_time(np.clip(bounds_ms, times_ms[0], times_ms[-1]))[..., 0]
 
         shift_mm, misfit_mm = now[0], now[4]
-        timing_mm = np.linalg.norm(np.abs(rival_shifts_mm - shift_mm).max(axis=1))
+        timing_mm = np.linalg.norm(np.abs(bound_shifts_mm - shift_mm).max(axis=1))
         n_doublings = math.log2(self.beat_ms / beat_ms) if self.beat_ms and beat_ms else 0
         before, after = unit(own[0, 1:4]), unit(now[1:4])
         tilt_deg = angle_deg(before, after)

@@ -26,12 +26,12 @@ class Moments(NamedTuple):
     ----------
     best_ms
         The likeliest match.
-    rivals_ms
+    bounds_ms
         (cause, 2): for each independent source of uncertainty, the match at one standard deviation either way.
     """
 
     best_ms: float
-    rivals_ms: Doubles
+    bounds_ms: Doubles
 
 
 def same_moment(
@@ -58,5 +58,5 @@ def same_moment(
 
     law = np.array([beat_ms, SYSTOLE_EXPONENT, FILLING_EXPONENT])
     deviations = np.diag([min(beat_sd_ms, beat_ms / 2), SYSTOLE_EXPONENT_SD, FILLING_EXPONENT_SD])
-    rivals_ms = [[match_ms(*(law + sign * deviation).tolist()) for sign in (-1, 1)] for deviation in deviations]
-    return Moments(match_ms(*law.tolist()), np.array(rivals_ms))
+    bounds_ms = [[match_ms(*(law + sign * deviation).tolist()) for sign in (-1, 1)] for deviation in deviations]
+    return Moments(match_ms(*law.tolist()), np.array(bounds_ms))

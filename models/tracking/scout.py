@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft, ndimage
 
-from stillheart.models.core.arrays import Complexes, Doubles, Floats
+from stillheart.models.core.arrays import TINY, Complexes, Doubles, Floats
 from stillheart.models.core.geometry import SlicePlane
 from stillheart.models.tracking.long_axis import LongAxis
 
@@ -58,7 +58,7 @@ def find_ventricle(views: Sequence[Sequence[ScoutFrame]]) -> LongAxis:
         strip = np.median([_patch(frame, axis, along_mm, across_mm) for frame in view], axis=0)
         blood = strip[:, np.abs(across_mm) < CAVITY_MM].mean(axis=1)
         walls = np.maximum(*(strip[:, side * across_mm > WALL_MM[0]].min(axis=1) for side in (-1, 1)))
-        contrasts.append(np.maximum(blood - walls, 0) / max(strip.max(), 1e-30))
+        contrasts.append(np.maximum(blood - walls, 0) / max(strip.max(), TINY))
     likely = ndimage.gaussian_filter1d(np.minimum(*contrasts), HALF_LENGTH_MM / 3 / GRID_MM, mode="constant") + 1e-3
     best = np.argmax(likely * np.exp(-0.5 * (along_mm / OFF_CENTRE_SD_MM) ** 2))
     return axis.centred_at(along_mm[best])
@@ -77,7 +77,7 @@ def translations_mm(view: Sequence[ScoutFrame], axis: LongAxis) -> Doubles:
     window = np.clip(4 * (1 - reach), 0, 1)
     wide = [_grid(half + MAX_SHIFT_MM) for half in (HALF_LENGTH_MM, HALF_WIDTH_MM)]
     patches = np.array([_patch(frame, axis, *wide) for frame in view])
-    patches /= np.maximum(patches.mean(axis=(1, 2), keepdims=True), 1e-30)
+    patches /= np.maximum(patches.mean(axis=(1, 2), keepdims=True), TINY)
     corner = np.subtract(patches.shape[1:], window.shape) // 2
     inner = patches[:, corner[0] : -corner[0], corner[1] : -corner[1]]
     typical = np.argmin(np.sum(window * (inner - np.median(inner, axis=0)) ** 2, axis=(1, 2)))
@@ -92,7 +92,7 @@ def translations_mm(view: Sequence[ScoutFrame], axis: LongAxis) -> Doubles:
         aligned, shares = np.swapaxes([section.by_radius() for section in sections], 0, 1)
         grazing = (shares < MIN_SHARE) & (shares < shares.max(axis=0))
         template = np.nanmedian(np.where(grazing, np.nan, aligned), axis=0)
-        weights = window * _moves_along(shares * (aligned - template), window)
+        weights = window * _inlier_weights(shares * (aligned - template), window)
         for section in sections:
             for _ in range(N_STEPS):
                 section.step_towards(template, weights)
@@ -165,12 +165,12 @@ def _best_match(patch: Doubles, template: Doubles, window: Doubles) -> Doubles:
     product, total, energy = (
         _correlation(pixels, kernel) for pixels, kernel in ((patch, centred), (patch, window), (patch**2, window))
     )
-    likeness = product / np.sqrt(np.maximum(energy - total**2 / window.sum(), 1e-6))
-    return np.array(np.unravel_index(likeness.argmax(), likeness.shape), np.float64)
+    correlation = product / np.sqrt(np.maximum(energy - total**2 / window.sum(), 1e-6))
+    return np.array(np.unravel_index(correlation.argmax(), correlation.shape), np.float64)
 
 
-def _moves_along(residuals: Doubles, window: Doubles) -> Doubles:
+def _inlier_weights(residuals: Doubles, window: Doubles) -> Doubles:
     """A weight from 0 to 1 for each pixel, which is low where the aligned frames still differ more than most do."""
-    unrest = ndimage.gaussian_filter(np.mean(residuals**2, axis=0), PATCH_MM / GRID_MM)
-    median = max(float(np.median(unrest[window == 1])), 1e-12)
-    return np.asarray(1 / (1 + (unrest / (OUTLIER_RATIO * median)) ** 2))
+    variance = ndimage.gaussian_filter(np.mean(residuals**2, axis=0), PATCH_MM / GRID_MM)
+    median = max(float(np.median(variance[window == 1])), 1e-12)
+    return np.asarray(1 / (1 + (variance / (OUTLIER_RATIO * median)) ** 2))

@@ -17,8 +17,8 @@ from stillheart.models.core.arrays import (
     Floats,
     PixelSize,
     check_geometry,
+    checked_frames,
     checked_pixel_size,
-    checked_pixels,
     checked_times,
     magnitude,
 )
@@ -195,7 +195,7 @@ def track_tags(images: ArrayLike, trigger_ms: ArrayLike, pixel_mm: ArrayLike, *,
         `trigger_ms` is not one rising number a frame; or if the pixel size is not positive, or gives a field of
         view outside 8 to 2000 mm.
     """
-    frames = magnitude(checked_pixels(images, ("frame", "row", "column")))
+    frames = magnitude(checked_frames(images))
     times_ms, pixel = checked_times(trigger_ms, len(frames), "trigger_ms"), checked_pixel_size(pixel_mm)
     if len(frames) < 2 or (np.diff(times_ms) <= 0).any():
         raise ValueError("a cine needs two or more frames, in rising order of trigger_ms")

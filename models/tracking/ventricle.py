@@ -154,7 +154,7 @@ class View:
 
         The points start on a line that follows the tags' slope if `along_tags`, and else cuts the axis squarely.
         """
-        lines_mm = heights_mm[:, None] + along_tags * self._slope * OFFSETS_MM
+        lines_mm = heights_mm[:, None] + (self._slope if along_tags else 0.0) * OFFSETS_MM
         rows = np.rint((lines_mm - HEIGHTS_MM[0]) / HEIGHT_STEP_MM).clip(0, len(HEIGHTS_MM) - 1).astype(int)
         found = self._motion.follow(self._strip.pixels(self._centre_mm + lines_mm, OFFSETS_MM) - self._origin)
         points_mm = self._strip.to_patient(

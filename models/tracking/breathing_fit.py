@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from stillheart.models.core import plsr
 from stillheart.models.core.arrays import Doubles, rms
-from stillheart.models.core.geometry import angle_deg, unit
+from stillheart.models.core.geometry import angle_deg
 from stillheart.models.tracking.breath_rate import likeliest_period_s
 from stillheart.models.tracking.breathing import BreathHistory, NavigatorModel
 from stillheart.models.tracking.diaphragm import DiaphragmEdge, SaturationBands, learn_edge
@@ -141,10 +141,9 @@ def fit_breathing(frames: Sequence[ScoutFrame]) -> BreathingFit:
         expiration,
     )
     # Along the direction in each view in which the heart moves most.
-    ways = [unit(fit.axes @ response_mm[0]) for fit in fits]
-    order = np.argsort(used)
-    measured_mm = np.concatenate([fit.shifts_mm @ way for fit, way in zip(fits, ways)])[order]
-    errors_mm = np.concatenate([fit.errors_mm @ way for fit, way in zip(fits, ways)])[order]
+    ways, order = [fit.axes @ response_mm[0] for fit in fits], np.argsort(used)
+    measured_mm = np.concatenate([fit.shifts_mm @ way / np.linalg.norm(way) for fit, way in zip(fits, ways)])[order]
+    errors_mm = np.concatenate([fit.errors_mm @ way / np.linalg.norm(way) for fit, way in zip(fits, ways)])[order]
     loop_mm = float(2 * rms(velocity) * np.linalg.norm(response_mm[1]))
     return BreathingFit(model, used[order], measured_mm, measured_mm - errors_mm, travel_mm, loop_mm, error_mm)
 

@@ -60,6 +60,8 @@ def simulate(
     options
         They go to the sequence.
     """
+    if sequence not in _SEQUENCES:
+        raise ValueError(f"The sequence is {sequence!r}; it must be one of {', '.join(_SEQUENCES)}")
     subject, sampling = subject or Subject(), sampling or Sampling()
     navigators = int(sequence == "breathing") if navigators is None else navigators
     if not 0 <= navigators <= (0 if sequence == "tagging" else MAX_NAVIGATORS):

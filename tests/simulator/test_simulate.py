@@ -173,3 +173,8 @@ def test_ismrmrd_tools_reconstruct_what_we_write(tool, tmp_path):
     with h5py.File(path) as file:
         theirs = file["dataset/cpp/data"][0, 0, 0]
     assert np.corrcoef(theirs.ravel(), np.abs(pixels(stored(tmp_path, 1))).ravel())[0, 1] > 0.98
+
+
+def test_an_unknown_sequence_is_refused_with_the_names_of_the_known_ones():
+    with pytest.raises(ValueError, match="'moli'; it must be one of tagging, breathing, molli"):
+        simulate("moli")

@@ -9,6 +9,11 @@ from stillheart.gadgets.mrd.table import FrameTable
     [
         (("MOLLI", "t1map"), False, ("", "")),
         (("T2prep posterior",), False, ("", "")),
+        (("MOLLI_Gadgetron",), False, ("", "")),
+        (("MOLLI gadobutrol",), False, (POST_CONTRAST, "")),
+        (("MOLLI no gad",), False, (NATIVE, "")),
+        (("MOLLI without Gd",), False, (NATIVE, "")),
+        (("MOLLI_before_Gd",), False, (NATIVE, "")),
         (("MOLLI",), True, (POST_CONTRAST, "")),
         (("MOLLI_pre_Gd",), True, (NATIVE, "")),
         (("heart", "MOLLI post Gd"), False, (POST_CONTRAST, "")),

@@ -20,8 +20,8 @@ from stillheart.gadgets.results import Series, window
 from stillheart.gadgets.series import physical_frames
 from stillheart.gadgets.verdict import Outcome
 from stillheart.models import Correction, MapCorrection, Rule, T1Map, correct_series
-from stillheart.models.core.arrays import Doubles, Floats, Mask
-from stillheart.models.relaxometry.tissues import BLOOD_QUANTILE, MIN_NATIVE_BLOOD_MS
+from stillheart.models.core.arrays import Doubles, Mask, PixelSize
+from stillheart.models.pairs.ecv import is_native
 from stillheart.models.sequences import Sequence
 
 T1 = Series("T1", 4, "T1", "ms", "crameri:lipari")
@@ -81,8 +81,7 @@ class RelaxationStage(MapStage):
             message = "an inversion whose first frame may be missing was left out"
             yield item.finding("inversion_untimed", message, Outcome.INCOMPLETE, ~timed)
         mapped = _mapped(item, sequence, timed)
-        fit, heart = mapped.fit, mapped.heart.labels > 0
-        display = _display(mapped.sequence.quantity, fit.time_ms[heart] if heart.any() else fit.time_ms)
+        fit, display = mapped.fit, _display(mapped, item.pixel_mm)
         yield item.result(display.series, fit.time_ms, window(*display.shown))
         yield item.result(display.sd_series, fit.sd_ms, window(*display.sd_shown))
         yield from (item.finding(code, message) for code, message in mapped.sequence.notes(fit).items())
@@ -109,8 +108,7 @@ def _mapped(item: RefinedSlice, sequence: Sequence[Any], timed: Mask) -> MapCorr
     )
 
 
-def _display(quantity: str, time_ms: Floats) -> Display:
-    if quantity == T2.name:
+def _display(mapped: MapCorrection[Any], pixel_mm: PixelSize) -> Display:
+    if mapped.sequence.quantity == T2.name:
         return T2_DISPLAY
-    values_ms = time_ms[np.isfinite(time_ms)]
-    return POST_CONTRAST if values_ms.size and np.quantile(values_ms, BLOOD_QUANTILE) < MIN_NATIVE_BLOOD_MS else NATIVE
+    return NATIVE if is_native(mapped.fit.time_ms, mapped.heart.labels, pixel_mm) else POST_CONTRAST

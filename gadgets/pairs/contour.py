@@ -33,9 +33,10 @@ class ContourStage:
             yield item
             return
         quantity = item.quantities[0]
-        # A lent contour is doubted where it was in its own scan. What was wrong with that scan's values stays there.
+        # A contour takes its own uncertain pixels to the later scan, but not those that are suspect for their values.
         own = partners.record(item, dataclasses.replace(quantity, suspect=None), {"series": quantity.name})
-        if quantity.name not in LENDERS or (quantity.name == "T1" and not is_native(own.map)):
+        after_contrast = quantity.name == "T1" and not is_native(own.map.values, own.map.labels, own.map.pixel_mm)
+        if after_contrast or quantity.name not in LENDERS:
             yield from self._borrowed(item, own)
             return
         yield item
@@ -62,4 +63,5 @@ class ContourStage:
 
 
 def _series_of(record: SliceRecord) -> str:
+    """The slices that the user has named do not state their series. They are of a native T1 map."""
     return str(record.facts.get("series", "T1"))

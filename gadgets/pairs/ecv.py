@@ -122,11 +122,11 @@ class EcvStage(PairStage):
             Figure(key, ("ecv", "native_blood_t1_ms"), round(ecv.native_blood_ms), "Blood T1, native", "ms"),
             Figure(key, ("ecv", "post_blood_t1_ms"), round(ecv.post_blood_ms), "Blood T1, after contrast", "ms"),
         ]
-        return Paired(ecv, note, figures, "synthetic" * ecv.synthetic)
+        return Paired(ecv, note, figures, "synthetic" if ecv.synthetic else "")
 
 
 def _shown_condition(own: SliceRecord) -> str:
-    return NATIVE if is_native(own.map) else POST_CONTRAST
+    return NATIVE if is_native(own.map.values, own.map.labels, own.map.pixel_mm) else POST_CONTRAST
 
 
 class SashaEcvStage(EcvStage):

@@ -49,7 +49,7 @@ class SliceRecord:
     @property
     def usable(self) -> bool:
         """Whether its numbers can be used."""
-        return self.outcome in (Outcome.OK, Outcome.INCOMPLETE)
+        return self.outcome.usable
 
     def meta(self) -> Meta:
         """What a result must hold, beside its images, to be paired later. Only the heart's suspect pixels count."""

@@ -18,7 +18,7 @@ from stillheart.gadgets.pairs.stage import Paired, PairStage
 from stillheart.gadgets.results import Series
 from stillheart.gadgets.settings import OF_ONE_PATIENT
 from stillheart.gadgets.store import Store
-from stillheart.models import Check, NoPairError, Rule, map_reserve
+from stillheart.models import Check, NoPairError, PairedMap, Rule, map_reserve
 from stillheart.models.pairs.reserve import wall_flow
 
 RESERVE = Series("RESERVE", 18, "Flow reserve", "ratio", "bids:inferno")
@@ -62,7 +62,7 @@ class ReserveStage(PairStage):
         self, header: Header, settings: ReserveSettings, store: Store | None, given: list[SliceRecord] | None
     ) -> None:
         super().__init__(header, store, given)
-        self._set = settings.stated_condition()
+        self._stated = settings.stated_condition()
 
     def facts(self, item: MappedSlice, quantity: Quantity) -> Facts:
         """The scan's name may hold the patient's, so only the condition that it states is kept."""
@@ -71,7 +71,7 @@ class ReserveStage(PairStage):
         return {
             "named": named,
             "absolute": quantity.units == ABSOLUTE_UNITS,
-            "condition": self._set or named,
+            "condition": self._stated or named,
             "beat_s": float(np.median(np.diff(np.sort(item.refined.time_s)))),
             "baseline_t1_ms": list(item.baseline_t1_ms),
             "blood_to_wall": item.blood_to_wall,
@@ -99,25 +99,32 @@ class ReserveStage(PairStage):
             if not each.facts["absolute"]:
                 raise NoPairError(f"the flow of {scan} scan is relative, and both must be in {ABSOLUTE_UNITS}")
         baseline = _stale_baseline(earlier.facts, own.facts)
-        stress_first, evidence = self.order(earlier, own, baseline.failed)
-        stress, rest = (earlier, own) if stress_first else (own, earlier)
-        reserve = map_reserve(stress.map, rest.map, stress_first=stress_first, why_apart=why_apart)
-        condition = REST if stress_first else STRESS
+        reserve, condition, evidence = self._ratio(earlier, own, why_apart, stale=baseline.failed)
+        stress, rest = (own, earlier) if condition == STRESS else (earlier, own)
         figures = [
-            Figure(key, ("reserve", "this_scan"), condition, "This scan"),
+            this_scan(key, condition),
             Figure(key, ("reserve", "stress_flow"), rounded(wall_flow(stress.map), 3), "Stress flow", ABSOLUTE_UNITS),
             Figure(key, ("reserve", "rest_flow"), rounded(wall_flow(rest.map), 3), "Rest flow", ABSOLUTE_UNITS),
         ]
         note = f"the reserve takes this as the {condition} scan, {evidence}"
         return Paired(replace(reserve, checks=(*reserve.checks, baseline)), note, figures, condition=condition)
 
-    def order(self, earlier: SliceRecord, own: SliceRecord, stale: bool) -> tuple[bool, str]:
+    def _ratio(
+        self, earlier: SliceRecord, own: SliceRecord, why_apart: str, *, stale: bool
+    ) -> tuple[PairedMap, str, str]:
+        """The map under stress over that at rest, the condition of this scan, and how that is known."""
+        stress_first, evidence = self._order(earlier, own, stale)
+        stress, rest = (earlier, own) if stress_first else (own, earlier)
+        ratio = map_reserve(stress.map, rest.map, stress_first=stress_first, why_apart=why_apart)
+        return ratio, REST if stress_first else STRESS, evidence
+
+    def _order(self, earlier: SliceRecord, own: SliceRecord, stale: bool) -> tuple[bool, str]:
         """Whether the earlier scan is the one under stress, and how that is known."""
         if self._given is not None:
             # One name may have been left over from a copied protocol, but hardly both.
-            if earlier.facts["condition"] == self._set and own.facts["named"] not in ("", self._set):
-                raise NoPairError(f"the settings make this the {self._set} scan, but both scans say the opposite")
-            return self._set == REST, "as the settings say"
+            if earlier.facts["condition"] == self._stated and own.facts["named"] not in ("", self._stated):
+                raise NoPairError(f"the settings make this the {self._stated} scan, but both scans say the opposite")
+            return self._stated == REST, "as the settings say"
         theirs, ours = earlier.facts["condition"], own.facts["condition"]
         if theirs and theirs == ours:
             raise NoPairError(f"this scan and the earlier one both say that they are {ours} scans")
@@ -134,6 +141,11 @@ class ReserveStage(PairStage):
                 " the setting condition"
             )
         return ratio > 1, f"which is inferred: the flows differ by a factor of {max(ratio, 1 / ratio):.1f}"
+
+
+def this_scan(key: SliceKey, condition: str) -> Figure:
+    """The figure that says which of the pair this scan was taken for."""
+    return Figure(key, ("reserve", "this_scan"), condition, "This scan")
 
 
 def _stale_baseline(earlier: Facts, later: Facts) -> Check:

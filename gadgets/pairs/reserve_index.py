@@ -4,14 +4,12 @@ import dataclasses
 
 from stillheart.gadgets.maps.perfusion import UPSLOPE, MappedPass
 from stillheart.gadgets.maps.segments import MappedSlice, Quantity
-from stillheart.gadgets.measurements import Figure
-from stillheart.gadgets.mrd.condition import REST, STRESS
 from stillheart.gadgets.mrd.identity import SliceKey
 from stillheart.gadgets.pairs.record import SliceRecord
-from stillheart.gadgets.pairs.reserve import ReserveStage
+from stillheart.gadgets.pairs.reserve import ReserveStage, this_scan
 from stillheart.gadgets.pairs.stage import Paired
 from stillheart.gadgets.results import Series
-from stillheart.models import NoPairError, map_reserve
+from stillheart.models import NoPairError
 
 RESERVE_INDEX = Series("RESERVE_INDEX", 21, "Reserve index (upslopes)", "ratio", "bids:inferno")
 
@@ -36,23 +34,19 @@ class ReserveIndexStage(ReserveStage):
         return True
 
     def pair(self, earlier: SliceRecord, own: SliceRecord, key: SliceKey, why_apart: str) -> Paired:
-        """Both upslopes must be by the second."""
+        """Both scans must have frame times, so that their upslopes are per second."""
         if all(each.facts["absolute"] for each in (earlier, own)):
             raise NoPairError("the flows have a reserve")
-        earlier, own = (_over_the_bloods(each) for each in (earlier, own))
-        stress_first, evidence = self.order(earlier, own, stale=False)
-        stress, rest = (earlier, own) if stress_first else (own, earlier)
-        index = map_reserve(stress.map, rest.map, stress_first=stress_first, why_apart=why_apart)
-        condition = REST if stress_first else STRESS
+        index, condition, evidence = self._ratio(_relative(earlier), _relative(own), why_apart, stale=False)
         note = (
             "the reserve index is a ratio of upslopes, and reads lower than one of flows; "
             f"it takes this as the {condition} scan, {evidence}"
         )
-        return Paired(index, note, [Figure(key, ("reserve", "this_scan"), condition, "This scan")], condition=condition)
+        return Paired(index, note, [this_scan(key, condition)], condition=condition)
 
 
-def _over_the_bloods(record: SliceRecord) -> SliceRecord:
-    """In percent, which is of the order of a flow."""
+def _relative(record: SliceRecord) -> SliceRecord:
+    """Its upslope in percent of the blood's, which is of the order of a flow, as `map_reserve` expects."""
     if not (blood := record.facts.get("blood_upslope")):
         raise NoPairError("the blood's upslope is not known")
     return dataclasses.replace(record, map=dataclasses.replace(record.map, values=100 * record.map.values / blood))

@@ -68,6 +68,7 @@ class PairStage(ABC):
 
     def __init__(self, header: Header, store: Store | None, given: list[SliceRecord] | None) -> None:
         self._code = self.product.lower().replace(" ", "_")
+        # The store finds records by how their names start, and "reserve_" must not find those of the reserve index.
         self._partners = Partners(header, store, given, self.prefix + self._code.replace("_", ""))
         self._header, self._given, self._store = header, given, self._partners.store
 
@@ -115,7 +116,7 @@ class PairStage(ABC):
         return ()
 
     def _take(self, item: MappedSlice) -> Iterator[object]:
-        """The pair's findings go with its own quantity, so that they cast no doubt on this scan's own segments."""
+        """The pair's findings go with its own quantity, so that this scan's own segments stay reliable."""
         try:
             own = self._record(item)
         except NoPairError as error:
@@ -152,7 +153,8 @@ class PairStage(ABC):
 
     def _paired(self, item: MappedSlice, own: SliceRecord) -> Iterator[object]:
         refusals = []
-        for earlier in self._partners.of(own) if self._given is not None or self.seeks(own) else ():
+        partners = self._partners.of(own) if self._given is not None or self.seeks(own) else []
+        for earlier in partners:
             try:
                 paired = self.pair(earlier, own, item.refined.key, why_moved(earlier, own))
             except NoPairError as error:

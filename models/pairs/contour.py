@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 from scipy import ndimage
 
-from stillheart.models.anatomy.bearings import is_placed
 from stillheart.models.anatomy.segmentation import Segmentation
 from stillheart.models.anatomy.wall import LEFT_CAVITY, WALL, midwall
+from stillheart.models.core.arrays import Doubles, Mask, PixelSize
 from stillheart.models.core.compute import serial_blas
 from stillheart.models.pairs.overlay import laid_on, why_other_anatomy
-from stillheart.models.pairs.slices import SliceMap, gap_between
+from stillheart.models.pairs.slices import SliceMap, both_placed, gap_between
 
 # All are empirical.
 STIFFNESS = 20.0  # or the registration itself would bend the wall round a scar
@@ -28,22 +28,22 @@ def carried_contour(earlier: SliceMap, later: SliceMap, own: Segmentation) -> Se
     if earlier.centre_px is None or not gap_between(earlier, later).coincide:
         return None
     moved = laid_on(earlier, later, STIFFNESS)
-    if moved.centre_px is None or why_other_anatomy(moved, later, is_placed(earlier.plane) and is_placed(later.plane)):
+    if moved.centre_px is None or why_other_anatomy(moved, later, both_placed(earlier, later)):
         return None
     wall = moved.labels == WALL
     if own.why_no_wall:
         return Segmentation(moved.labels, certainty=own.certainty, doubtful=wall & moved.suspect)
-    middles = [midwall(labels, later.pixel_mm) for labels in (moved.labels, own.labels)]
-    outside = [
-        ndimage.distance_transform_edt(labels != WALL, later.pixel_mm) > LEEWAY_MM
-        for labels in (own.labels, moved.labels)
-    ]
-    lost, added = (middle & beyond for middle, beyond in zip(middles, outside))
-    if np.sum(lost | added) <= MOST_APART * middles[0].sum():
+    midwall_earlier = midwall(moved.labels, later.pixel_mm)
+    lost = midwall_earlier & (_distance_mm(own.labels == WALL, later.pixel_mm) > LEEWAY_MM)
+    added = midwall(own.labels, later.pixel_mm) & (_distance_mm(wall, later.pixel_mm) > LEEWAY_MM)
+    if np.sum(lost | added) <= MOST_APART * midwall_earlier.sum():
         return dataclasses.replace(own, labels=np.where(wall & (own.labels == LEFT_CAVITY), moved.labels, own.labels))
-    # A wall that is too thin has its middle within the other, and lacks the other's. So the whole thickness counts.
-    nearest = ndimage.distance_transform_edt(~(lost | added), later.pixel_mm)
-    across_mm = 2 * ndimage.distance_transform_edt(wall, later.pixel_mm)[middles[0]].mean()
-    return Segmentation(
-        moved.labels, certainty=own.certainty, doubtful=wall & (moved.suspect | (nearest < across_mm / 2))
-    )
+    # Where the mid-walls differ, the wall is doubtful through its whole thickness.
+    half_thickness_mm = _distance_mm(~wall, later.pixel_mm)[midwall_earlier].mean()
+    differs = _distance_mm(lost | added, later.pixel_mm) < half_thickness_mm
+    return Segmentation(moved.labels, certainty=own.certainty, doubtful=wall & (moved.suspect | differs))
+
+
+def _distance_mm(region: Mask, pixel_mm: PixelSize) -> Doubles:
+    """From each pixel to the nearest one of the region."""
+    return np.asarray(ndimage.distance_transform_edt(~region, pixel_mm))

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.models.anatomy.aha import Segment
+from stillheart.models.anatomy.aha import Segment, measure_segments
 from stillheart.models.anatomy.levels import Level
+from stillheart.models.anatomy.wall import Labels
 from stillheart.models.checks import Check, Rule
-from stillheart.models.core.arrays import Doubles
+from stillheart.models.core.arrays import Doubles, Floats, PixelSize
 from stillheart.models.core.compute import serial_blas
 from stillheart.models.pairs.overlay import PairedMap, overlay
 from stillheart.models.pairs.slices import NoPairError, SliceMap
@@ -23,8 +24,7 @@ HAEMATOCRIT_RANGE = (0.1, 0.75)  # from severe anaemia to cyanotic heart disease
 # Reiter et al., doi 10.1016/j.ejrad.2024.111659, at 3 T.
 SYNTHETIC_BY_FIELD_T = {1.5: (866.0, -0.1232), 3.0: (1355.52, -0.310)}
 FIELD_TOLERANCE_T = 0.15  # a "3 T" magnet may have 2.89
-# The rest are empirical.
-MIN_BLOOD_RISE_PER_S = 0.4  # of R1; with less, 1% of either T1 moves the ECV by a point
+MIN_BLOOD_RISE_PER_S = 0.4  # of R1, empirical; with less, 1% of either T1 moves the ECV by a point
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,12 @@ def checked_haematocrit(value: float) -> float:
     return fraction
 
 
-def is_native(t1: SliceMap) -> bool:
-    """Whether a T1 map was taken without contrast."""
-    if (blood := t1.region("blood")) and blood.median:
-        return blood.median >= MIN_NATIVE_BLOOD_MS
-    valid_ms = t1.values[np.isfinite(t1.values)]
+def is_native(t1_ms: Floats, labels: Labels, pixel_mm: PixelSize) -> bool:
+    """Whether a T1 map was taken without contrast, by its blood or, if no cavity is known, by its longest T1."""
+    for segment in measure_segments(t1_ms, labels, pixel_mm):
+        if segment.segment == "blood" and segment.median:
+            return segment.median >= MIN_NATIVE_BLOOD_MS
+    valid_ms = t1_ms[np.isfinite(t1_ms)]
     return bool(valid_ms.size and np.quantile(valid_ms, BLOOD_QUANTILE) >= MIN_NATIVE_BLOOD_MS)
 
 
@@ -122,8 +123,8 @@ def map_ecv(
         If the haematocrit is out of range.
     """
     measured = None if haematocrit is None else checked_haematocrit(haematocrit)
-    swapped = is_native(post)
-    if is_native(native) == swapped:
+    first_native, swapped = (is_native(each.values, each.labels, each.pixel_mm) for each in (native, post))
+    if first_native == swapped:
         raise NoPairError("both scans are native" if swapped else "both scans were taken after contrast")
     pair = overlay(native, post, why_apart)
     first_ms, first_check = _blood(native, pair.earlier, post)

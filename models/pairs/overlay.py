@@ -10,12 +10,11 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from stillheart.models.anatomy.aha import Segment
-from stillheart.models.anatomy.bearings import is_placed
 from stillheart.models.anatomy.levels import Level
 from stillheart.models.anatomy.wall import WALL, midwall
 from stillheart.models.checks import Checked, Rule
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask
-from stillheart.models.pairs.slices import NoPairError, SliceMap, gap_between, shared_planes
+from stillheart.models.pairs.slices import NoPairError, SliceMap, both_placed, gap_between, shared_planes
 from stillheart.models.registration.between import explained_share, register_between
 
 # All are empirical.
@@ -108,7 +107,7 @@ def overlay(earlier: SliceMap, later: SliceMap, why_apart: str = "") -> Overlay:
 
     `why_apart` is a reason that the caller has against comparing their pixels.
     """
-    gap, placed = gap_between(earlier, later), is_placed(earlier.plane) and is_placed(later.plane)
+    gap, placed = gap_between(earlier, later), both_placed(earlier, later)
     if not gap.near:
         raise NoPairError(f"the nearest slices of the two scans are {gap}")
     if not gap.coincide:
@@ -164,7 +163,10 @@ def _sampled(earlier: SliceMap, later: SliceMap, pixels: Doubles) -> SliceMap:
 
 
 def why_other_anatomy(moved: SliceMap, later: SliceMap, placed: bool) -> str:
-    """Why two registered slices do not show the same muscle, or an empty string. Both may be `placed`."""
+    """Why two registered slices do not show the same muscle, or an empty string.
+
+    Less likeness is asked if both are `placed` by their patient geometry.
+    """
     walls = [each.labels == WALL for each in (later, moved) if each.centre_px is not None]
     if not walls:
         return "neither slice shows a wall"

@@ -176,6 +176,11 @@ class Gap(NamedTuple):
         return f"{self.distance_mm:.0f} mm and {self.tilt_deg:.0f} degrees apart"
 
 
+def both_placed(first: SliceMap, second: SliceMap) -> bool:
+    """Whether both slices have real patient geometry."""
+    return is_placed(first.plane) and is_placed(second.plane)
+
+
 def shared_planes(first: SliceMap, second: SliceMap) -> tuple[SlicePlane, SlicePlane] | None:
     """The planes of two slices, unless one has none or only one has real patient geometry."""
     if first.plane is None or second.plane is None or is_placed(first.plane) != is_placed(second.plane):

@@ -33,7 +33,7 @@ def fitted_curve(
     def fit(time_ms: float) -> tuple[Doubles, float]:
         matrix = np.column_stack(terms(time_ms))
         weights = np.linalg.lstsq(matrix, signal, rcond=None)[0]
-        return weights, float(np.sum((matrix @ weights - signal) ** 2))
+        return np.asarray(weights, float), float(np.sum((matrix @ weights - signal) ** 2))
 
     best_ms = float(optimize.minimize_scalar(lambda ms: fit(ms)[1], bounds=bounds_ms, method="bounded").x)
     return best_ms, fit(best_ms)[0]

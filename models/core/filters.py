@@ -10,11 +10,13 @@ from scipy import ndimage
 
 from stillheart.models.core.arrays import Doubles, Floats
 from stillheart.models.core.compute import kernel
+from stillheart.models.core.products import add_weighted_rows
 
 NEGLIGIBLE_WEIGHT = 1e-5  # of a row's largest, and far below the noise of any image
 MAX_SQUARED_SIGMAS = 60  # the least weight is then exp(-30), which single precision still holds as a normal number
 GAUSSIAN_REACH = 3.0  # in SDs
 WEIGHT_DECIMALS = 4  # empirical; rounding a dense Gaussian matrix to these makes its far tails zero
+STRIP_ROWS = 8  # only for speed
 
 
 class Banded(NamedTuple):
@@ -65,27 +67,28 @@ def _box(count: int, side_px: int) -> Banded:
 @kernel
 def filter_rows(band: Banded, image: Floats, out: Floats) -> None:
     """Set `out` (new row, column) to band @ image, where `image` is (row, column)."""
-    n_out, width = band.weights.shape
-    n_columns = image.shape[1]
-    for i in range(n_out):
-        line = out[i]
-        for j in range(n_columns):
+    width = band.weights.shape[1]
+    for i in range(len(out)):
+        line, first = out[i], band.first[i]
+        for j in range(len(line)):
             line[j] = 0
-        for k in range(width):
-            weight, source = band.weights[i, k], image[band.first[i] + k]
-            for j in range(n_columns):
-                line[j] += weight * source[j]
+        add_weighted_rows(band.weights[i], image[first : first + width], line)
 
 
 @kernel
 def _filter_and_transpose(band: Banded, image: Floats) -> Floats:
+    """The rows are filtered a strip at a time, and each strip is written out as columns while it is in the cache."""
     n_out, n_columns = len(band.first), image.shape[1]
-    filtered = np.empty((n_out, n_columns), np.float32)
-    filter_rows(band, image, filtered)
-    transposed = np.empty((n_columns, n_out), np.float32)
-    for j in range(n_columns):
-        for i in range(n_out):
-            transposed[j, i] = filtered[i, j]
+    strip, transposed = np.empty((STRIP_ROWS, n_columns), np.float32), np.empty((n_columns, n_out), np.float32)
+    for top in range(0, n_out, STRIP_ROWS):
+        count = min(STRIP_ROWS, n_out - top)
+        filter_rows(Banded(band.first[top:], band.weights[top:]), image, strip[:count])
+        if count < STRIP_ROWS:
+            transposed[:, top:] = strip[:count].T
+            continue
+        for j in range(n_columns):
+            for k in range(STRIP_ROWS):
+                transposed[j, np.uint32(top + k)] = strip[k, j]
     return transposed
 
 

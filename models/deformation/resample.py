@@ -10,9 +10,11 @@ from scipy import ndimage
 from stillheart.models.core.arrays import LAST_INDEX_GAP, Floats, PixelSize
 from stillheart.models.core.compute import kernel
 from stillheart.models.core.filters import Banded, separable
+from stillheart.models.core.products import Four, plus_dot
 
 MARGIN_PX = 12  # as SciPy pads before it fits a spline in "nearest" mode
-f32, u32 = np.float32, np.uint32
+RUN_PX = 16  # only for speed: one vector
+f32, u32, u64 = np.float32, np.uint32, np.uint64
 
 
 def warp_cubic(image: NDArray[Any], displacement_mm: Floats, pixel_mm: PixelSize) -> NDArray[Any]:
@@ -25,7 +27,7 @@ def warp_cubic(image: NDArray[Any], displacement_mm: Floats, pixel_mm: PixelSize
         real, imaginary = (warp_cubic(part.copy(), displacement_mm, pixel_mm) for part in (image.real, image.imag))
         return np.asarray(real + 1j * imaginary)
     coefficients = separable(_prefilter(image.shape[0]), image, _prefilter(image.shape[1]))
-    return _sample_cubic(coefficients, displacement_mm, f32(1 / pixel_mm[0]), f32(1 / pixel_mm[1]))
+    return _sample_cubic(coefficients, displacement_mm, 1 / np.array(pixel_mm, f32), RUN_PX)
 
 
 @functools.lru_cache(32)
@@ -36,15 +38,17 @@ def _prefilter(count: int) -> Banded:
 
 
 @kernel
-def _cubic(taps: Floats, fractions: Floats, out: Floats) -> None:
-    """For each column of four coefficients, the cubic B-spline a fraction of the way from the second to the third."""
-    for j in range(len(out)):
-        t = fractions[j]
-        s = f32(1) - t
-        second, third = f32(4) + t * t * (f32(3) * t - f32(6)), f32(4) + s * s * (f32(3) * s - f32(6))
-        out[j] = f32(1 / 6) * (
-            taps[0, j] * s * s * s + taps[1, j] * second + taps[2, j] * third + taps[3, j] * t * t * t
-        )
+def _cubic_weights(t: np.float32) -> Four:
+    """Those of four coefficients, for the cubic B-spline a fraction `t` of the way from the second to the third."""
+    s, sixth = f32(1) - t, f32(1 / 6)
+    second, third = f32(4) + t * t * (f32(3) * t - f32(6)), f32(4) + s * s * (f32(3) * s - f32(6))
+    return sixth * s * s * s, sixth * second, sixth * third, sixth * t * t * t
+
+
+@kernel
+def _across(flat: Floats, first: int, weights: Four) -> np.float32:
+    taps = flat[u64(first)], flat[u64(first + 1)], flat[u64(first + 2)], flat[u64(first + 3)]
+    return plus_dot(f32(0), weights, taps)
 
 
 @kernel
@@ -57,26 +61,42 @@ def _cell(position: Any, low: Any, high: Any) -> tuple[Any, Any]:
 
 
 @kernel
-def _sample_cubic(coefficients: Floats, displacement_mm: Floats, rows_per_mm: Any, columns_per_mm: Any) -> Floats:
+def _sample_cubic(coefficients: Floats, displacement_mm: Floats, per_mm: Floats, run_px: int) -> Floats:
+    """A smooth field moves long runs of pixels by the same whole number of pixels, so no tap has to be gathered.
+
+    `run_px` pixels are sampled side by side as if all moved as the first does. Those that do not are sampled again.
+    """
     height, width = coefficients.shape
     flat = coefficients.ravel()
     out: Floats = np.empty(displacement_mm.shape[1:], f32)
     n_columns = out.shape[1]
-    corner, ys, xs = np.empty(n_columns, u32), np.empty(n_columns, f32), np.empty(n_columns, f32)
-    taps, along = np.empty((4, n_columns), f32), np.empty((4, n_columns), f32)
+    corner = np.zeros(n_columns + 1, u32)
+    ys, xs, line = (
+        np.zeros(n_columns + run_px, f32),
+        np.zeros(n_columns + run_px, f32),
+        np.empty(n_columns + run_px, f32),
+    )
+    last_row, last_column = f32(height - 4), f32(width - 3)  # a run may read on into one more row
     for i in range(out.shape[0]):
         down, across = displacement_mm[0, i], displacement_mm[1, i]
-        # Gathering is kept in a loop of its own, so that all the arithmetic vectorises.
         for j in range(n_columns):
-            row, ys[j] = _cell(f32(i + MARGIN_PX) + down[j] * rows_per_mm, f32(1), f32(height - 3))
-            column, xs[j] = _cell(f32(j + MARGIN_PX) + across[j] * columns_per_mm, f32(1), f32(width - 3))
+            row, ys[j] = _cell(f32(i + MARGIN_PX) + down[j] * per_mm[0], f32(1), last_row)
+            column, xs[j] = _cell(f32(j + MARGIN_PX) + across[j] * per_mm[1], f32(1), last_column)
             corner[j] = (row - 1) * width + column - 1
-        for a in range(4):
-            for j in range(n_columns):
-                for b in range(4):
-                    taps[b, j] = flat[u32(corner[j] + a * width + b)]
-            _cubic(taps, xs, along[a])
-        _cubic(along, ys, out[i])
+        start = 0
+        while start < n_columns:
+            first = np.int64(corner[start])
+            for k in range(run_px):
+                at, weights = first + k, _cubic_weights(xs[u64(start + k)])
+                upper = _across(flat, at, weights), _across(flat, at + width, weights)
+                lower = _across(flat, at + 2 * width, weights), _across(flat, at + 3 * width, weights)
+                line[u64(start + k)] = plus_dot(f32(0), _cubic_weights(ys[u32(start + k)]), upper + lower)
+            count = 1
+            while count < run_px and corner[u64(start + count)] == first + count:
+                count += 1
+            start += count
+        for j in range(n_columns):
+            out[i, j] = line[j]
     return out
 
 

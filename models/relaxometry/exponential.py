@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from stillheart.models.core.arrays import TINY, Floats, Mask
 from stillheart.models.core.compute import in_parallel, kernel
+from stillheart.models.core.products import four_of, four_rows, plus_dot
 from stillheart.models.relaxometry.steps import (
     BLOCK,
     CURVES,
@@ -219,13 +220,14 @@ def _table(
     timing: Timing, limits: Floats, magnitudes: bool, pair: NDArray[Any], depths: NDArray[Any]
 ) -> tuple[Floats, Floats]:
     """Curves of unit length (curve, frame) that span the limits, and the A, B and rate of each (3, curve)."""
-    starts = np.empty((3, TABLE_TIMES * TABLE_SHAPES), np.float32)
+    n_shapes = 1 if limits[0, 0] == limits[1, 0] and limits[0, 1] == limits[1, 1] else TABLE_SHAPES
+    starts = np.empty((3, TABLE_TIMES * n_shapes), np.float32)
     for n in range(starts.shape[1]):
         # Each T takes other shapes than its neighbours, which spreads the curves more evenly than a plain grid.
-        share = (n % TABLE_SHAPES + 0.25 + 0.5 * (n // TABLE_SHAPES % 2)) / TABLE_SHAPES
+        share = (n % n_shapes + 0.25 + 0.5 * (n // n_shapes % 2)) / n_shapes
         starts[0, n] = limits[0, 0] + share * (limits[1, 0] - limits[0, 0])
         starts[1, n] = limits[0, 1] + share * (limits[1, 1] - limits[0, 1])
-        starts[2, n] = limits[2, 1] * (limits[2, 0] / limits[2, 1]) ** (n // TABLE_SHAPES / (TABLE_TIMES - 1))
+        starts[2, n] = limits[2, 1] * (limits[2, 0] / limits[2, 1]) ** (n // n_shapes / (TABLE_TIMES - 1))
     curves = _signals(starts[0], starts[1], ONE / starts[2], timing, pair, depths)
     table = np.empty((curves.shape[1], len(curves)), np.float32)
     for n in range(len(table)):
@@ -243,16 +245,23 @@ def _table(
 @kernel
 def _start_from_table(signal: Floats, table: Floats, starts: Floats, curves: Block) -> None:
     """Set the `curves` to the nearest of the table, scaled to the `signal` (frame, BLOCK)."""
-    along, best, nearest = np.zeros(BLOCK, np.float32), np.zeros(BLOCK, np.float32), np.zeros(BLOCK, np.int32)
-    for n in range(len(table)):
-        for t in range(len(signal)):
-            weight = table[n, t]
+    along, best, nearest = np.zeros((4, BLOCK), np.float32), np.zeros(BLOCK, np.float32), np.zeros(BLOCK, np.int32)
+    for n in range(0, len(table), 4):  # each sample that is loaded serves four curves
+        for t in range(0, len(signal), 4):
+            first, second = four_of(table[n], t), four_of(table[n + 1], t)
+            third, fourth = four_of(table[n + 2], t), four_of(table[n + 3], t)
+            a, b, c, d = four_rows(signal, t)
             for p in range(BLOCK):
-                along[p] += weight * signal[t, p]
+                samples = a[p], b[p], c[p], d[p]
+                along[0, p], along[1, p] = plus_dot(along[0, p], first, samples), plus_dot(along[1, p], second, samples)
+                along[2, p], along[3, p] = plus_dot(along[2, p], third, samples), plus_dot(along[3, p], fourth, samples)
         for p in range(BLOCK):
-            nearest[p] = np.int32(n) if along[p] > best[p] else nearest[p]
-            best[p] = along[p] if along[p] > best[p] else best[p]
-            along[p] = ZERO
+            highest, number = best[p], nearest[p]
+            for k in range(4):
+                number = np.int32(n + k) if along[k, p] > highest else number
+                highest = along[k, p] if along[k, p] > highest else highest
+                along[k, p] = ZERO
+            best[p], nearest[p] = highest, number
     for p in range(BLOCK):
         n = nearest[p]
         curves.a[p], curves.b[p], curves.rate[p] = best[p] * starts[0, n], best[p] * starts[1, n], starts[2, n]

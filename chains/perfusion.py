@@ -24,8 +24,8 @@ from stillheart.gadgets.store import Store
 from stillheart.gadgets.tracking.steering import SteeringSettings
 from stillheart.models import Correction, correct_series
 from stillheart.models.core.arrays import Mask, checked_frames, magnitude
-from stillheart.models.correction import correct_to_last
 from stillheart.models.perfusion.frames import order_frames
+from stillheart.models.perfusion_correction import correct_to_last
 from stillheart.models.quality.gradual import GradualChange
 from stillheart.models.quality.positions import off_plane
 

@@ -38,9 +38,11 @@ from stillheart.gadgets.settings import as_scan_error
 from stillheart.gadgets.stage import Cut
 from stillheart.gadgets.verdict import Finding, Outcome, Verdict, findings_of, frame_numbers
 from stillheart.models import Correction, Segmentation, SlicePlane, correct_series, load_network
+from stillheart.models.alignment import at_rest
 from stillheart.models.anatomy.location import Location
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize, magnitude
-from stillheart.models.correction import check_options, checked_correction
+from stillheart.models.correction import checked_correction
+from stillheart.models.options import check_options
 
 if TYPE_CHECKING:
     from stillheart.models.network.unet import Network
@@ -299,8 +301,7 @@ class RefineStage:
         except Exception as error:
             log.warning("%s: refinement failed", key, exc_info=not isinstance(error, ValueError))
             findings.append(Finding("not_corrected", f"not corrected: {describe(error)}", Outcome.FAILED, key=key))
-            at_rest_mm = np.zeros((len(images), 2, *images.shape[1:]), np.float32)
-            corrected = checked_correction(images, at_rest_mm, False, choice.why_left_out, frames[0].pixel_mm)
+            corrected = checked_correction(*at_rest(images), False, choice.why_left_out, frames[0].pixel_mm)
         findings += [*choice.notes(corrected), *findings_of(corrected.checks, key)]
         return RefinedSlice(
             key,

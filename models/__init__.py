@@ -15,12 +15,7 @@ from stillheart.models.anatomy.wall import LEFT_CAVITY, NOTHING, RIGHT_CAVITY, W
 from stillheart.models.averaging import ShotAverage, average_shots
 from stillheart.models.checks import Check, Rule
 from stillheart.models.core.geometry import SlicePlane
-from stillheart.models.correction import (
-    Correction,
-    correct_perfusion,
-    correct_series,
-    load_network,
-)
+from stillheart.models.correction import Correction, correct_series
 from stillheart.models.mapping import (
     MapCorrection,
     MolliCorrection,
@@ -31,6 +26,7 @@ from stillheart.models.mapping import (
     correct_t2,
 )
 from stillheart.models.online import OnlineFrame, OnlineRegistration
+from stillheart.models.options import load_network
 from stillheart.models.pairs.ecv import EcvMap, map_ecv
 from stillheart.models.pairs.overlay import PairedMap
 from stillheart.models.pairs.reserve import map_reserve
@@ -40,6 +36,7 @@ from stillheart.models.perfusion.concentration import SaturationRecovery
 from stillheart.models.perfusion.deconvolution import FlowFit, fit_flow
 from stillheart.models.perfusion.first_pass import FirstPass
 from stillheart.models.perfusion.maps import PerfusionMaps, map_perfusion
+from stillheart.models.perfusion_correction import correct_perfusion
 from stillheart.models.relaxometry.curve_model import RelaxationMap
 from stillheart.models.relaxometry.sasha import SashaMap, fit_sasha
 from stillheart.models.relaxometry.t1 import T1Map, fit_t1

@@ -1,6 +1,7 @@
 """One registration of the frames that are in use, from the coarse levels to the heart."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,22 +33,21 @@ class Alignment:
     Attributes
     ----------
     images, displacement_mm, worse
-        As in `Correction`.
+        As in `Correction`, for the whole series. A frame that took no part is as it was acquired.
+    magnitudes
+        (frame, row, column): those of the `images` that took part, in the order of their numbers.
     location
         Where the heart lies in the `images`, if they show one.
     signal
-        What is known of how they follow each other.
+        What is known of how the `magnitudes` follow each other.
     """
 
     images: NDArray[Any]
     displacement_mm: Floats
     worse: bool
+    magnitudes: Floats
     location: Location | None
     signal: Signal
-
-    def of_frames(self, places: list[int]) -> "Alignment":
-        """The same with only some of its frames."""
-        return replace(self, images=self.images[places], displacement_mm=self.displacement_mm[places])
 
     def labels(self, pixel_mm: PixelSize) -> Labels:
         """The left cavity and its wall, roughly. They are all zero without a `location`."""
@@ -82,60 +82,82 @@ class Aligner:
 
     def __call__(self, numbers: NDArray[np.intp], restarted: Mask) -> Alignment:
         """Register the frames with these `numbers`. Those that are `restarted` try another place for their heart."""
-        pyramid, frames = self.pyramid, self.frames[numbers]
-        start_mm = None if self.start_mm is None else self.start_mm[numbers]
-        if self.low_rank:
-            control_mm = align_low_rank(pyramid, frames, Optimiser(ALL_LEVELS))
-        else:
-            coarse = Optimiser(COARSE_FROM_REST if start_mm is None else COARSE_FROM_ONLINE)
-            control_mm = align(pyramid, frames, start_mm, self.network or coarse)
-        aligned = _roughly_warped(pyramid, frames, control_mm)
+        pyramid, acquired = self.pyramid, magnitudes_of(self.frames, numbers)
+        control_mm = self._coarse(acquired, numbers)
+        aligned = _roughly_warped(pyramid, acquired, control_mm)
         location = locate_heart(aligned, pyramid.pixel_mm)
         signal = self.model(aligned, numbers) if self.model else Signal()
         heart = location and Disc(location.centre_mm, location.radius_mm)
 
         by_optimiser = not (self.low_rank or self.network)
+        fields_mm: Iterable[Floats]
         if heart and by_optimiser:
-            displacement_mm = align_heart(pyramid, frames, control_mm, aligned, heart, signal.predicted, restarted)
+            fields_mm = align_heart(pyramid, acquired, control_mm, aligned, heart, signal.predicted, restarted)
         else:
             if by_optimiser:
-                control_mm = descend(pyramid, frames, control_mm, Optimiser(FINE_WITHOUT_HEART))
-            displacement_mm = np.array([pyramid.at_pixels(control) for control in control_mm])
-        del aligned  # the images need its room
-        images = _resampled(pyramid, frames, displacement_mm)
-        worse = (
-            _heart_made_worse(pyramid, frames, images, heart) if heart else images_made_worse(pyramid, frames, images)
-        )
+                control_mm = descend(pyramid, acquired, control_mm, Optimiser(FINE_WITHOUT_HEART))
+            fields_mm = map(pyramid.at_pixels, control_mm)
+        images, displacement_mm = at_rest(self.frames)
+        for number, field_mm in zip(numbers, fields_mm):
+            displacement_mm[number] = field_mm
+        _resample(images, numbers, displacement_mm, pyramid.pixel_mm, aligned)
+        if heart:
+            worse = _heart_made_worse(pyramid, acquired, aligned, heart)
+        else:
+            worse = images_made_worse(pyramid, acquired, aligned)
         if worse:
-            return Alignment(frames, np.zeros_like(displacement_mm), True, location, signal)
-        return Alignment(images, displacement_mm, False, location, signal)
+            return Alignment(*at_rest(self.frames), True, acquired, location, signal)
+        return Alignment(images, displacement_mm, False, aligned, location, signal)
+
+    def _coarse(self, acquired: Floats, numbers: NDArray[np.intp]) -> Floats:
+        """The deformations of the whole image, on the pyramid's grid."""
+        if self.low_rank:
+            return align_low_rank(self.pyramid, acquired, Optimiser(ALL_LEVELS))
+        if self.start_mm is None:
+            return align(self.pyramid, acquired, None, self.network or Optimiser(COARSE_FROM_REST))
+        return align(self.pyramid, acquired, self.start_mm[numbers], self.network or Optimiser(COARSE_FROM_ONLINE))
 
 
-def _roughly_warped(pyramid: Pyramid, frames: NDArray[Any], control_mm: Floats) -> Floats:
-    """The magnitudes under their deformations, by linear interpolation."""
-    warped = np.empty(frames.shape, np.float32)
+def at_rest(frames: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
+    """The images and displacements of `frames` (frame, row, column) that have not been moved."""
+    return frames.copy(), np.zeros((len(frames), 2, *frames.shape[1:]), np.float32)
+
+
+def magnitudes_of(frames: NDArray[Any], numbers: NDArray[np.intp]) -> Floats:
+    """The same as `np.abs(frames[numbers])`, with one copy less."""
+    magnitudes = np.empty((len(numbers), *frames.shape[1:]), np.float32)
+    for number, out in zip(numbers, magnitudes):
+        np.abs(frames[number], out=out)
+    return magnitudes
+
+
+def _roughly_warped(pyramid: Pyramid, magnitudes: Floats, control_mm: Floats) -> Floats:
+    """The frames under their deformations, by linear interpolation."""
+    warped = np.empty_like(magnitudes)
 
     def warp(run: slice) -> None:
-        for frame, control, out in zip(frames[run], control_mm[run], warped[run]):
-            warp_linear(np.abs(frame), pyramid.at_pixels(control), pyramid.grid.extent_mm, out)
+        for frame, control, out in zip(magnitudes[run], control_mm[run], warped[run]):
+            warp_linear(frame, pyramid.at_pixels(control), pyramid.grid.extent_mm, out)
 
-    in_parallel(warp, len(frames))
+    in_parallel(warp, len(magnitudes))
     return warped
 
 
-def _resampled(pyramid: Pyramid, frames: NDArray[Any], displacement_mm: Floats) -> NDArray[Any]:
-    images = np.empty_like(frames)
+def _resample(
+    images: NDArray[Any], numbers: NDArray[np.intp], displacement_mm: Floats, pixel_mm: PixelSize, magnitudes: Floats
+) -> None:
+    """Deform the `images` with these `numbers` in place, and write their `magnitudes`."""
 
     def resample(run: slice) -> None:
-        for frame, field_mm, image in zip(frames[run], displacement_mm[run], images[run]):
-            image[:] = warp_cubic(frame, field_mm, pyramid.pixel_mm)
+        for number, out in zip(numbers[run], magnitudes[run]):
+            images[number] = warp_cubic(images[number], displacement_mm[number], pixel_mm)
+            np.abs(images[number], out=out)
 
-    in_parallel(resample, len(frames))
-    return images
+    in_parallel(resample, len(numbers))
 
 
-def _heart_made_worse(pyramid: Pyramid, acquired: NDArray[Any], corrected: NDArray[Any], heart: Disc) -> bool:
-    def misfit(images: NDArray[Any]) -> float:
+def _heart_made_worse(pyramid: Pyramid, acquired: Floats, corrected: Floats, heart: Disc) -> bool:
+    def misfit(images: Floats) -> float:
         near = patches(images, pyramid.pixel_mm, heart, np.zeros((len(images), 2)))
         fits, discs = DiscFit.of_others(near, heart), inside_disc(near, heart)
         return float(np.mean([np.log(fit.residual_share(disc)) for fit, disc in zip(fits, discs)]))

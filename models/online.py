@@ -156,9 +156,8 @@ class OnlineRegistration:
         window, heart = self._heart.window, self._heart.follow(seen, reading, forgetting)
         move_mm = heart.shift_mm - window.shift_mm(window.from_whole(reading.control_mm))[0]
         control_mm = window.carried(reading.control_mm[0], move_mm)
-        displacement_mm = pyramid.at_pixels(control_mm)
-        window.blend(heart.control_mm, displacement_mm[None])
-        return window.merged(heart.control_mm[0], control_mm), displacement_mm, heart.worse
+        own_mm = heart.control_mm[0]
+        return window.merged(own_mm, control_mm), window.blended(own_mm, control_mm), heart.worse
 
     def _look_for_heart(self, pyramid: Pyramid, corrected: Floats) -> None:
         assert self._image is not None

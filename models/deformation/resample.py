@@ -27,7 +27,7 @@ def warp_cubic(image: NDArray[Any], displacement_mm: Floats, pixel_mm: PixelSize
         real, imaginary = (warp_cubic(part.copy(), displacement_mm, pixel_mm) for part in (image.real, image.imag))
         return np.asarray(real + 1j * imaginary)
     coefficients = separable(_prefilter(image.shape[0]), image, _prefilter(image.shape[1]))
-    return _sample_cubic(coefficients, displacement_mm, 1 / np.array(pixel_mm, f32), RUN_PX)
+    return _sample_cubic(coefficients, displacement_mm, np.reciprocal(np.array(pixel_mm, f32)), RUN_PX)
 
 
 @functools.lru_cache(32)
@@ -46,7 +46,7 @@ def _cubic_weights(t: np.float32) -> Four:
 
 
 @kernel
-def _across(flat: Floats, first: int, weights: Four) -> np.float32:
+def _across(flat: Floats, first: np.int64, weights: Four) -> np.float32:
     taps = flat[u64(first)], flat[u64(first + 1)], flat[u64(first + 2)], flat[u64(first + 3)]
     return plus_dot(f32(0), weights, taps)
 

@@ -6,8 +6,7 @@ of the finest level's work is saved.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,7 +85,7 @@ class Window:
         share = np.exp(-0.5 * (beyond_mm / max(CARRIED_MM, 2 * length_mm)) ** 2)
         return grid.unfolded(whole_mm + np.multiply.outer(move_mm, share).astype(np.float32))
 
-    def cut(self, frame: NDArray[Any], shift_px: NDArray[np.intp]) -> NDArray[Any]:
+    def cut(self, frame: Floats, shift_px: NDArray[np.intp]) -> Floats:
         """The window's pixels in a `frame`, read a whole `shift_px` (2,) away. Beyond its edges, those repeat."""
         rows = frame.take(self._rows + shift_px[0], axis=0, mode="clip")
         return np.asarray(rows.take(self._columns + shift_px[1], axis=1, mode="clip"))
@@ -123,16 +122,17 @@ class Window:
             self._focus[shape] = np.interp(beyond_mm, FOCUS_MM, (1, FAR_WEIGHT)).astype(np.float32)
         return self._focus[shape]
 
-    def blend(self, control_mm: Floats, into_mm: Floats) -> None:
-        """Lay the window's deformations over the whole image's displacements (frame, 2, row, column), in place."""
-        top, left = self._rows[0], self._columns[0]
-        whole_mm = into_mm[:, :, max(top, 0) : self._rows[-1] + 1, max(left, 0) : self._columns[-1] + 1]
+    def blended(self, control_mm: Floats, whole_mm: Floats) -> Floats:
+        """The displacement (2, row, column) of a deformation of the window, laid over one of the whole image."""
+        field_mm, top, left = self._whole.at_pixels(whole_mm), self._rows[0], self._columns[0]
+        near_mm = field_mm[:, max(top, 0) : self._rows[-1] + 1, max(left, 0) : self._columns[-1] + 1]
         top, left = max(-top, 0), max(-left, 0)
-        inside = np.s_[..., top : top + whole_mm.shape[2], left : left + whole_mm.shape[3]]
-        whole_mm += self._own_pixels[inside] * (self.pyramid.at_pixels(control_mm)[inside] - whole_mm)
+        inside = np.s_[..., top : top + near_mm.shape[1], left : left + near_mm.shape[2]]
+        near_mm += self._own_pixels[inside] * (self.pyramid.at_pixels(control_mm)[inside] - near_mm)
+        return field_mm
 
     def merged(self, control_mm: Floats, whole_mm: Floats) -> Floats:
-        """Like `blend`, but as a deformation on the whole image's grid, which is a little smoother."""
+        """Like `blended`, but as a deformation on the whole image's grid, which is a little smoother."""
         return whole_mm + self._own_points * (self._to_whole(control_mm) - whole_mm)
 
     def _own_share(self, from_heart_mm: Doubles) -> Floats:
@@ -142,14 +142,14 @@ class Window:
 
 def align_heart(
     pyramid: Pyramid,
-    frames: NDArray[Any],
+    frames: Floats,
     control_mm: Floats,
     aligned: Floats,
     heart: Disc,
     predict: Predictor,
     restarted: Mask,
-) -> Floats:
-    """The displacements (frame, 2, row, column) in mm that register the heart in `frames` (frame, row, column).
+) -> Iterator[Floats]:
+    """Each displacement (2, row, column) in mm that registers the heart in magnitude `frames` (frame, row, column).
 
     Parameters
     ----------
@@ -182,16 +182,13 @@ def align_heart(
     optimiser = Optimiser(ROUNDS, focus=window.focus, predict=_on_normalised(predict, windows))
     own_mm = descend(window.pyramid, windows, start_mm - whole_mm, optimiser) + whole_mm - whole_mm.mean(axis=0)
 
-    displacement_mm = np.empty((len(frames), 2, *frames.shape[1:]), np.float32)
-    for field_mm, control, move_mm in zip(displacement_mm, control_mm, window.shift_mm(own_mm) - coarse_mm):
-        field_mm[:] = pyramid.at_pixels(window.carried(control, move_mm))
-    window.blend(own_mm, displacement_mm)
-    return displacement_mm
+    for own, control, move_mm in zip(own_mm, control_mm, window.shift_mm(own_mm) - coarse_mm):
+        yield window.blended(own, window.carried(control, move_mm))
 
 
-def _on_normalised(predict: Predictor, windows: NDArray[Any]) -> Predictor:
+def _on_normalised(predict: Predictor, windows: Floats) -> Predictor:
     """The same predictor, for frames that `pyramid.normalised` has each divided by its mean."""
-    means = np.abs(windows).mean(axis=(1, 2), dtype=float)
+    means = windows.mean(axis=(1, 2), dtype=float)
     gains = (np.maximum(means / means.max(), 1e-6) / 3).astype(np.float32)[:, None]  # the samples reach about 1
 
     def predicted(frames: Floats) -> Floats | None:

@@ -6,7 +6,7 @@ to place can take the dark line on one side of a wall for that on the other; thi
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,9 +40,9 @@ class Disc(NamedTuple):
         return cls((row_mm, column_mm), float(np.sqrt(ventricle.sum() * pixel_mm[0] * pixel_mm[1] / np.pi)))
 
 
-def patches(frames: NDArray[Any], pixel_mm: PixelSize, heart: Disc, shifts_mm: Doubles) -> Floats:
-    """`surroundings` as square roots of magnitudes, so that bright fat or a full stomach does not outweigh the wall."""
-    near = surroundings(np.abs(frames), pixel_mm, heart, shifts_mm)
+def patches(magnitudes: Floats, pixel_mm: PixelSize, heart: Disc, shifts_mm: Doubles) -> Floats:
+    """`surroundings` as square roots, so that bright fat or a full stomach does not outweigh the wall."""
+    near = surroundings(magnitudes, pixel_mm, heart, shifts_mm)
     return np.asarray(np.sqrt(near / (near.max() + np.float32(TINY))))
 
 

@@ -7,10 +7,7 @@ lacked in one round can enter it in the next, as the motion that it held is remo
 The paper's backbone is a network with normalised mutual information as its loss. Here it is any `Backbone`.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from stillheart.models.core.arrays import Floats
 from stillheart.models.core.rpca import SPARSITY, converged_low_rank
@@ -21,14 +18,13 @@ N_ROUNDS = 5  # the paper states no number; its method takes 5.6 times as long a
 MIN_RANK = 2  # the frames of a matrix of rank one differ only in brightness, and show no motion
 
 
-def align_low_rank(pyramid: Pyramid, images: NDArray[Any], backbone: Backbone) -> Floats:
-    """The deformations that register two or more `images` (frame, row, column), none blank, by their low-rank part.
+def align_low_rank(pyramid: Pyramid, images: Floats, backbone: Backbone) -> Floats:
+    """The deformations that register magnitude `images` (frame, row, column), none blank, by their low-rank part.
 
     Each round resamples the originals once.
     """
     grid, rank = pyramid.grid, max(MIN_RANK, len(images) // 2)
-    acquired = np.abs(images)
-    acquired /= acquired.max()  # keeps sums of squares within single precision
+    acquired = images / images.max()  # keeps sums of squares within single precision
     warped, control_mm = acquired, np.zeros((len(images), 2, *grid.shape), np.float32)
     for _ in range(N_ROUNDS):
         low_rank = converged_low_rank(warped.reshape(len(warped), -1), rank, SPARSITY).reshape(warped.shape)

@@ -151,7 +151,7 @@ def test_a_server_that_only_echoes_fails_the_check(tmp_path, monkeypatch):
 
 def test_a_server_that_only_labels_its_images_as_corrected_fails_the_check(port, tmp_path, monkeypatch):
     monkeypatch.setattr(check, "check_steering", lambda *a, **k: ())
-    monkeypatch.setattr(alignment, "_resampled", lambda pyramid, frames, displacement_mm: frames)
+    monkeypatch.setattr(alignment, "warp_cubic", lambda frame, displacement_mm, pixel_mm: frame)
     monkeypatch.setattr(alignment, "align_heart", lambda _, frames, *a: np.stack([0 * frames.real] * 2, axis=1))
     assert stillheart("check", "--port", port, "--images", "--junit", tmp_path / "junit.xml", *NO_TIME_LIMIT) == 1
     assert failures(tmp_path / "junit.xml") >= {("molli", "refined motion"), ("perfusion", "refined motion")}

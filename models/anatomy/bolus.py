@@ -8,6 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
+from stillheart.models.core.filters import Banded, separable
 
 SECOND_DIFFERENCE_MEDIAN = 0.6745 * 6**0.5  # the median size of the second difference of normal noise, in SDs
 # The rest are empirical.
@@ -63,12 +64,18 @@ def filling_of(frames: Floats, time_s: Doubles, pixel_mm: PixelSize) -> Filling:
     smooth = np.zeros((len(frames), n_rows, n_columns), np.float32)
     for i, j in np.ndindex(down, across):
         smooth += frames[:, i::down, j::across][:, :n_rows, :n_columns]
-    ndimage.gaussian_filter(smooth, (0, *blur_px), truncate=BLUR_REACH, output=smooth)
+    blur_down, blur_across = (_blur(count, sigma_px) for count, sigma_px in zip((n_rows, n_columns), blur_px))
+    for frame in smooth:
+        frame[:] = separable(blur_down, frame, blur_across)
     _steady(smooth)
     of_blocks = _filling(smooth, _breaths(smooth[:, ::2, ::2]), time_s, lag)
     rows = np.minimum(np.arange(frames.shape[1]) // down, n_rows - 1)
     columns = np.minimum(np.arange(frames.shape[2]) // across, n_columns - 1)
     return Filling(*(image[np.ix_(rows, columns)] for image in of_blocks))
+
+
+def _blur(count: int, sigma_px: float) -> Banded:
+    return Banded.of(ndimage.gaussian_filter1d(np.eye(count), sigma_px, axis=0, truncate=BLUR_REACH))
 
 
 def _steady(frames: Floats) -> None:

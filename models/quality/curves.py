@@ -76,5 +76,5 @@ class Curves(Signal):
 
     def _misfits(self, trials: Floats, without: int | None = None) -> Doubles:
         """The geometric mean of the residual in each run of `TRIAL_PIXELS`."""
-        residuals = self._model.curves(trials, np.arange(len(trials)) != without).residual
+        residuals = self._model.closest_curves(trials, np.arange(len(trials)) != without).residual
         return np.asarray(np.exp(np.log(residuals + LEAST_RESIDUAL).reshape(-1, TRIAL_PIXELS).mean(axis=1)))

@@ -8,6 +8,7 @@ import numpy as np
 
 from stillheart.models.core.arrays import Floats
 from stillheart.models.core.compute import kernel
+from stillheart.models.core.products import add_weighted_rows
 from stillheart.models.core.rpca import leading_directions
 
 RANK, N_GUIDES = 6, 4  # empirical: the principal components that are kept, and those that a frame is compared with
@@ -21,10 +22,7 @@ def _combine(weights: Floats, components: Floats, frame: Floats) -> Floats:
         line, weight = out[i], weights[i, -1]
         for j in range(len(line)):
             line[j] = weight * frame[j]
-        for k in range(len(components)):
-            component, weight = components[k], weights[i, k]
-            for j in range(len(line)):
-                line[j] += weight * component[j]
+        add_weighted_rows(weights[i, :-1], components, line)
     return out
 
 

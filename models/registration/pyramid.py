@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.models.core.arrays import Floats, PixelSize, Shape, check_geometry
+from stillheart.models.core.arrays import Floats, PixelSize, Shape, check_geometry, magnitude
 from stillheart.models.core.compute import kernel
 from stillheart.models.core.filters import Banded, centres_mm, filter_rows, gaussian, separable
 from stillheart.models.deformation.resample import warp_cubic, warp_linear
@@ -144,11 +144,22 @@ pyramid_for = functools.lru_cache(16)(Pyramid)
 
 def normalised(images: NDArray[Any]) -> Floats:
     """The magnitude of each of `images` (frame, row, column) over its mean, less one. A blank frame becomes zero."""
-    magnitudes = np.abs(images)
-    mean = magnitudes.mean(axis=(1, 2), keepdims=True, dtype=np.float64).astype(np.float32)
-    magnitudes -= mean
-    magnitudes /= np.where(mean > 0, mean, np.float32(1))
-    return np.asarray(np.minimum(magnitudes, BRIGHTEST, out=magnitudes))
+    return _normalised(np.ascontiguousarray(magnitude(images)))
+
+
+@kernel
+def _normalised(images: Floats) -> Floats:
+    out, sums = np.empty_like(images), np.empty(images.shape[2])
+    for t in range(len(images)):
+        sums[:] = 0
+        for i in range(images.shape[1]):
+            for j in range(len(sums)):
+                sums[j] += abs(images[t, i, j])
+        mean = np.float32(sums.sum() / images[t].size)
+        divisor, pixels, into = mean if mean > 0 else np.float32(1), images[t].ravel(), out[t].ravel()
+        for j in range(len(into)):
+            into[j] = min((abs(pixels[j]) - mean) / divisor, np.float32(BRIGHTEST))
+    return out
 
 
 @kernel

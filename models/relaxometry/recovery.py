@@ -108,8 +108,10 @@ class Recovery(CurveModel):
 
     def curves(self, samples: NDArray[Any], used: Mask) -> ExponentialFit:
         """The curves of `samples` (frame, pixel) that are scaled to about 1."""
-        frames, curves = self.in_order(used), self.closest_curves(samples, used)
-        _hold_unseen_inversions(curves, self.as_fitted(samples)[frames], self.timing.of(frames), self.polarity)
+        frames = self.in_order(used)
+        ordered, timing = self.as_fitted(samples)[frames], self.timing.of(frames)
+        curves = INVERSIONS.fit(ordered, timing, self.polarity)
+        _hold_unseen_inversions(curves, ordered, timing, self.polarity)
         return curves
 
     def closest_curves(self, samples: NDArray[Any], used: Mask) -> ExponentialFit:

@@ -83,13 +83,18 @@ def _filter_and_transpose(band: Banded, image: Floats) -> Floats:
     for top in range(0, n_out, STRIP_ROWS):
         count = min(STRIP_ROWS, n_out - top)
         filter_rows(Banded(band.first[top:], band.weights[top:]), image, strip[:count])
-        if count < STRIP_ROWS:
-            transposed[:, top:] = strip[:count].T
-            continue
-        for j in range(n_columns):
-            for k in range(STRIP_ROWS):
-                transposed[j, np.uint32(top + k)] = strip[k, j]
+        if count == STRIP_ROWS:  # with a constant count, the compiler turns whole blocks at once
+            _write_as_columns(strip, STRIP_ROWS, transposed, top)
+        else:
+            _write_as_columns(strip, count, transposed, top)
     return transposed
+
+
+@kernel
+def _write_as_columns(rows: Floats, count: int, out: Floats, first: int) -> None:
+    for j in range(len(out)):
+        for k in range(count):
+            out[j, np.uint32(first + k)] = rows[k, j]
 
 
 @kernel

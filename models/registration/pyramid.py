@@ -155,7 +155,10 @@ def _normalised(images: Floats) -> Floats:
         for i in range(images.shape[1]):
             for j in range(len(sums)):
                 sums[j] += abs(images[t, i, j])
-        mean = np.float32(sums.sum() / images[t].size)
+        total = 0.0
+        for j in range(len(sums)):  # Numba's `sum` would make every process import SciPy's BLAS
+            total += sums[j]
+        mean = np.float32(total / images[t].size)
         divisor, pixels, into = mean if mean > 0 else np.float32(1), images[t].ravel(), out[t].ravel()
         for j in range(len(into)):
             into[j] = min((abs(pixels[j]) - mean) / divisor, np.float32(BRIGHTEST))

@@ -9,11 +9,14 @@ tries every shift within reach, and scores it by Re(z conj(z of the template)). 
 of their neighbours, ever more firmly (the coupled search of Steinbruecker, Pock and Cremers, ICCV 2009).
 """
 
+import math
+
 import numpy as np
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, PixelSize, Shape
 from stillheart.models.core.compute import kernel
 from stillheart.models.core.filters import WEIGHT_DECIMALS, centres_mm, gaussian
+from stillheart.models.core.medians import row_medians
 from stillheart.models.deformation.spline import Separable, SplineGrid
 
 REACH_MM = 40.0  # the deepest breaths move the diaphragm about this far, and the heart half as far
@@ -50,7 +53,9 @@ class Search:
 
     def edges(self, frames: Floats) -> Floats:
         """The real and imaginary parts of z (frame, 2, row, column) for normalised `frames`, with an RMS of one."""
-        pooled = _pooled_edges(frames, self._pixel_mm)
+        gradients = _gradients(frames, math.sqrt(self._pixel_mm[1] / self._pixel_mm[0]))
+        strengths = np.square(gradients[:, :, 1::3, 1::3]).sum(axis=1).reshape(len(frames), -1)
+        pooled = _pooled_edges(gradients, row_medians(strengths) + f32(FAINTEST_EDGE))
         pooled -= self._trend(pooled)
         return np.asarray(pooled / np.sqrt(2 * np.mean(pooled**2, axis=(1, 2, 3), keepdims=True) + f32(TINY)))
 
@@ -78,25 +83,30 @@ def _blur(axes_mm: list[Doubles], sigma_mm: float) -> Separable:
 
 
 @kernel
-def _pooled_edges(frames: Floats, pixel_mm: PixelSize) -> Floats:
-    """The two parts of z (frame, 2, row, column), summed over `POOL` pixels each way. Sides are multiples of it."""
+def _gradients(frames: Floats, aspect: float) -> Floats:
+    """(frame, 2, row, column), zero at the border. `aspect` is the root of a pixel's width over its height."""
     n_frames, height, width = frames.shape
-    out = np.zeros((n_frames, 2, height // POOL, width // POOL), f32)
-    down, across = np.zeros((height, width), f32), np.zeros((height, width), f32)
-    aspect = f32(np.sqrt(pixel_mm[1] / pixel_mm[0]))
+    out = np.zeros((n_frames, 2, height, width), f32)
     for t in range(n_frames):
-        for i in range(1, height - 1):
-            for j in range(1, width - 1):
-                down[i, j] = (frames[t, i + 1, j] - frames[t, i - 1, j]) * aspect / f32(2)
-                across[i, j] = (frames[t, i, j + 1] - frames[t, i, j - 1]) / aspect / f32(2)
-        strength = down * down + across * across
-        ordered = np.sort(strength[1::3, 1::3].flatten())  # Numba's `median` makes every process import SciPy's BLAS
-        usual = f32((ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2 + FAINTEST_EDGE)
+        for i in range(height - 2):
+            for j in range(width - 2):
+                out[t, 0, i + 1, j + 1] = (frames[t, i + 2, j + 1] - frames[t, i, j + 1]) * f32(aspect / 2)
+                out[t, 1, i + 1, j + 1] = (frames[t, i + 1, j + 2] - frames[t, i + 1, j]) / f32(aspect * 2)
+    return out
+
+
+@kernel
+def _pooled_edges(gradients: Floats, usual: Floats) -> Floats:
+    """The two parts of z (frame, 2, row, column), summed over `POOL` pixels each way. Sides are multiples of it."""
+    n_frames, _, height, width = gradients.shape
+    out = np.zeros((n_frames, 2, height // POOL, width // POOL), f32)
+    for t in range(n_frames):
         for i in range(height):
             for j in range(width):
-                scale = f32(1) / (strength[i, j] + usual)
-                out[t, 0, i // POOL, j // POOL] += (down[i, j] ** 2 - across[i, j] ** 2) * scale
-                out[t, 1, i // POOL, j // POOL] += f32(2) * down[i, j] * across[i, j] * scale
+                down, across = gradients[t, 0, i, j], gradients[t, 1, i, j]
+                scale = f32(1) / (down * down + across * across + usual[t])
+                out[t, 0, i // POOL, j // POOL] += (down * down - across * across) * scale
+                out[t, 1, i // POOL, j // POOL] += f32(2) * down * across * scale
     return out
 
 
@@ -106,8 +116,9 @@ def _scores(edges: Floats, template: Floats, reach: int) -> Floats:
     _, height, width = edges.shape
     side, stride = 2 * reach + 1, width + 2 * reach
     moving, fixed = np.zeros((2, height + side, stride), f32), np.zeros((2, height, stride), f32)
-    moving[:, reach : reach + height, reach : reach + width] = edges
-    fixed[:, :, :width] = template * f32(1 / POOL**2)
+    for part, i, j in np.ndindex(edges.shape):
+        moving[part, reach + i, reach + j] = edges[part, i, j]
+        fixed[part, i, j] = template[part, i, j] * f32(1 / POOL**2)
     real, imaginary = fixed[0].ravel(), fixed[1].ravel()
     out = np.empty((side * side, height // POOL, width // POOL), f32)
     products = np.empty((height, stride), f32)

@@ -1,5 +1,6 @@
 """The entry point of `stillheart`. Each command is a module with a `main`, imported only when it runs."""
 
+import gc
 import importlib
 import logging
 import signal
@@ -18,7 +19,9 @@ def start() -> int:
     """The program's entry point. SIGTERM unwinds it as Ctrl-C does, so that nothing is left half written."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.captureWarnings(True)  # libraries' warnings may quote a header, and are not for users
-    return main(import_module=import_for_good)
+    status = main(import_module=import_for_good)
+    gc.freeze()  # the process is about to end, and need not search its objects for cycles first
+    return status
 
 
 def main(

@@ -15,6 +15,7 @@ from stillheart.models.anatomy.levels import LEVELS, Level
 from stillheart.models.anatomy.wall import LEFT_CAVITY, WALL, Labels, depth, in_midwall
 from stillheart.models.checks import Check, Checked, Rule
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize, checked_pixel_size
+from stillheart.models.core.medians import row_medians
 from stillheart.models.core.geometry import SlicePlane
 
 RING_NAMES = ("anterior", "anteroseptal", "inferoseptal", "inferior", "inferolateral", "anterolateral")
@@ -110,7 +111,7 @@ def measure_segments(
     halves = ((depths > LAYER_MARGIN) & (depths <= 0.5), (depths >= 0.5) & (depths < 1 - LAYER_MARGIN))
 
     def in_wall(segment: int | str, name: str, arc: Mask, *more: Check) -> Segment:
-        inner, outer = (_median(image[arc & half]) for half in halves)
+        inner, outer = (median_of(image[arc & half]) for half in halves)
         return _segment(segment, name, image[arc & middle], suspects[arc & middle], inner, outer, more)
 
     found, whole = [], in_wall("wall", "wall", parts == WALL)
@@ -184,9 +185,10 @@ def _segment(
         *more,
     )
     sd = float(valid.std(ddof=1)) if len(valid) > 1 else None
-    return Segment(segment, name, _median(valid), sd, len(valid), inner, outer, checks=checks)
+    return Segment(segment, name, median_of(valid), sd, len(valid), inner, outer, checks=checks)
 
 
-def _median(values: Floats) -> float | None:
+def median_of(values: Floats) -> float | None:
+    """That of the finite `values`, if there are any."""
     valid = values[np.isfinite(values)]
-    return float(np.median(valid)) if len(valid) else None
+    return float(row_medians(valid)) if len(valid) else None

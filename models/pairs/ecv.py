@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stillheart.models.anatomy.aha import Segment, measure_segments
+from stillheart.models.anatomy.aha import Segment, blood_pool, median_of
 from stillheart.models.anatomy.levels import Level
-from stillheart.models.anatomy.wall import Labels
+from stillheart.models.anatomy.wall import LEFT_CAVITY, WALL, Labels
 from stillheart.models.checks import Check, Rule
 from stillheart.models.core.arrays import Doubles, Floats, PixelSize
 from stillheart.models.core.compute import serial_blas
@@ -80,9 +80,10 @@ def checked_haematocrit(value: float) -> float:
 
 def is_native(t1_ms: Floats, labels: Labels, pixel_mm: PixelSize) -> bool:
     """Whether a T1 map was taken without contrast, by its blood or, if no cavity is known, by its longest T1."""
-    for segment in measure_segments(t1_ms, labels, pixel_mm):
-        if segment.segment == "blood" and segment.median:
-            return segment.median >= MIN_NATIVE_BLOOD_MS
+    if (labels == WALL).any() and (labels == LEFT_CAVITY).any():
+        pool = blood_pool(t1_ms, labels, pixel_mm, median_of(t1_ms[labels == WALL]))
+        if blood_ms := median_of(t1_ms[pool]):
+            return blood_ms >= MIN_NATIVE_BLOOD_MS
     valid_ms = t1_ms[np.isfinite(t1_ms)]
     return bool(valid_ms.size and np.quantile(valid_ms, BLOOD_QUANTILE) >= MIN_NATIVE_BLOOD_MS)
 

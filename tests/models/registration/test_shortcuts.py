@@ -35,3 +35,10 @@ def test_the_command_run_starts_without_the_slow_parts_of_scipy():
     program = "import sys, stillheart.cli.commands.run, stillheart.chains.molli; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert not {"scipy.signal", "scipy.interpolate", "scipy.optimize", "pydicom"} & set(imported.split())
+
+
+def test_no_cached_kernel_brings_in_scipys_linear_algebra():
+    program = "import sys; from stillheart.gadgets.hosts.warmup import warm_up; warm_up(); print(*sys.modules)"
+    for _ in ("may compile", "loads"):
+        imported = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert "numba.np.linalg" not in imported.split()

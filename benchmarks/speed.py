@@ -3,13 +3,20 @@
 import numpy as np
 
 from benchmarks import rivals
-from benchmarks.common import cases, follow, show, timed
+from benchmarks.common import SHARED, cases, follow, show, timed
 from benchmarks.perfusion import as_case
 from stillheart.models import WALL, FirstPass, correct_molli, correct_series, map_perfusion
+from stillheart.models.quality.gradual import GradualChange
 from stillheart.simulator.cohort import draw
 
-REPEATS, SEEDS = 7, range(2000, 2003)  # nothing was tuned on these seeds
+REPEATS, SEEDS = 7, range(2100, 2110)  # nothing was tuned on these seeds
 TIMES_ELASTIX, TIMES_DIS = 120, 1  # the targets
+
+
+def real(pattern):
+    """The series of patients and volunteers whose names match."""
+    folders = ("data/invivo", "cases/invivo", "cases/real")
+    return [dict(np.load(path)) for folder in folders for path in sorted((SHARED / folder).glob(f"{pattern}.npz"))]
 
 
 def simulated_molli(seed):
@@ -24,27 +31,31 @@ def molli_times_s(case):
         return correct_molli(case["images"], case["ti_ms"], case["pixel_mm"])
 
     marked = case | {"pixel_mm": np.array(case["pixel_mm"]), "myocardium": ours().heart.labels == WALL}
-    return timed(ours, REPEATS)[1], timed(lambda: rivals.elastix_pairwise(marked))[1]
+    before_s = timed(ours, REPEATS)[1]
+    elastix_s = timed(lambda: rivals.elastix_pairwise(marked))[1]
+    return (before_s + timed(ours, REPEATS)[1]) / 2, elastix_s
 
 
 def perfusion_times(case):
     """Our online frame and DIS's in ms, and the slice's refinement and maps in s."""
-    case = {"time_s": np.arange(float(len(case["images"])))} | case
+    case = case | {"time_s": np.asarray(case.get("time_s", np.arange(len(case["images"]))), float)}
     frames, as_bytes, count = follow(case), rivals.as_bytes(case["images"]), len(case["images"])
     in_turn = [[timed(lambda: follow(case))[1], timed(lambda: rivals.dis_flows(as_bytes, -1))[1]] for _ in range(3)]
     online_s, dis_s = np.median(in_turn, axis=0)
 
     def rest():
-        corrected = correct_series(case["images"], case["pixel_mm"], start_mm=[frame.start_mm for frame in frames])
-        return map_perfusion(FirstPass(corrected.images, case["time_s"], case["pixel_mm"], left_out=corrected.left_out))
+        start_mm, time_s, pixel_mm = [frame.start_mm for frame in frames], case["time_s"], case["pixel_mm"]
+        refined = correct_series(case["images"], pixel_mm, start_mm=start_mm, model=GradualChange(time_s))
+        found = FirstPass(refined.images, time_s, pixel_mm, left_out=refined.left_out, location=refined.location)
+        return map_perfusion(found)
 
     return 1000 * online_s / count, 1000 * dis_s / count, timed(rest, 3)[1]
 
 
 def main():
     cohorts = {
-        "real": [*cases("molli_*t1net*").values(), *cases("stone_1[1-3]").values()],
-        "known motion": [cases(name)[name] for name in ("molli_free", "molli_deep", "molli_post")],
+        "real": [*real("molli_*"), *real("stone_1?")],
+        "known motion": [cases(name)[name] for name in ("molli_free", "molli_deep", "molli_post", "molli_still")],
         "simulated": [simulated_molli(seed) for seed in SEEDS],
     }
     rivals.elastix_pairwise(cohorts["known motion"][0])  # its first use loads ITK
@@ -57,7 +68,7 @@ def main():
     show(f"correct_molli, medians; the target is {TIMES_ELASTIX} times", columns, rows)
 
     cohorts = {
-        "real": [cases(name)[name] for name in ("perfusion_ge_1", "perfusion_ptvreg_1")],
+        "real": real("perfusion_*"),
         "known motion": [cases(name)[name] for name in ("perfusion_gasp", "perfusion_still")],
         "simulated": [as_case(draw("perfusion", seed)) for seed in SEEDS],
     }
@@ -65,6 +76,7 @@ def main():
     for name, cohort in cohorts.items():
         times = np.array([perfusion_times(case) for case in cohort])
         ratios, (online_ms, dis_ms, rest_s) = times[:, 0] / times[:, 1], np.median(times, axis=0)
-        rows.append([name, len(cohort), online_ms, dis_ms, np.median(ratios), ratios.max(), rest_s])
-    columns = ["cohort", "scans", "online frame (ms)", "DIS (ms)", "times as long", "worst", "refinement and maps (s)"]
+        rows.append([name, len(cohort), online_ms, dis_ms, np.median(ratios), ratios.max(), rest_s, times[:, 2].max()])
+    columns = ["cohort", "scans", "online frame (ms)", "DIS (ms)", "times as long", "worst"]
+    columns += ["refinement and maps (s)", "worst"]
     show(f"First passes, medians; the target is {TIMES_DIS} times", columns, rows)

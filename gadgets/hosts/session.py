@@ -8,8 +8,6 @@ import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-import scipy.interpolate  # noqa: F401  The models import it on first use, which a slice update must not wait for.
-
 from stillheart.gadgets.hosts.adjustments import Watched
 from stillheart.gadgets.hosts.connection import Connection
 from stillheart.gadgets.hosts.defaults import Defaults

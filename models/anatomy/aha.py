@@ -15,8 +15,8 @@ from stillheart.models.anatomy.levels import LEVELS, Level
 from stillheart.models.anatomy.wall import LEFT_CAVITY, WALL, Labels, depth, in_midwall
 from stillheart.models.checks import Check, Checked, Rule
 from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize, checked_pixel_size
-from stillheart.models.core.medians import row_medians
 from stillheart.models.core.geometry import SlicePlane
+from stillheart.models.core.medians import row_medians
 
 RING_NAMES = ("anterior", "anteroseptal", "inferoseptal", "inferior", "inferolateral", "anterolateral")
 APICAL_NAMES = ("anterior", "septal", "inferior", "lateral")

@@ -26,8 +26,18 @@ def warp_cubic(image: NDArray[Any], displacement_mm: Floats, pixel_mm: PixelSize
     if np.iscomplexobj(image):
         real, imaginary = (warp_cubic(part.copy(), displacement_mm, pixel_mm) for part in (image.real, image.imag))
         return np.asarray(real + 1j * imaginary)
-    coefficients = separable(_prefilter(image.shape[0]), image, _prefilter(image.shape[1]))
-    return _sample_cubic(coefficients, displacement_mm, np.reciprocal(np.array(pixel_mm, f32)), RUN_PX)
+    return SplineImage(image).at(displacement_mm, pixel_mm)
+
+
+class SplineImage:
+    """The cubic B-spline through a real `image` (row, column), for sampling it more than once."""
+
+    def __init__(self, image: Floats) -> None:
+        self._coefficients = separable(_prefilter(image.shape[0]), image, _prefilter(image.shape[1]))
+
+    def at(self, displacement_mm: Floats, pixel_mm: PixelSize) -> Floats:
+        """Its values at x + displacement(x). The field (2, row, column) starts at its first pixel, and has any size."""
+        return _sample_cubic(self._coefficients, displacement_mm, np.reciprocal(np.array(pixel_mm, f32)), RUN_PX)
 
 
 @functools.lru_cache(32)

@@ -12,6 +12,7 @@ from scipy import fft, ndimage
 
 from stillheart.models.core.arrays import TINY, Complexes, Doubles, Floats
 from stillheart.models.core.geometry import SlicePlane
+from stillheart.models.deformation.resample import SplineImage
 from stillheart.models.tracking.long_axis import LongAxis
 
 GRID_MM = 1.5
@@ -93,9 +94,10 @@ def translations_mm(view: Sequence[ScoutFrame], axis: LongAxis) -> Doubles:
         grazing = (shares < MIN_SHARE) & (shares < shares.max(axis=0))
         template = np.nanmedian(np.where(grazing, np.nan, aligned), axis=0)
         weights = window * _inlier_weights(shares * (aligned - template), window)
+        slopes = np.array(np.gradient(template))
         for section in sections:
             for _ in range(N_STEPS):
-                section.step_towards(template, weights)
+                section.step_towards(template, slopes, weights)
     return np.array([GRID_MM * (section.corner - corner) for section in sections])
 
 
@@ -107,24 +109,24 @@ class _Section:
 
     def __init__(self, patch: Doubles, corner: Doubles, window: Doubles) -> None:
         self.corner, self.depth_squared, self._turn = corner, 0.0, 0.0
-        self._spline = ndimage.spline_filter(patch, mode="nearest")
-        self._middle = np.array(window.shape) // 2
-        self._height, self._radius = np.indices(window.shape) - self._middle[:, None, None]
+        self._spline = SplineImage(patch.astype(np.float32))
+        middle = np.array(window.shape) // 2
+        self._height, self._radius = np.indices(window.shape, float) - middle[:, None, None]
         self._gain, self._offset = 1.0, 0.0
 
     def by_radius(self) -> tuple[Doubles, Doubles]:
         """The pixels by their signed radius, and the share of a pixel that each has, which is 0 where it is not cut."""
         across = np.sqrt(np.maximum(self._radius**2 - self.depth_squared, 0))
         across *= np.sign(self._radius)
-        turned = np.array([self._height - self._turn * across, across + self._turn * self._height])
-        points = turned + (self._middle + self.corner)[:, None, None]
-        pixels = ndimage.map_coordinates(self._spline, points, mode="nearest", prefilter=False)
+        down = self.corner[0] - self._turn * across
+        sideways = self.corner[1] + across - self._radius + self._turn * self._height
+        pixels = self._spline.at(np.array([down, sideways], np.float32), (1.0, 1.0)).astype(float)
         return (pixels - self._offset) / self._gain, np.minimum(np.abs(across) / np.maximum(np.abs(self._radius), 1), 1)
 
-    def step_towards(self, template: Doubles, weights: Doubles) -> None:
-        """One step of Gauss-Newton on section = gain x template + offset."""
+    def step_towards(self, template: Doubles, slopes: Doubles, weights: Doubles) -> None:
+        """One step of Gauss-Newton on section = gain x template + offset. `slopes` is the template's gradient."""
         pixels, share = self.by_radius()
-        along, outwards = np.gradient(template)
+        along, outwards = slopes
         by_depth = -outwards * np.sign(self._radius) / (2 * np.maximum(np.abs(self._radius), 1))
         by_turn = share * (self._height * outwards - self._radius * along)
         columns = [along, share * outwards, by_depth, by_turn, template, np.ones_like(template)]

@@ -17,6 +17,7 @@ from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.mrd.timing import FIRST_TI_FIELD, INVERSION, INVERSION_FIELD
 from stillheart.gadgets.pairs.contour import ContourStage
 from stillheart.gadgets.pairs.ecv import ECV, FIT_SETTINGS, EcvSettings, EcvStage
+from stillheart.gadgets.settings import as_scan_error
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
 from stillheart.models.core.arrays import Doubles
@@ -38,10 +39,8 @@ class MolliSettings(EcvSettings, MapSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        try:
+        with as_scan_error("The setting"):
             check_efficiency(self.inversion_efficiency)
-        except ValueError as error:
-            raise ScanError(f"The setting {error}") from None
 
     def method_options(self) -> dict[str, Any]:
         """The `method`."""

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- First-pass perfusion: motion correction. -->
+<!-- First-pass perfusion: slice updates, motion correction, then flow maps. -->
 <configuration>
   <version>2</version>
   <readers>

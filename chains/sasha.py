@@ -7,12 +7,12 @@ from stillheart.gadgets.chain import Chain, Frames
 from stillheart.gadgets.files.earlier import read_earlier
 from stillheart.gadgets.maps.relaxation import T1, T1SD
 from stillheart.gadgets.maps.segments import SEGMENT_SERIES, SegmentStage
-from stillheart.gadgets.mrd.errors import ScanError
 from stillheart.gadgets.mrd.header import Header
 from stillheart.gadgets.mrd.preparations import SATURATION, preparation_times_ms
 from stillheart.gadgets.mrd.records import Image
 from stillheart.gadgets.pairs.contour import ContourStage
 from stillheart.gadgets.pairs.ecv import ECV, EcvSettings, SashaEcvStage
+from stillheart.gadgets.settings import as_scan_error
 from stillheart.gadgets.stage import Stage
 from stillheart.gadgets.store import Store
 from stillheart.models.core.arrays import Doubles
@@ -29,10 +29,8 @@ class SashaSettings(EcvSettings, MapSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        try:
+        with as_scan_error("The setting"):
             check_parameters(self.n_parameters)
-        except ValueError as error:
-            raise ScanError(f"The setting {error}") from None
 
     def sequence(self, header: Header, sources: list[Image], time_s: Doubles) -> Sasha:
         """By the frames' saturation times."""

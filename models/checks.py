@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from stillheart.models.core.arrays import Mask
 
 REPEAT = "repeat the scan"
@@ -178,6 +180,15 @@ def doubt_of(checks: Iterable[Check]) -> str:
     failed = [check for check in checks if check.failed]
     texts = [check.message for check in failed] + [check.remedy for check in failed]
     return "; ".join(dict.fromkeys(filter(None, texts)))
+
+
+def suspect_pixels(checks: Iterable[Check], shape: tuple[int, ...]) -> Mask:
+    """The pixels of a map of this `shape` that any of the `checks` has marked."""
+    suspect = np.zeros(shape, bool)
+    for check in checks:
+        if check.pixels is not None:
+            suspect |= check.pixels
+    return suspect
 
 
 @dataclass(frozen=True)

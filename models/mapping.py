@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stillheart.models.anatomy.segmentation import Segmentation, segment_heart
-from stillheart.models.checks import Rule, doubt_of
+from stillheart.models.checks import Rule, doubt_of, suspect_pixels
 from stillheart.models.core.arrays import (
     TINY,
     Floats,
@@ -84,9 +84,7 @@ class MapCorrection(Correction, Generic[Map]):
             frames = magnitude(self.images[used])
             ratio = cavity_ratio(frames, self.displacement_mm[used], unpredictable, labels, self.pixel_mm)
             checks.append(Rule.CAVITY_CHANGES.check(ratio))
-        suspect = np.any(
-            [np.zeros_like(self.valid), *(each.pixels for each in checks if each.pixels is not None)], axis=0
-        )
+        suspect = suspect_pixels(checks, self.valid.shape)
         misfit = self.fit.residual / (self.fit.noise + np.float32(TINY))
         fit = Fit(self.fit.time_ms, self.sd_ms, misfit, suspect, checks=tuple(checks))
         return judge(self.images, self.displacement_mm, used, self.pixel_mm, self.heart, fit, self.location)

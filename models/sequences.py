@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.models.checks import Check, Rule
-from stillheart.models.core.arrays import Doubles, Mask, PixelSize
+from stillheart.models.core.arrays import Doubles, Floats, Mask, PixelSize
 from stillheart.models.core.storage import ceiling_of, scaled_one_by_one
 from stillheart.models.quality.curves import USUAL_GAIN, Curves
 from stillheart.models.quality.maps import Regions, map_checks, misfit_of
@@ -29,7 +29,7 @@ FIRST_BEAT_MS = 400.0  # a heartbeat at 150 a minute; the first frames of all in
 PIXELWISE_SD = 2.5  # so many times a denoised pixel's SD is as good for a segment's median
 # Shares of the inversion. A sound real wall seems to lose up to 0.10 somewhere, and sound blood 0.02.
 WEAK_WALL, WEAK_BLOOD, SLIGHTLY_WEAK = 0.16, 0.07, 0.03
-BEST_BLOOD = 0.25  # the share of the blood that flow and a band leave alone
+SOUND_SHARE = 0.25  # of the blood or the wall: at least this much escapes flow and bands
 SLIGHT_LOSS = 0.02  # of the signal, to short rests; more than this matters to the long T2 of blood
 # Both are empirical. Without its uninverted frame, a real STONE series reads 100 ms lower at much the same SD.
 MAX_EXTRAPOLATION = 2.0  # the longest inversion time, over the longest that remains
@@ -66,8 +66,8 @@ class Sequence(ABC, Generic[Map]):
         yield Rule.FRAMES_SCALED.check(self.scaled)
         yield from map_checks(images, found, regions, self.max_sd_share * (1 if self.denoise else PIXELWISE_SD))
         if self.quantity == "T1" and (blood := regions.blood & found.valid).any():
-            yield Rule.BLOOD_MISFIT.check(float(np.quantile(misfit_of(found)[blood], BEST_BLOOD)))
-            impossible = impossible_t1(found.time_ms, float(np.quantile(found.time_ms[blood], 1 - BEST_BLOOD)))
+            yield Rule.BLOOD_MISFIT.check(float(np.quantile(misfit_of(found)[blood], SOUND_SHARE)))
+            impossible = impossible_t1(found.time_ms, _of_sound_part(found.time_ms, blood))
             yield regions.check(Rule.NO_SUCH_TISSUE, impossible & regions.tissue)
 
     def notes(self, found: Map) -> dict[str, str]:
@@ -161,7 +161,7 @@ class Molli(Sequence[T1Map]):
         if found.rests is Rests.UNKNOWN:
             yield _rests_unknown(images, found, regions)
         wall, blood = found.valid & regions.tissue, found.valid & regions.blood
-        native = blood.any() and np.quantile(found.time_ms[blood], 1 - BEST_BLOOD) >= MIN_NATIVE_BLOOD_MS
+        native = blood.any() and _of_sound_part(found.time_ms, blood) >= MIN_NATIVE_BLOOD_MS
         if found.recovery.look_locker and wall.any() and native:
             yield from _weak_inversion(found, wall, blood, regions, pixel_mm)
 
@@ -179,16 +179,21 @@ class Molli(Sequence[T1Map]):
         return notes
 
 
+def _of_sound_part(values: Floats, tissue: Mask) -> float:
+    """A `tissue`'s value in a map that faults can only lower."""
+    return float(np.quantile(values[tissue], 1 - SOUND_SHARE))
+
+
 def _weak_inversion(found: T1Map, wall: Mask, blood: Mask, regions: Regions, pixel_mm: PixelSize) -> Iterator[Check]:
     """The wall is held against its own best part. Fresh blood has felt no readout, so its B / A is known.
 
     A slight loss counts only in a heart that has a clear one too.
     """
-    whole = float(np.quantile(found.depth[blood], 1 - BEST_BLOOD))
+    whole = _of_sound_part(found.depth, blood)
     # Short rests that the fit does not allow for make the blood's inversion look weak too.
     if found.rests is Rests.TIMED and whole - 1 < (1 - WEAK_BLOOD) * found.recovery.efficiency:
         whole = 1 + found.recovery.efficiency
-    best = max(float(np.quantile(found.depth[wall], 1 - BEST_BLOOD)), whole)
+    best = max(_of_sound_part(found.depth, wall), whole)
     in_wall = inversion_loss(found.time_ms, found.depth, wall, best, pixel_mm)
     in_blood = inversion_loss(found.time_ms, found.depth, blood, min(whole, 2.0), pixel_mm)
     in_wall += wall * max(in_blood[blood].min(), 0)  # what even the wall's best part has lost

@@ -64,7 +64,7 @@ CHAINS: dict[str, tuple[str, Recon | None]] = {
     "breathing": ("A free-breathing scout with navigators: the breathing model for later scans.", None),
     "moco": ("Motion correction alone, for any series.", BY_REPETITION),
     "molli": ("Inversion recovery: motion correction, then T1 and SD maps.", BY_FRAME),
-    "perfusion": ("First-pass perfusion: motion correction.", BY_FRAME),
+    "perfusion": ("First-pass perfusion: slice updates, motion correction, then flow maps.", BY_FRAME),
     "recon": ("Reconstruction alone: only the originals come back.", BY_REPETITION),
     "sasha": ("Saturation recovery: motion correction, then T1 and SD maps.", BY_FRAME),
     "t2": ("T2 preparation: motion correction, then T2 and SD maps.", BY_FRAME),

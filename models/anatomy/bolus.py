@@ -8,9 +8,10 @@ import numpy as np
 from scipy import ndimage
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
-from stillheart.models.core.filters import Banded, separable
+from stillheart.models.core.filters import Banded, block_sums, separable
+from stillheart.models.core.medians import MAD_TO_SD
 
-SECOND_DIFFERENCE_MEDIAN = 0.6745 * 6**0.5  # the median size of the second difference of normal noise, in SDs
+SECOND_DIFFERENCE_MEDIAN = 6**0.5 / MAD_TO_SD  # the median size of the second difference of normal noise, in SDs
 # The rest are empirical.
 RISE_S = 3.0  # a rise is measured over this time
 BLOCK_MM, BLUR_MM, SEED_MM = 1.9, 1.2, 4.0  # the pixels that are joined, their blur, and the blur that finds a pool
@@ -59,11 +60,9 @@ def filling_of(frames: Floats, time_s: Doubles, pixel_mm: PixelSize) -> Filling:
     if len(frames) < lag + MIN_FRAMES_BEYOND_RISE:
         raise NoBolusError(f"{len(frames)} frames are too few for a first pass")
     down, across = (max(1, int(BLOCK_MM / side)) for side in pixel_mm)  # fine pixels go in blocks
-    n_rows, n_columns = frames.shape[1] // down, frames.shape[2] // across
+    smooth = block_sums(frames, down, across)
+    n_rows, n_columns = smooth.shape[1:]
     blur_px = np.divide(BLUR_MM, pixel_mm) / (down, across)
-    smooth = np.zeros((len(frames), n_rows, n_columns), np.float32)
-    for i, j in np.ndindex(down, across):
-        smooth += frames[:, i::down, j::across][:, :n_rows, :n_columns]
     blur_down, blur_across = (_blur(count, sigma_px) for count, sigma_px in zip((n_rows, n_columns), blur_px))
     for frame in smooth:
         frame[:] = separable(blur_down, frame, blur_across)

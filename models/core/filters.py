@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +52,17 @@ def gaussian(to_mm: Doubles, from_mm: Doubles, sigma_mm: float) -> Doubles:
     beyond_nearest = squared_sigmas - squared_sigmas.min(axis=1, keepdims=True)
     weights = np.exp(-0.5 * np.minimum(beyond_nearest, MAX_SQUARED_SIGMAS))
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def block_sums(frames: NDArray[Any], down: int, across: int) -> NDArray[Any]:
+    """The sums of `frames` (frame, row, column) in blocks of so many pixels. What fills no whole block is dropped."""
+    n_rows, n_columns = frames.shape[1] // down, frames.shape[2] // across
+    blocks = np.zeros((len(frames), n_rows, n_columns), np.result_type(frames, np.float32))
+    for frame, out in zip(frames, blocks):
+        rows = frame[: n_rows * down].reshape(n_rows, down, -1).sum(axis=1)
+        for first in range(across):  # NumPy is slow to sum along a short last axis
+            out += rows[:, first : n_columns * across : across]
+    return blocks
 
 
 def box_mean(image: Floats, side_px: int) -> Floats:

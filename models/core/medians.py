@@ -1,9 +1,11 @@
-"""Medians of many rows at once, for the checks that run on every frame."""
+"""Medians: of many rows at once, and as a measure of noise."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+MAD_TO_SD = 1.4826  # the SD of normal noise, over the median of its absolute values
 
 
 def row_medians(values: NDArray[Any]) -> NDArray[Any]:

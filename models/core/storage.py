@@ -12,13 +12,16 @@ from numpy.typing import NDArray
 MIN_PLATEAU_PX = 8  # empirical: the brightest pixels that equal their next neighbour
 
 
-def ceiling_of(frames: NDArray[Any]) -> float:
-    """The magnitude at which the samples were clipped, or infinity. Images without noise are flat all over."""
+def ceiling_of(frames: NDArray[Any], known: float | None = None) -> float:
+    """The magnitude at which the samples were clipped, or infinity. It is sought only if it is not `known`."""
+    if known is not None:
+        return known
     magnitudes = np.abs(frames)
     top = magnitudes.max()
     at_top = magnitudes == top
     if np.count_nonzero(at_top[..., 1:] & at_top[..., :-1]) < MIN_PLATEAU_PX:
         return math.inf
+    # Images without noise are flat all over, and their plateau is no ceiling.
     below = ((magnitudes > top / 8) & ~at_top)[..., 1:]
     flat = magnitudes[..., 1:] == magnitudes[..., :-1]
     return float(top) if 2 * np.count_nonzero(flat & below) < np.count_nonzero(below) else math.inf

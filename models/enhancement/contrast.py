@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from stillheart.models.core.arrays import TINY, Doubles, Mask
+from stillheart.models.core.filters import block_sums
 
 # All are empirical.
 LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.995)  # a bolus in the heart shows only in the last few
@@ -37,8 +38,7 @@ def enhances(frames: NDArray[Any]) -> bool:
     rows, columns = np.array(frames.shape[1:]) // N_BLOCKS
     if n_stretches < 2 or rows == 0 or columns == 0:
         return False
-    whole_blocks = np.abs(frames[:, : N_BLOCKS * rows, : N_BLOCKS * columns])
-    blocks = whole_blocks.reshape(-1, N_BLOCKS, rows, N_BLOCKS, columns).mean(axis=(2, 4))
+    blocks = block_sums(np.abs(frames), rows, columns)[:, :N_BLOCKS, :N_BLOCKS]
     stretches = [np.median(each, axis=0) for each in np.array_split(blocks, n_stretches)]
     return bool(np.ptp(stretches, axis=0).max() > MIN_ENHANCEMENT * np.quantile(np.median(blocks, axis=0), 0.98))
 

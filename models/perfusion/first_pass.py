@@ -242,6 +242,11 @@ class FirstPass:
             raise UnknownScaleError("each frame was scaled on its own for display")
         return self.sequence
 
+    @property
+    def scaled_by_proton_density(self) -> bool:
+        """Whether its proton-density frames set the scale, and not the faint frames before the bolus."""
+        return bool(self.proton_density is not None and self.sequence and self.sequence.pd_flip_deg)
+
     def _converted_input(self) -> ArterialInput:
         sequence, n_baseline, densities = self.known_sequence(), self.heart.n_baseline, self._blood_densities
         if self._is_clipped():

@@ -1,6 +1,5 @@
 """What the frames of a first pass are, before any heart is known: their order, their kinds and their scale."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from scipy import ndimage
 
 from stillheart.models.core.arrays import Doubles, Floats, Mask
 from stillheart.models.core.heartbeat import is_beat
+from stillheart.models.core.storage import same_peak
 
 # All are empirical.
 MIN_DISTINCT_SHARE = 0.9  # of the time stamps, if they are those of the frames
@@ -96,6 +96,6 @@ def _count_proton_density(frames: Floats) -> int:
     lasting = np.median(np.abs(logs[0] - logs[1:]), axis=1) > np.log(PROTON_DENSITY_STEP)
     steps *= np.logical_and.accumulate(lasting[::-1])[::-1]
     last = int(steps.argmax())
-    same_peak = math.isclose(frames[last].max(), frames[last + 1].max(), rel_tol=SAME_PEAK)
-    rescaled = same_peak and np.ptp(np.quantile(changes[last], SPREAD_QUANTILES)) < steps[last] / 2
+    even = np.ptp(np.quantile(changes[last], SPREAD_QUANTILES)) < steps[last] / 2
+    rescaled = even and same_peak(frames[last : last + 2], SAME_PEAK)
     return last + 1 if steps[last] > np.log(PROTON_DENSITY_STEP) and not rescaled else 0

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 from stillheart.models.anatomy.heart import NoWallError, spread
-from stillheart.models.checks import Checked
+from stillheart.models.checks import Checked, suspect_pixels
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, rms
 from stillheart.models.core.compute import serial_blas
 from stillheart.models.perfusion.arterial import ArterialInput
@@ -86,7 +86,7 @@ class PerfusionMaps(Checked):
     @property
     def suspect(self) -> Mask:
         """(row, column): the pixels whose flow cannot be trusted."""
-        return np.asarray(np.any([check.pixels for check in self.checks if check.pixels is not None], axis=0))
+        return suspect_pixels(self.checks, self.flow.shape)
 
     @property
     def upslope_per_s(self) -> Floats:
@@ -162,6 +162,7 @@ def map_perfusion(
         out[region] = values
         return out
 
+    scale_sd = 0.0 if first_pass.scaled_by_proton_density else BASELINE_SCALE_SD
     passing = enhancement[time_s <= arterial.passed_s]
     steady = ndimage.uniform_filter1d(enhancement, PEAK_FRAMES, axis=0)[: len(passing)]
     factor_images, factor_curves = _factors(shading, first_pass, as_map(fit.flow))
@@ -170,7 +171,7 @@ def map_perfusion(
         flow_sd=as_map(np.where(np.isfinite(fit.flow), fit.sd, np.nan)),
         why_relative=arterial.why_relative,
         caveat=arterial.caveat,
-        shared_sd=0.0 if arterial.why_relative else float(np.hypot(fit.shared_sd, _scale_sd(first_pass))),
+        shared_sd=0.0 if arterial.why_relative else float(np.hypot(fit.shared_sd, scale_sd)),
         flow_model=fit.model,
         misfit=as_map(rms(fit.residuals) / (fit.noise + TINY)),
         checks=tuple(flow_checks(fit, curves, region, first_pass, arterial)),
@@ -182,12 +183,6 @@ def map_perfusion(
         factor_images=factor_images,
         factor_curves=factor_curves,
     )
-
-
-def _scale_sd(first_pass: FirstPass) -> float:
-    """What the flow's level gains in uncertainty if the faintest frames must set the scale."""
-    by_proton_density = first_pass.proton_density is not None and first_pass.known_sequence().pd_flip_deg
-    return 0.0 if by_proton_density else BASELINE_SCALE_SD
 
 
 def _wall_level(image: Floats, shading: Floats, first_pass: FirstPass) -> float:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize
+from stillheart.models.core.medians import MAD_TO_SD
 
-MAD_TO_SD = 1.4826  # for normal noise
 THIRD_DIFFERENCE_GAIN = 20**0.5  # the norm of (1, -3, 3, -1)
 MAX_CHANNELS = 32  # as many as add to the noise of a usual coil
 # Empirical.

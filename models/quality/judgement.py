@@ -13,6 +13,7 @@ from stillheart.models.anatomy.segmentation import UNCERTAIN, Segmentation
 from stillheart.models.anatomy.wall import LEFT_CAVITY, midwall
 from stillheart.models.checks import Check, Checked, Rule
 from stillheart.models.core.arrays import Floats, Mask, PixelSize, rms
+from stillheart.models.core.filters import block_sums
 from stillheart.models.quality.motion import motion_found_mm, motion_left_mm
 from stillheart.models.quality.regions import wall_of
 from stillheart.models.registration.heart_search import Disc
@@ -127,5 +128,5 @@ def series_checks(images: NDArray[Any], used: Mask, pixel_mm: PixelSize) -> Iter
         mean = sum(np.abs(images[t], dtype=float) for t in np.flatnonzero(used)) / used.sum()
         down, across = np.clip(np.rint(np.divide(BLOCK_MM, pixel_mm)), 1, mean.shape).astype(int)
         whole = mean[: len(mean) // down * down, : mean.shape[1] // across * across]
-        blocks = whole.reshape(-1, down, whole.shape[1] // across, across).mean(axis=(1, 3))
+        blocks = block_sums(mean[None], down, across) / (down * across)
         yield Rule.ONLY_NOISE.check(blocks.var() / whole.var() if whole.var() else 0.0)

@@ -17,6 +17,7 @@ from scipy import ndimage
 
 from stillheart.models.anatomy.wall import Labels
 from stillheart.models.core.arrays import TINY, Doubles, Floats, Mask, PixelSize, rms
+from stillheart.models.core.filters import block_sums
 from stillheart.models.core.rpca import sparse_part, sparse_part_in_groups
 from stillheart.models.quality.regions import box_of, bright_pixels, near_the_wall
 
@@ -134,9 +135,7 @@ def odd_hearts(suspects: Suspects) -> Outliers:
 def _pooled(frames: Floats, pixel_mm: PixelSize) -> tuple[Floats, Doubles]:
     n_rows, n_columns = frames.shape[1:]
     down, across = np.clip(np.rint(np.divide(SCREEN_PIXEL_MM, pixel_mm)), 1, (n_rows // 2, n_columns // 2)).astype(int)
-    whole = frames[:, : n_rows // down * down, : n_columns // across * across]
-    rows = whole.reshape(len(frames), -1, down, whole.shape[2]).sum(axis=2)
-    blocks = np.sum([rows[:, :, first::across] for first in range(across)], axis=0)
+    blocks = block_sums(frames, down, across)
     blocks /= max(blocks.max(), np.float32(TINY))
     return blocks, np.multiply(pixel_mm, (down, across))
 

@@ -16,7 +16,7 @@ from stillheart.models.deformation.resample import warp_cubic, warp_linear
 from stillheart.models.deformation.solver import overlaps, solve
 from stillheart.models.deformation.spline import SplineGrid
 from stillheart.models.deformation.stiffness import Stiffness
-from stillheart.models.registration.search import Search
+from stillheart.models.registration.search import WideSearch
 from stillheart.models.registration.similarity import CELL_PX, Evidence, evidence
 
 
@@ -130,7 +130,7 @@ class Pyramid:
         self.pixel_mm = pixel_mm
         self.grid = SplineGrid((shape[0] * pixel_mm[0], shape[1] * pixel_mm[1]), SCALES[-1].spacing_mm)
         self.levels = [Level(shape, self.grid, scale) for scale in SCALES]
-        self.search = Search(self.levels[SEARCHED_LEVEL].shape, self.levels[SEARCHED_LEVEL].pixel_mm, self.grid)
+        self.search = WideSearch(self.levels[SEARCHED_LEVEL].shape, self.levels[SEARCHED_LEVEL].pixel_mm, self.grid)
         self.at_pixels = self.grid.at_pixels(shape)
 
     def apply(self, image: NDArray[Any], control_mm: Floats) -> tuple[NDArray[Any], Floats]:

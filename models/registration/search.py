@@ -32,7 +32,7 @@ LEAST_SAY = 0.01  # the weight among its neighbours of a cell that matches nowhe
 f32 = np.float32
 
 
-class Search:
+class WideSearch:
     """The search for frames of one `shape` and `pixel_mm`, whose sides are whole cells, with results on a `grid`."""
 
     def __init__(self, shape: Shape, pixel_mm: PixelSize, grid: SplineGrid) -> None:

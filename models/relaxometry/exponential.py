@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from stillheart.models.core.arrays import TINY, Floats, Mask
 from stillheart.models.core.compute import in_parallel, kernel
+from stillheart.models.core.medians import MAD_TO_SD
 from stillheart.models.core.products import four_of, four_rows, plus_dot
 from stillheart.models.relaxometry.steps import (
     BLOCK,
@@ -36,7 +37,6 @@ START_STEPS, OTHER_SIGN_STEPS, FINAL_STEPS = 2, 3, 1
 THREAD_PIXELS = 12 * BLOCK  # only for speed: fewer are not worth waking a thread for
 PHASE_ERROR_ALLOWANCE = np.float32(10)  # empirical: given signs stand unless the search fits this many times better
 NEGLIGIBLE_ODDS = np.float32(1e-6)  # `decay` never falls much below this
-MAD_TO_SD = 1 / 0.6745
 
 
 class Polarity(enum.IntEnum):
@@ -181,7 +181,7 @@ def _fit(
     table, starts = _table(timing, limits, polarity != Polarity.KNOWN, pair, depths)
     curves, other = pair[0], pair[1]
     signal, other_signal = np.zeros((n_frames, BLOCK), np.float32), np.zeros((n_frames, BLOCK), np.float32)
-    model, doubt = np.zeros((n_frames, BLOCK), np.float32), np.zeros((3, BLOCK), np.float32)
+    model, ambiguity = np.zeros((n_frames, BLOCK), np.float32), np.zeros((3, BLOCK), np.float32)
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)
         for t in range(n_frames):
@@ -206,13 +206,13 @@ def _fit(
                 descend(other, limits)
             evaluate(other, other_signal, timing, depths, model, False)
             if polarity == Polarity.LOST:
-                _weigh_doubt(curves, other, n_frames - n_parameters, doubt)
+                _weigh_ambiguity(curves, other, n_frames - n_parameters, ambiguity)
             _keep_better(curves, signal, other, other_signal, allowance)
         for _ in range(FINAL_STEPS):
             evaluate(curves, signal, timing, depths, model, False)
             descend(curves, limits)
         evaluate(curves, signal, timing, depths, model, False)
-        _report(curves, signal, model, doubt, limits, n_parameters, out[:, first : first + count])
+        _report(curves, signal, model, ambiguity, limits, n_parameters, out[:, first : first + count])
 
 
 @kernel
@@ -280,8 +280,8 @@ def _flip_smallest(signal: Floats, flipped: Floats) -> None:
 
 
 @kernel
-def _weigh_doubt(curves: Block, other: Block, freedom: int, doubt: Floats) -> None:
-    """Set `doubt` (3, BLOCK) to the vector whose square the uncertain sign adds to the covariance of the parameters.
+def _weigh_ambiguity(curves: Block, other: Block, freedom: int, ambiguity: Floats) -> None:
+    """Set `ambiguity` (3, BLOCK) to the vector whose square the uncertain sign adds to the covariance.
 
     That is the distance between the two solutions in units of the noise, times the root of the probability that the
     one which fits worse is the right one.
@@ -290,8 +290,8 @@ def _weigh_doubt(curves: Block, other: Block, freedom: int, doubt: Floats) -> No
         variance = max(min(curves.error[p], other.error[p]) / np.float32(freedom), SMALL)
         odds = decay(HALF * abs(curves.error[p] - other.error[p]) / variance)
         weight = np.sqrt(odds / (ONE + odds) / variance) if odds > NEGLIGIBLE_ODDS else ZERO
-        doubt[0, p], doubt[1, p] = weight * (other.a[p] - curves.a[p]), weight * (other.b[p] - curves.b[p])
-        doubt[2, p] = weight * (other.rate[p] - curves.rate[p]) / np.sqrt(other.rate[p] * curves.rate[p])
+        ambiguity[0, p], ambiguity[1, p] = weight * (other.a[p] - curves.a[p]), weight * (other.b[p] - curves.b[p])
+        ambiguity[2, p] = weight * (other.rate[p] - curves.rate[p]) / np.sqrt(other.rate[p] * curves.rate[p])
 
 
 @kernel
@@ -306,7 +306,7 @@ def _keep_better(curves: Block, signal: Floats, other: Block, other_signal: Floa
 
 @kernel
 def _report(
-    curves: Block, signal: Floats, model: Floats, doubt: Floats, limits: Floats, n_parameters: int, out: Floats
+    curves: Block, signal: Floats, model: Floats, ambiguity: Floats, limits: Floats, n_parameters: int, out: Floats
 ) -> None:
     """Write the fields of `ExponentialFit` for a block that has just been evaluated."""
     invert(curves, limits, n_parameters == 2)
@@ -315,7 +315,7 @@ def _report(
     for p in range(out.shape[1]):
         out[0, p], out[1, p], out[2, p] = curves.a[p], curves.b[p], ONE / curves.rate[p]
         out[3, p], out[4, p] = np.sqrt(curves.error[p] / freedom), MAD_TO_SD * median[p]
-        a, b, r = doubt[0, p], doubt[1, p], doubt[2, p]
+        a, b, r = ambiguity[0, p], ambiguity[1, p], ambiguity[2, p]
         out[5, p], out[6, p], out[7, p] = curves.aa[p] + a * a, curves.ab[p] + a * b, curves.ar[p] + a * r
         out[8, p], out[9, p], out[10, p] = curves.bb[p] + b * b, curves.br[p] + b * r, curves.rr[p] + r * r
 

@@ -14,8 +14,7 @@ from scipy import special
 
 from stillheart.models.core.arrays import TINY, Floats, Mask, rms
 from stillheart.models.core.filters import box_mean
-from stillheart.models.core.medians import row_medians
-from stillheart.models.relaxometry.exponential import MAD_TO_SD
+from stillheart.models.core.medians import MAD_TO_SD, row_medians
 
 LAG_PX = 2  # next neighbours share their noise, after zero filling or resampling
 CORRELATION_PIXELS = 4096  # they fix it to about 0.03

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stillheart.models.core.arrays import Floats, Mask
+from stillheart.models.core.storage import ceiling_of
 from stillheart.models.relaxometry import validity
 from stillheart.models.relaxometry.curve_model import CurveModel, RelaxationMap
 from stillheart.models.relaxometry.exponential import ExponentialFit, Exponentials, Polarity
@@ -59,7 +60,7 @@ def rises(frames: NDArray[Any], times: Floats) -> bool:
     return bool(last > first and last > NEARLY_BRIGHTEST * levels.max())
 
 
-def fit_relaxation(frames: NDArray[Any], model: Relaxation, ceiling: float, denoise: bool) -> RelaxationMap:
+def fit_relaxation(frames: NDArray[Any], model: Relaxation, ceiling: float | None, denoise: bool) -> RelaxationMap:
     """Fit the magnitude of every pixel of the `frames` (frame, row, column) that the `model` uses."""
     used, magnitudes = model.used, np.abs(frames)
     scale = magnitudes[used].max()
@@ -68,7 +69,7 @@ def fit_relaxation(frames: NDArray[Any], model: Relaxation, ceiling: float, deno
     brightest = magnitudes.max(axis=0)
     tissue = brightest > validity.MIN_PEAK_TO_NOISE * rough_noise(magnitudes[used], brightest >= brightest.mean())
 
-    found = fit_pixels(magnitudes, model, tissue, ceiling / scale, denoise)
+    found = fit_pixels(magnitudes, model, tissue, ceiling_of(frames, ceiling) / scale, denoise)
     time_ms, sd_ms = model.time_and_sd_ms(found.with_noise(model.freedom))
     shortest_ms, longest_ms = model.family.time_range_ms
     good = (time_ms > validity.AT_LIMIT * shortest_ms) & (time_ms < longest_ms / validity.AT_LIMIT)

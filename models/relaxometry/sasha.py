@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from stillheart.models.core.arrays import Floats, Mask, checked_frames, checked_times
-from stillheart.models.core.storage import ceiling_of
 from stillheart.models.relaxometry.curve_model import RelaxationMap, frames_to_use
 from stillheart.models.relaxometry.exponential import Polarity
 from stillheart.models.relaxometry.recovery import INVERSIONS, MIN_INVERSION_TIMES
@@ -85,7 +84,7 @@ def fit_sasha(
     chosen = frames_to_use(frames, used)
     model = sasha_model(ts_ms, chosen, n_parameters)
     _check_recovery(np.abs(frames[chosen]), model.timing.time_ms[chosen])
-    return SashaMap(**vars(fit_relaxation(frames, model, ceiling_of(frames) if ceiling is None else ceiling, denoise)))
+    return SashaMap(**vars(fit_relaxation(frames, model, ceiling, denoise)))
 
 
 def check_parameters(n_parameters: int) -> None:

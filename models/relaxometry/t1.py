@@ -122,8 +122,7 @@ def fit_t1(
     noise = validity.noise_level(recovery.curves(body, chosen), recovery.freedom)
 
     tissue = (brightness > validity.MIN_SIGNAL_TO_NOISE * noise).reshape(shape)
-    top = ceiling_of(frames) if ceiling is None else ceiling
-    found = fit_pixels(frames / scale, recovery, tissue, top / abs(float(scale)), denoise)
+    found = fit_pixels(frames / scale, recovery, tissue, ceiling_of(frames, ceiling) / abs(float(scale)), denoise)
     curves, used_ms = found.curves, np.sort(recovery.timing.time_ms[chosen]).astype(float)
     if denoise and recovery.polarity is Polarity.LOST:
         overrule_lone_signs(curves, found.magnitudes, recovery.timing.of(recovery.in_order(chosen)), tissue)

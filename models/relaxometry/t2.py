@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from stillheart.models.core.arrays import Doubles, Floats, Mask, checked_frames, checked_times
 from stillheart.models.core.heartbeat import BEAT_RANGE_MS
-from stillheart.models.core.storage import ceiling_of
 from stillheart.models.relaxometry.curve_model import RelaxationMap, frames_to_use
 from stillheart.models.relaxometry.relaxation import Relaxation, fit_relaxation, rises
 from stillheart.models.relaxometry.signal_models import t2_decay
@@ -92,7 +91,7 @@ def fit_t2(
     model = without_low_first_echo(frames, model)
     if not rises(frames[model.used], -model.timing.time_ms[model.used]):
         raise ValueError("the signal does not fall with the T2 preparation time; check the times and their order")
-    return T2Map(**vars(fit_relaxation(frames, model, ceiling_of(frames) if ceiling is None else ceiling, denoise)))
+    return T2Map(**vars(fit_relaxation(frames, model, ceiling, denoise)))
 
 
 def t2_model(te_ms: ArrayLike, used: Mask, time_s: Doubles | None = None) -> Relaxation:

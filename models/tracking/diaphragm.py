@@ -10,6 +10,7 @@ import numpy as np
 from scipy import fft, ndimage
 
 from stillheart.models.core.arrays import Complexes, Doubles
+from stillheart.models.core.medians import MAD_TO_SD
 from stillheart.models.tracking.motion_model import UnsafePoseError
 
 STEPS = 4  # points of a profile for each sample
@@ -22,7 +23,6 @@ MIN_UNSHADED = 0.4  # the share of the edge's height that a saturation band must
 MIN_PART_OF_STEEPEST = 0.3
 SHIFT_BY_FLOOR, SHIFT_BY_SHADE = 0.25, 0.8  # half widths by which a wholly changed floor or height moves the edge
 BAND_DEPTH, BAND_MEMORY = 0.45, 8  # the share of the signal that a band takes, on average over so many navigators
-MEDIAN_DIFFERENCE_TO_SD = 1.048  # 1 / (0.6745 sqrt 2), for Gaussian noise
 
 
 class Sighting(NamedTuple):
@@ -168,7 +168,7 @@ def _find_step(profile: Doubles, reach: float, search: tuple[float, float]) -> _
     height, point = liver[best] - lung[best], first + best
     around = profile[max(point - 2 * width, 0) : point + 2 * width : STEPS]
     differences = np.sort(np.abs(around[2:] - around[:-2]))
-    noise = MEDIAN_DIFFERENCE_TO_SD * differences[len(differences) // 2]
+    noise = MAD_TO_SD * differences[len(differences) // 2] / np.sqrt(2)
     if height < MIN_EDGE_TO_NOISE * noise:
         raise UnsafePoseError("the navigator is too noisy to show the diaphragm")
     if height < MIN_EDGE_SHARE * liver[best] or best in (0, len(lung) - 1):

@@ -34,20 +34,24 @@ class Alignment:
     ----------
     images, displacement_mm, worse
         As in `Correction`, for the whole series. A frame that took no part is as it was acquired.
-    magnitudes
-        (frame, row, column): those of the `images` that took part, in the order of their numbers.
+    numbers
+        Those of the frames that took part.
     location
         Where the heart lies in the `images`, if they show one.
     signal
-        What is known of how the `magnitudes` follow each other.
+        What is known of how those frames follow each other.
     """
 
     images: NDArray[Any]
     displacement_mm: Floats
     worse: bool
-    magnitudes: Floats
+    numbers: NDArray[np.intp]
     location: Location | None
     signal: Signal
+
+    def magnitudes(self) -> Floats:
+        """(frame, row, column): those of the `images` that took part, in the order of their `numbers`."""
+        return magnitudes_of(self.images, self.numbers)
 
     def labels(self, pixel_mm: PixelSize) -> Labels:
         """The left cavity and its wall, roughly. They are all zero without a `location`."""
@@ -97,17 +101,18 @@ class Aligner:
             if by_optimiser:
                 control_mm = descend(pyramid, acquired, control_mm, Optimiser(FINE_WITHOUT_HEART))
             fields_mm = map(pyramid.at_pixels, control_mm)
+        del acquired, aligned  # the images need their room
         images, displacement_mm = at_rest(self.frames)
         for number, field_mm in zip(numbers, fields_mm):
             displacement_mm[number] = field_mm
-        _resample(images, numbers, displacement_mm, pyramid.pixel_mm, aligned)
+        _resample(images, numbers, displacement_mm, pyramid.pixel_mm)
         if heart:
-            worse = _heart_made_worse(pyramid, acquired, aligned, heart)
+            worse = _heart_made_worse(pyramid, self.frames, images, numbers, heart)
         else:
-            worse = images_made_worse(pyramid, acquired, aligned)
+            worse = images_made_worse(pyramid, self.frames[numbers], images[numbers])
         if worse:
-            return Alignment(*at_rest(self.frames), True, acquired, location, signal)
-        return Alignment(images, displacement_mm, False, aligned, location, signal)
+            images[:], displacement_mm[:] = self.frames, 0
+        return Alignment(images, displacement_mm, worse, numbers, location, signal)
 
     def _coarse(self, acquired: Floats, numbers: NDArray[np.intp]) -> Floats:
         """The deformations of the whole image, on the pyramid's grid."""
@@ -143,22 +148,21 @@ def _roughly_warped(pyramid: Pyramid, magnitudes: Floats, control_mm: Floats) ->
     return warped
 
 
-def _resample(
-    images: NDArray[Any], numbers: NDArray[np.intp], displacement_mm: Floats, pixel_mm: PixelSize, magnitudes: Floats
-) -> None:
-    """Deform the `images` with these `numbers` in place, and write their `magnitudes`."""
+def _resample(images: NDArray[Any], numbers: NDArray[np.intp], displacement_mm: Floats, pixel_mm: PixelSize) -> None:
+    """Deform the `images` with these `numbers` in place."""
 
     def resample(run: slice) -> None:
-        for number, out in zip(numbers[run], magnitudes[run]):
+        for number in numbers[run]:
             images[number] = warp_cubic(images[number], displacement_mm[number], pixel_mm)
-            np.abs(images[number], out=out)
 
     in_parallel(resample, len(numbers))
 
 
-def _heart_made_worse(pyramid: Pyramid, acquired: Floats, corrected: Floats, heart: Disc) -> bool:
-    def misfit(images: Floats) -> float:
-        near = patches(images, pyramid.pixel_mm, heart, np.zeros((len(images), 2)))
+def _heart_made_worse(
+    pyramid: Pyramid, acquired: NDArray[Any], corrected: NDArray[Any], numbers: NDArray[np.intp], heart: Disc
+) -> bool:
+    def misfit(images: NDArray[Any]) -> float:
+        near = patches((np.abs(images[n]) for n in numbers), pyramid.pixel_mm, heart, np.zeros((len(numbers), 2)))
         fits, discs = DiscFit.of_others(near, heart), inside_disc(near, heart)
         return float(np.mean([np.log(fit.residual_share(disc)) for fit, disc in zip(fits, discs)]))
 

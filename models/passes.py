@@ -113,10 +113,12 @@ def _detect(detectors: Sequence[Detector], suspects: Suspects) -> Outliers:
 
 
 def _outliers(aligned: Alignment, pixel_mm: PixelSize) -> Outliers:
-    return _detect(AFTER_REGISTRATION, Suspects(aligned.magnitudes, pixel_mm, aligned.signal, aligned.labels(pixel_mm)))
+    return _detect(
+        AFTER_REGISTRATION, Suspects(aligned.magnitudes(), pixel_mm, aligned.signal, aligned.labels(pixel_mm))
+    )
 
 
 def _can_spare(aligned: Alignment, places: list[int], pixel_mm: PixelSize) -> bool:
-    labels = aligned.labels(pixel_mm)
-    tissues = (aligned.magnitudes[:, labels == label] for label in (WALL, LEFT_CAVITY) if (labels == label).any())
+    labels, magnitudes = aligned.labels(pixel_mm), aligned.magnitudes()
+    tissues = (magnitudes[:, labels == label] for label in (WALL, LEFT_CAVITY) if (labels == label).any())
     return all(aligned.signal.can_spare(samples / (samples.max() or 1), places) for samples in tissues)

@@ -22,7 +22,7 @@ def motion_left_mm(images: NDArray[Any], used: Mask, heart: Disc, pixel_mm: Pixe
     the registration minimised, and which would therefore find nothing left. A distant shift counts only if it fits
     clearly better, since a frame without contrast fits about as well anywhere.
     """
-    aligned = patches(np.abs(images), pixel_mm, heart, np.zeros((len(images), 2)))[used]
+    aligned = patches(map(np.abs, images), pixel_mm, heart, np.zeros((len(images), 2)))[used]
     left_mm = np.zeros(len(images))
     for t, patch, fit in zip(np.flatnonzero(used), aligned, DiscFit.of_others(aligned, heart)):
         shift_mm, clear = fit.best_shift_mm(patch)

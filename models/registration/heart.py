@@ -182,8 +182,8 @@ def align_heart(
     optimiser = Optimiser(ROUNDS, focus=window.focus, predict=_on_normalised(predict, windows))
     own_mm = descend(window.pyramid, windows, start_mm - whole_mm, optimiser) + whole_mm - whole_mm.mean(axis=0)
 
-    for own, control, move_mm in zip(own_mm, control_mm, window.shift_mm(own_mm) - coarse_mm):
-        yield window.blended(own, window.carried(control, move_mm))
+    # Each field is made only when it is asked for, so that they need not all be held twice.
+    return map(window.blended, own_mm, map(window.carried, control_mm, window.shift_mm(own_mm) - coarse_mm))
 
 
 def _on_normalised(predict: Predictor, windows: Floats) -> Predictor:

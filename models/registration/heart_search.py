@@ -6,6 +6,7 @@ to place can take the dark line on one side of a wall for that on the other; thi
 """
 
 import functools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -40,21 +41,21 @@ class Disc(NamedTuple):
         return cls((row_mm, column_mm), float(np.sqrt(ventricle.sum() * pixel_mm[0] * pixel_mm[1] / np.pi)))
 
 
-def patches(magnitudes: Floats, pixel_mm: PixelSize, heart: Disc, shifts_mm: Doubles) -> Floats:
+def patches(magnitudes: Iterable[Floats], pixel_mm: PixelSize, heart: Disc, shifts_mm: Doubles) -> Floats:
     """`surroundings` as square roots, so that bright fat or a full stomach does not outweigh the wall."""
     near = surroundings(magnitudes, pixel_mm, heart, shifts_mm)
     return np.asarray(np.sqrt(near / (near.max() + np.float32(TINY))))
 
 
-def surroundings(frames: Floats, pixel_mm: PixelSize, heart: Disc, shifts_mm: Doubles) -> Floats:
+def surroundings(frames: Iterable[Floats], pixel_mm: PixelSize, heart: Disc, shifts_mm: Doubles) -> Floats:
     """The heart with a margin (frame, row, column) in each of the `frames`, read `shifts_mm` (frame, 2) away."""
     half = _radius_steps(heart) + REACH_STEPS
     offsets_mm = STEP_MM * np.arange(-half, half + 1)
-    out = np.empty((len(frames), len(offsets_mm), len(offsets_mm)), np.float32)
+    out = np.empty((len(shifts_mm), len(offsets_mm), len(offsets_mm)), np.float32)
     sigmas = (max(BLUR_MM / pixel_mm[0], 0.5), max(BLUR_MM / pixel_mm[1], 0.5))
     places = ((shifts_mm + heart.centre_mm)[:, :, None] + offsets_mm) / np.array(pixel_mm)[:, None]
-    for frame, (rows, columns), patch in zip(np.ascontiguousarray(frames), places, out):
-        patch[:] = gaussian_means(frame, rows, columns, sigmas)
+    for frame, (rows, columns), patch in zip(frames, places, out):
+        patch[:] = gaussian_means(np.ascontiguousarray(frame), rows, columns, sigmas)
     return out
 
 

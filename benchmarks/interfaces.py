@@ -19,7 +19,7 @@ from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
 
 SMALL, LARGE = (96, 128), (384, 512)
-LONG_S = 1.0
+LONG_S = 5.0  # well over the import of PyTorch, which falls into a first use
 FIRST_PASS = {"n_slices": 1, "n_beats": 40}
 # The pipeline, its settings, the sequence and its options, and whether images are sent in place of raw data.
 SIZES = {"small": (SMALL, False), "large": (LARGE, False), "long": (SMALL, True)}

@@ -54,7 +54,8 @@ APEX_MM = HEART_CENTRE_MM - HEART_LENGTH_MM / 2 * _up
 @kernel
 def ellipsoid(x: float, y: float, z: float, semi_axes: Point) -> float:
     """Below one inside an ellipsoid about the origin."""
-    return (x / semi_axes[0]) ** 2 + (y / semi_axes[1]) ** 2 + (z / semi_axes[2]) ** 2
+    # The axes are constants, so the compiler does these divisions.
+    return x * x * (1 / semi_axes[0] ** 2) + y * y * (1 / semi_axes[1] ** 2) + z * z * (1 / semi_axes[2] ** 2)
 
 
 @kernel

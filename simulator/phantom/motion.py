@@ -48,7 +48,8 @@ class Pose(NamedTuple):
 
 @kernel
 def _ramp(value: float, zero_at: float, one_at: float) -> float:
-    t = min(max((value - zero_at) / (one_at - zero_at), 0.0), 1.0)
+    slope = 1 / (one_at - zero_at)  # a constant to the compiler, which saves a division at each point
+    t = min(max(slope * (value - zero_at), 0.0), 1.0)
     return t * t * (3 - 2 * t)
 
 

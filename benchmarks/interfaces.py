@@ -19,7 +19,6 @@ from stillheart.simulator.acquisition.sampling import Sampling
 from stillheart.simulator.exam import simulate
 
 SMALL, LARGE = (96, 128), (384, 512)
-LONG_S = 5.0  # well over the import of PyTorch, which falls into a first use
 FIRST_PASS = {"n_slices": 1, "n_beats": 40}
 # The pipeline, its settings, the sequence and its options, and whether images are sent in place of raw data.
 SIZES = {"small": (SMALL, False), "large": (LARGE, False), "long": (SMALL, True)}
@@ -77,9 +76,8 @@ def denser(scan, sequence):
 
 
 def warm_s(work):
-    """The better of two tries. One will do for work so long that its first use hardly shows."""
-    first_s = timed(work)[1]
-    return first_s if first_s > LONG_S else min(first_s, timed(work)[1])
+    """The better of two tries, since the first may import libraries and load kernels."""
+    return min(timed(work)[1] for _ in range(2))
 
 
 def times_s(pipeline, settings, scan, port, folder):
